@@ -1,0 +1,14 @@
+export default {
+  testEnvironment: 'node',
+  roots: ['<rootDir>/libs', '<rootDir>/test'],
+  testMatch: ['**/*.spec.ts'],
+  extensionsToTreatAsEsm: ['.ts'],
+  transform: { '\\.ts$': ['ts-jest', { useESM: true, tsconfig: 'test/tsconfig.json' }] },
+  moduleNameMapper: {
+    '^nestjs-breakwater$': '<rootDir>/libs/resilience/src/index.ts',
+    '^nestjs-breakwater/(\\w+)$': '<rootDir>/libs/resilience/src/$1/index.ts',
+    '^(\\.{1,2}/.*)\\.js$': ['$1.js', '$1.ts'],
+  },
+  setupFiles: ['reflect-metadata'],
+  testTimeout: 30_000,
+};

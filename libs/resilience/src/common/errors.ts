@@ -1,0 +1,107 @@
+import { HttpException } from '@nestjs/common';
+
+export type OverloadCode =
+  'queue_full' | 'queue_timeout' | 'dropped' | 'overloaded' | 'shutting_down';
+
+export type RefusalCode =
+  'rate_limited' | 'store_unavailable' | 'circuit_open' | 'timeout' | OverloadCode;
+
+/** The default HTTP body of a refusal. */
+export interface RefusalBody {
+  statusCode: number;
+  error: RefusalCode;
+  message: string;
+  retryAfterSeconds: number;
+  /** For a rate limit, such as `"5/1m"`. */
+  limit?: string;
+  /** For a durable job that may have been queued. */
+  jobId?: string;
+}
+
+const REFUSALS: Record<RefusalCode, readonly [status: number, message: string]> = {
+  rate_limited: [429, 'Too many requests'],
+  store_unavailable: [503, 'The shared store is unavailable'],
+  circuit_open: [503, 'A dependency is failing, so it was not called'],
+  timeout: [504, 'The call timed out'],
+  queue_full: [503, 'The queue is full'],
+  queue_timeout: [503, 'The call waited too long in the queue'],
+  dropped: [503, 'The call was dropped from the queue to make room'],
+  overloaded: [503, 'The service is overloaded'],
+  shutting_down: [503, 'The service is shutting down'],
+};
+
+export function toRetryAfterSeconds(retryAfterMs: number): number {
+  return Math.max(1, Math.ceil(retryAfterMs / 1000));
+}
+
+export function defaultRefusalBody(code: RefusalCode, retryAfterMs: number): RefusalBody {
+  const [statusCode, message] = REFUSALS[code];
+  return { statusCode, error: code, message, retryAfterSeconds: toRetryAfterSeconds(retryAfterMs) };
+}
+
+/** A call that a policy refused or gave up on. It has no stack trace: refusing must be cheap. */
+export class ResilienceError extends HttpException {
+  declare readonly code: RefusalCode;
+  declare readonly policy: string;
+  /** Whole seconds, at least 1. */
+  declare readonly retryAfterSeconds: number;
+
+  constructor(policy: string, body: RefusalBody) {
+    const { stackTraceLimit } = Error;
+    Error.stackTraceLimit = 0;
+    super(body, body.statusCode);
+    Error.stackTraceLimit = stackTraceLimit;
+    this.code = body.error;
+    this.policy = policy;
+    this.retryAfterSeconds = body.retryAfterSeconds;
+  }
+}
+
+export class RateLimitedError extends ResilienceError {
+  /** Such as `"5/1m"`. */
+  declare readonly limit: string;
+
+  constructor(policy: string, retryAfterMs: number, limit: string) {
+    const body = defaultRefusalBody('rate_limited', retryAfterMs);
+    body.limit = limit;
+    super(policy, body);
+    this.limit = limit;
+  }
+}
+
+export class StoreUnavailableError extends ResilienceError {
+  /** Set when Redis's reply to an add was lost: the job may exist under this id. */
+  declare readonly jobId: string | undefined;
+
+  constructor(policy: string, retryAfterMs = 1000, jobId?: string) {
+    const body = defaultRefusalBody('store_unavailable', retryAfterMs);
+    if (jobId !== undefined) body.jobId = jobId;
+    super(policy, body);
+    this.jobId = jobId;
+  }
+}
+
+export class CircuitOpenError extends ResilienceError {
+  constructor(policy: string, retryAfterMs: number) {
+    super(policy, defaultRefusalBody('circuit_open', retryAfterMs));
+  }
+}
+
+export class CallTimeoutError extends ResilienceError {
+  constructor(policy: string, retryAfterMs = 1000) {
+    super(policy, defaultRefusalBody('timeout', retryAfterMs));
+  }
+}
+
+export class OverloadedError extends ResilienceError {
+  declare readonly code: OverloadCode;
+
+  constructor(code: OverloadCode, policy: string, retryAfterMs = 1000) {
+    super(policy, defaultRefusalBody(code, retryAfterMs));
+  }
+}
+
+/** True when a policy kept the work from running. A timeout is not that: the work ran. */
+export function isRefusal(error: unknown): error is ResilienceError {
+  return error instanceof ResilienceError && error.code !== 'timeout';
+}

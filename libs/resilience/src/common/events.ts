@@ -1,0 +1,72 @@
+import { Observable, Subject, filter } from 'rxjs';
+import type { RefusalCode } from './errors.js';
+
+export type CircuitState = 'closed' | 'open' | 'half-open';
+
+/** A call was refused, dropped or timed out. It never holds a client's key. */
+export interface RefusalEvent {
+  type: 'refusal';
+  policy: string;
+  code: RefusalCode;
+  /** A shadow rule would have refused the call, which went ahead. */
+  shadow: boolean;
+}
+
+export interface CircuitEvent {
+  type: 'circuit';
+  policy: string;
+  /** For a keyed circuit, a digest of the key. */
+  key?: string;
+  from: CircuitState;
+  to: CircuitState;
+  /** Why it changed, such as `'failure-rate'`, `'probe-failed'`, `'manual'` or `'fleet'`. */
+  reason: string;
+  failures: number;
+  /** When it opened: the time until the first probe. */
+  resetMs?: number;
+  /** When a probe caused the change: how long that probe took. */
+  probeLatencyMs?: number;
+}
+
+export interface StoreEvent {
+  type: 'store';
+  /** The module option that names this Redis. */
+  store: 'redis' | 'queueRedis';
+  state: 'down' | 'up';
+  /** The cause of an outage. */
+  reason?: string;
+}
+
+export type ResilienceEvent = RefusalEvent | CircuitEvent | StoreEvent;
+
+/** A typed stream of this application's refusals and state changes. */
+export class ResilienceEvents extends Observable<ResilienceEvent> {
+  private readonly subject = new Subject<ResilienceEvent>();
+
+  constructor() {
+    super((subscriber) => this.subject.subscribe(subscriber));
+  }
+
+  ofType<Type extends ResilienceEvent['type']>(
+    type: Type,
+  ): Observable<Extract<ResilienceEvent, { type: Type }>> {
+    return this.pipe(
+      filter((event): event is Extract<ResilienceEvent, { type: Type }> => event.type === type),
+    );
+  }
+
+  /** @internal */
+  emit(event: ResilienceEvent): void {
+    this.subject.next(event);
+  }
+
+  /** @internal */
+  refused(policy: string, code: RefusalCode, shadow = false): void {
+    this.subject.next({ type: 'refusal', policy, code, shadow });
+  }
+
+  /** @internal */
+  end(): void {
+    this.subject.complete();
+  }
+}
