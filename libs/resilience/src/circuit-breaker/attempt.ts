@@ -1,0 +1,142 @@
+import { Call, RESTART_AS_STREAM, type Invoke, type ValueSink } from '../common/call.js';
+import type { Cancellation } from '../common/cancellation.js';
+import type { Clock } from '../common/clock.js';
+import type { Deadline, DeadlineList } from '../common/deadline-list.js';
+import { CallTimeoutError } from '../common/errors.js';
+import type { Work } from './carrier.js';
+import type { CircuitCounters } from './circuit-counters.js';
+import type { Circuit, Outcome, Phase } from './circuit.js';
+
+/** What an attempt needs of its policy. */
+export interface AttemptHost {
+  readonly clock: Clock;
+  readonly counters: CircuitCounters;
+  readonly deadlines: DeadlineList<Attempt> | undefined;
+  countsAsFailure(error: unknown): boolean;
+}
+
+/** What a circuit stands in front of. */
+export interface Target {
+  readonly next: Invoke;
+  readonly takesSignal: boolean;
+}
+
+/** One admitted call: runs it against its deadline, and gives its circuit exactly one verdict. */
+export class Attempt implements Work {
+  /** Told the verdict on a probe that holds one of the fleet's places. */
+  onVerdict: ((outcome: Outcome) => void) | undefined;
+  private judged = false;
+  private firstValueAt: number | undefined;
+  private deadline: Deadline<Attempt> | undefined;
+  private ownCancellation: Cancellation | undefined;
+  private work!: Promise<unknown>;
+  private reject!: (error: unknown) => void;
+
+  constructor(
+    private readonly host: AttemptHost,
+    private readonly circuit: Circuit,
+    private readonly phase: Phase,
+    private readonly call: Call,
+    private readonly target: Target,
+    private readonly startedAt: number,
+  ) {}
+
+  run(): Promise<unknown> {
+    return new Promise((resolve, reject) => {
+      this.reject = reject;
+      this.deadline = this.host.deadlines?.add(this, this.startedAt);
+      this.call.cancellation?.onCancel((reason) => {
+        // A deadline further out, such as a queue's, ran out while the dependency had the call.
+        if (reason instanceof CallTimeoutError) this.judge('failure');
+      });
+      this.work = this.target.next(this.innerCall());
+      this.work.then(
+        (value) => {
+          this.finish(this.wasAbortedEarly() ? 'ignored' : 'success');
+          resolve(value);
+        },
+        (error: unknown) => {
+          this.finish(this.outcomeOf(error));
+          this.reject(error);
+        },
+      );
+    });
+  }
+
+  timeOut(error: CallTimeoutError): void {
+    this.judge(this.wasAborted() ? 'ignored' : 'failure');
+    this.call.abandon(this.work);
+    this.reject(error);
+    this.ownCancellation?.cancel(error);
+  }
+
+  private get seesCancellation(): boolean {
+    return this.target.takesSignal || this.call.sink !== undefined;
+  }
+
+  /** A method that cannot see its caller leave still tells the truth about the dependency. */
+  private wasAborted(): boolean {
+    return this.call.cancellation?.cancelled === true && this.seesCancellation;
+  }
+
+  /** A method may answer an abort by returning. Only a value from before it proves anything. */
+  private wasAbortedEarly(): boolean {
+    return this.wasAborted() && this.firstValueAt === undefined;
+  }
+
+  private outcomeOf(error: unknown): Outcome | undefined {
+    if (error === RESTART_AS_STREAM || this.judged) return undefined;
+    return !this.wasAborted() && this.host.countsAsFailure(error) ? 'failure' : 'ignored';
+  }
+
+  private innerCall(): Call {
+    if (!this.seesCancellation) return this.call;
+    const fork = this.call.fork();
+    const { self, args, cancellation, sink } = fork;
+    this.ownCancellation = cancellation;
+    return sink ? new Call(self, args, cancellation, this.watching(sink), fork) : fork;
+  }
+
+  private watching(sink: ValueSink): ValueSink {
+    return {
+      get emitted() {
+        return sink.emitted;
+      },
+      set emitted(emitted) {
+        sink.emitted = emitted;
+      },
+      next: (value) => {
+        this.noteValue();
+        sink.next(value);
+      },
+    };
+  }
+
+  private noteValue(): void {
+    const { clock, deadlines } = this.host;
+    this.firstValueAt ??= clock.now();
+    if (this.deadline && deadlines?.remove(this.deadline)) this.deadline = deadlines.add(this);
+    // A stream may never end, and the circuit cannot wait for that.
+    if (this.phase.state === 'half-open') this.judge('success');
+  }
+
+  private finish(outcome: Outcome | undefined): void {
+    if (this.deadline) this.host.deadlines?.remove(this.deadline);
+    this.judge(outcome);
+  }
+
+  /** With no outcome, the call is undone: it gives its place back and shows in no count. */
+  private judge(outcome: Outcome | undefined): void {
+    if (this.judged) return;
+    this.judged = true;
+    const { clock, counters } = this.host;
+    const now = clock.now();
+    const latencyMs = (this.firstValueAt ?? now) - this.startedAt;
+    if (outcome) {
+      counters.record(outcome, latencyMs);
+      if (this.phase.state === 'half-open') counters.probes++;
+    }
+    this.circuit.settle(this.phase, outcome ?? 'ignored', latencyMs, now);
+    this.onVerdict?.(outcome ?? 'ignored');
+  }
+}

@@ -1,0 +1,20 @@
+import {
+  declarePolicy,
+  declareSignalParameter,
+  type PolicyDecorator,
+} from '../common/declarations.js';
+import type { CircuitBreakerOptions } from './circuit-breaker.options.js';
+
+/** Times calls out, and stops making them while the dependency behind them is failing. */
+export function CircuitBreaker(
+  ...args:
+    | [options?: CircuitBreakerOptions]
+    | [name: string, use?: Pick<CircuitBreakerOptions, 'fallback'>]
+): PolicyDecorator {
+  return declarePolicy('CircuitBreaker', args);
+}
+
+/** Marks the parameter that receives this call's `AbortSignal`. */
+export function CallSignal(): ParameterDecorator {
+  return declareSignalParameter();
+}
