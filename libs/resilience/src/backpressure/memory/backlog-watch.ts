@@ -1,0 +1,50 @@
+/** How many checks must each find a record backlog. A burst sets one record, and overload many. */
+const RECORDS_TO_STAND = 8;
+const SHORTEST_CHECK_INTERVAL_MS = 100;
+/** The backlog is over after this many intervals with nothing to shed. */
+const CALM_INTERVALS = 3;
+
+/**
+ * Tells a standing backlog from a burst. Long waits cannot, because a large burst has them too, as
+ * does a fixed number of callers who each await their answer. Only overload keeps on growing.
+ */
+export class BacklogWatch {
+  /** Calls that came but did not start since the line was last empty, refused ones included. */
+  private unserved = 0;
+  private record = 0;
+  private records = 0;
+  private nextCheckAt = 0;
+  private standingUntil = -Infinity;
+
+  arrived(): void {
+    this.unserved++;
+  }
+
+  served(): void {
+    this.unserved--;
+  }
+
+  emptied(): void {
+    this.unserved = this.record = this.records = 0;
+  }
+
+  /** Asked each time a slot comes free, so a stalled queue does not count as a growing one. */
+  isStanding(now: number, meanRunMs: number): boolean {
+    if (now >= this.nextCheckAt) {
+      this.nextCheckAt = now + checkIntervalMs(meanRunMs);
+      if (this.unserved > this.record) {
+        this.record = this.unserved;
+        if (++this.records >= RECORDS_TO_STAND) this.stillStanding(now, meanRunMs);
+      }
+    }
+    return now < this.standingUntil;
+  }
+
+  stillStanding(now: number, meanRunMs: number): void {
+    this.standingUntil = now + CALM_INTERVALS * checkIntervalMs(meanRunMs);
+  }
+}
+
+function checkIntervalMs(meanRunMs: number): number {
+  return Math.max(SHORTEST_CHECK_INTERVAL_MS, meanRunMs);
+}
