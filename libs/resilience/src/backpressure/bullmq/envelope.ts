@@ -1,0 +1,55 @@
+import { createPlugin, fromJSON, toJSON, type SerovalJSON, type SerovalNode } from 'seroval';
+import { JobTooLargeError } from '../../common/job-too-large.error.js';
+import { DEEPEST_NESTING, survivesJson, toPlainData } from './plain-data.js';
+
+export const FORMAT_VERSION = 1;
+const LARGEST_BYTES = 1024 * 1024;
+
+/** A job's arguments or result. What JSON can hold stays readable in BullMQ's tools. */
+export interface Envelope {
+  readonly v: number;
+  readonly json?: unknown;
+  readonly seroval?: unknown;
+}
+
+/** A job's `data`. */
+export interface Payload extends Envelope {
+  readonly maxWaitMs?: number;
+  /** A caller is waiting for the result. */
+  readonly awaited?: true;
+}
+
+const bufferPlugin = createPlugin<Buffer, { base64: SerovalNode }>({
+  tag: 'Buffer',
+  test: (value) => Buffer.isBuffer(value),
+  parse: { sync: (value, context) => ({ base64: context.parse(value.toString('base64')) }) },
+  serialize: (node, context) => `Buffer.from(${context.serialize(node.base64)},"base64")`,
+  deserialize: (node, context) => Buffer.from(context.deserialize<string>(node.base64), 'base64'),
+});
+
+/** Whatever fits in a job must be readable. */
+const SEROVAL_OPTIONS = {
+  plugins: [bufferPlugin],
+  depthLimit: 2 * DEEPEST_NESTING,
+  maxBase64Length: LARGEST_BYTES,
+};
+
+/** Throws at what cannot be carried. `path` names the value in that error. */
+export function pack(value: unknown, path: string): Envelope {
+  if (value === undefined || survivesJson(value)) return { v: FORMAT_VERSION, json: value };
+  return { v: FORMAT_VERSION, seroval: toJSON(toPlainData(value, path), SEROVAL_OPTIONS) };
+}
+
+export function unpack({ json, seroval }: Envelope): unknown {
+  return seroval === undefined ? json : fromJSON(seroval as SerovalJSON, SEROVAL_OPTIONS);
+}
+
+/** Throws if it is too large for a job. */
+export function toText(envelope: Payload): string {
+  const text = JSON.stringify(envelope);
+  // No character takes more than three bytes.
+  if (text.length * 3 > LARGEST_BYTES && Buffer.byteLength(text) > LARGEST_BYTES) {
+    throw new JobTooLargeError(`larger than ${LARGEST_BYTES} bytes`);
+  }
+  return text;
+}
