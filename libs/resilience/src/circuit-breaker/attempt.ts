@@ -23,8 +23,6 @@ export interface Target {
 
 /** One admitted call: runs it against its deadline, and gives its circuit exactly one verdict. */
 export class Attempt implements Work {
-  /** Told the verdict on a probe that holds one of the fleet's places. */
-  onVerdict: ((outcome: Outcome) => void) | undefined;
   private judged = false;
   private firstValueAt: number | undefined;
   private deadline: Deadline<Attempt> | undefined;
@@ -39,6 +37,8 @@ export class Attempt implements Work {
     private readonly call: Call,
     private readonly target: Target,
     private readonly startedAt: number,
+    /** For a probe that holds one of the fleet's places. */
+    private readonly onVerdict?: (outcome: Outcome) => void,
   ) {}
 
   run(): Promise<unknown> {

@@ -1,4 +1,8 @@
+import type { ErrorPredicate } from '../common/failure-classification.js';
 import type { Duration, Flag, Numeric } from '../common/option-schemas.js';
+
+// eslint-disable-next-line @typescript-eslint/no-explicit-any -- a decorator cannot see its method's types
+type OfArguments<Result> = (...args: any[]) => Result;
 
 export interface SlowCallOptions {
   /** A call that takes longer than this is slow. Must be shorter than `timeout`. */
@@ -30,14 +34,14 @@ export interface CircuitBreakerOptions {
   /** Trial calls that must all succeed for the circuit to close. Default: 1. */
   halfOpenProbes?: Numeric;
   /** Whether an error counts against the dependency. Default: `isDependencyFailure`. */
-  isFailure?(this: void, error: unknown): boolean;
+  isFailure?: ErrorPredicate;
   /**
    * Answers in place of a failure, a timeout or an open circuit: a method's name, or a function.
    * It gets the call's arguments, then the error. Default: none.
    */
-  fallback?: string | ((...argumentsThenError: never[]) => unknown);
+  fallback?: string | OfArguments<unknown>;
   /** Gives each host or tenant its own circuit, from the call's arguments. Default: one circuit. */
-  key?: (...args: never[]) => string | number | bigint | null | undefined;
+  key?: OfArguments<string | number | bigint | null | undefined>;
   /** Opens and closes on every instance together, through Redis. Default: `false`. */
   shared?: Flag;
   /** While open, the instance is not ready, instead of degraded. Default: `false`. */

@@ -1,6 +1,7 @@
 import type { Call, Invoke } from '../common/call.js';
 import type { Clock } from '../common/clock.js';
 import { DeadlineList } from '../common/deadline-list.js';
+import { attachVerdict, verdictOn } from '../common/error-verdict.js';
 import { CallTimeoutError, CircuitOpenError, ResilienceError } from '../common/errors.js';
 import type { ResilienceEvents } from '../common/events.js';
 import { orDefaultClassifier, type ErrorPredicate } from '../common/failure-classification.js';
@@ -11,7 +12,10 @@ import { carrierFactory } from './carrier.js';
 import { CircuitCounters } from './circuit-counters.js';
 import { CircuitGroup } from './circuit-group.js';
 import type { CircuitSettings } from './circuit-settings.js';
-import { Circuit, type CircuitHost } from './circuit.js';
+import { Circuit, type CircuitHost, type Phase } from './circuit.js';
+import type { FleetStore } from './shared/fleet-store.js';
+import { SharedCircuit } from './shared/shared-circuit.js';
+import { SharedGroup } from './shared/shared-group.js';
 
 /** One definition of a breaker: its circuits, its deadlines and its totals. */
 export class CircuitPolicy implements AttemptHost {
@@ -26,6 +30,7 @@ export class CircuitPolicy implements AttemptHost {
     readonly identity: PolicyIdentity,
     readonly settings: CircuitSettings,
     { clock, events }: FeatureContext,
+    store?: FleetStore,
   ) {
     this.clock = clock;
     this.events = events;
@@ -43,7 +48,9 @@ export class CircuitPolicy implements AttemptHost {
         events.emit({ type: 'circuit', policy: identity.name, ...change });
       },
     };
-    this.group = new CircuitGroup(host, identity.place, (id) => new Circuit(host, id));
+    this.group = store
+      ? new SharedGroup(host, identity.place, store)
+      : new CircuitGroup(host, identity.place, (id) => new Circuit(host, id));
   }
 
   /** The app's own classifier, if it gave one. */
@@ -53,13 +60,17 @@ export class CircuitPolicy implements AttemptHost {
 
   /** The app's classifier is not asked about our own errors: a timeout counts, a refusal never. */
   countsAsFailure(error: unknown): boolean {
-    return error instanceof ResilienceError ? error.code === 'timeout' : this.classify(error);
+    const failure =
+      error instanceof ResilienceError ? error.code === 'timeout' : this.classify(error);
+    attachVerdict(error, { circuit: this.identity.publicName, failure });
+    return failure;
   }
 
   deservesFallback(error: unknown): boolean {
-    const refusedHere =
-      error instanceof CircuitOpenError && error.policy === this.identity.publicName;
-    return refusedHere || this.countsAsFailure(error);
+    const { publicName } = this.identity;
+    if (error instanceof CircuitOpenError) return error.policy === publicName;
+    const verdict = verdictOn(error);
+    return verdict?.circuit === publicName ? verdict.failure : this.countsAsFailure(error);
   }
 
   /** A stage that passes each call, with its circuit, to `enter`. */
@@ -80,7 +91,11 @@ export class CircuitPolicy implements AttemptHost {
     const now = this.clock.now();
     const waitMs = circuit.waitMs(now);
     if (waitMs > 0) return this.refuse(waitMs);
-    return circuit.carrier.fire(new Attempt(this, circuit, circuit.admit(now), call, target, now));
+    const phase = circuit.admit(now);
+    if (phase.state === 'half-open' && circuit instanceof SharedCircuit) {
+      return this.probeForFleet(circuit, phase, call, target);
+    }
+    return circuit.carrier.fire(new Attempt(this, circuit, phase, call, target, now));
   }
 
   refuse(waitMs: number): Promise<never> {
@@ -93,6 +108,17 @@ export class CircuitPolicy implements AttemptHost {
     const { name } = this.identity;
     const { critical } = this.settings;
     return { name, critical, ...this.group.census(), ...this.counters.snapshot() };
+  }
+
+  private async probeForFleet(circuit: SharedCircuit, phase: Phase, call: Call, target: Target) {
+    const release = await circuit.claim();
+    const now = this.clock.now();
+    if (release && circuit.isIn(phase) && !call.cancellation?.cancelled) {
+      return circuit.carrier.fire(new Attempt(this, circuit, phase, call, target, now, release));
+    }
+    circuit.settle(phase, 'ignored', 0, now);
+    release?.('ignored');
+    return this.run(circuit, call, target);
   }
 
   private expire(attempt: Attempt): void {

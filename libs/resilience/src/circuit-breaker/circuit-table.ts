@@ -39,10 +39,6 @@ export class CircuitTable<C extends Circuit = Circuit> {
     return this.circuits.get(slot) ?? this.add(structuredClone(slot), digest(key));
   }
 
-  findById(id: string): C | undefined {
-    return this.circuits.get(id);
-  }
-
   forId(id: string): C {
     return this.circuits.get(id) ?? this.add(id, id);
   }

@@ -11,36 +11,45 @@ import type {
 } from '../common/policy.js';
 import type { RedisConnection } from '../redis/redis-connection.js';
 import { CircuitPolicy } from './circuit-policy.js';
-import { parseCircuitSettings, parseFallback } from './circuit-settings.js';
-import { resolveFallback, withFallback } from './fallback.js';
+import { parseCircuitSettings, parseFallback, type Fallback } from './circuit-settings.js';
+import { isTheFallback, resolveFallback, withFallback } from './fallback.js';
+import { FleetStore } from './shared/fleet-store.js';
+import { SharedGroup } from './shared/shared-group.js';
 
 export type { CircuitPolicy };
 
-function fallingBack(
+/** Puts the fallback, if this place has one, around `stage`. */
+function withItsFallback(
   policy: CircuitPolicy,
-  use: RawOptions,
+  fallback: Fallback | undefined,
   method: ProtectedMethod,
-  next: Invoke,
+  stage: Invoke,
 ): Invoke {
-  const fallback = parseFallback(use, method.name) ?? policy.settings.fallback;
   return fallback === undefined
-    ? next
-    : withFallback(policy, resolveFallback(fallback, method), next);
+    ? stage
+    : withFallback(policy, resolveFallback(fallback, method), stage);
+}
+
+function fallbackAt(policy: CircuitPolicy, use: RawOptions, method: ProtectedMethod) {
+  return parseFallback(use, method.name) ?? policy.settings.fallback;
 }
 
 /** All the breakers of one application. */
 export class Circuits implements Feature<CircuitPolicy> {
   private readonly policies = new Map<string, CircuitPolicy>();
+  private readonly sharedGroups: SharedGroup[] = [];
 
-  constructor(private readonly context: FeatureContext & { redis: RedisConnection | undefined }) {}
+  constructor(private readonly context: FeatureContext & { redis: RedisConnection | undefined }) {
+    // A new subscription is a recovery too, so a policy that is defined late also catches up.
+    context.redis?.onRecovery(() => void this.catchUp());
+  }
 
   define(identity: PolicyIdentity, options: RawOptions): CircuitPolicy {
     const settings = parseCircuitSettings(options, identity.place);
-    if (settings.shared && !this.context.redis) {
-      throw new ResilienceConfigError(identity.place, "shared needs the module's redis option");
-    }
-    const policy = new CircuitPolicy(identity, settings, this.context);
+    const store = settings.shared ? this.storeFor(identity, settings.halfOpenProbes) : undefined;
+    const policy = new CircuitPolicy(identity, settings, this.context, store);
     this.policies.set(identity.name, policy);
+    if (policy.group instanceof SharedGroup) this.sharedGroups.push(policy.group);
     return policy;
   }
 
@@ -52,9 +61,11 @@ export class Circuits implements Feature<CircuitPolicy> {
     next: Invoke,
     stacked = false,
   ): Invoke {
+    const fallback = fallbackAt(policy, use, method);
+    if (isTheFallback(fallback, method)) return next;
     const target = { next, takesSignal: method.signalIndex !== undefined };
     const guarded = policy.stage((circuit, call) => policy.run(circuit, call, target));
-    return stacked ? guarded : fallingBack(policy, use, method, guarded);
+    return stacked ? guarded : withItsFallback(policy, fallback, method, guarded);
   }
 
   /** The outer stage: refuses before the queue, and falls back only after the last retry. */
@@ -64,11 +75,13 @@ export class Circuits implements Feature<CircuitPolicy> {
     method: ProtectedMethod,
     next: Invoke,
   ): Invoke {
+    const fallback = fallbackAt(policy, use, method);
+    if (isTheFallback(fallback, method)) return next;
     const gated = policy.stage((circuit, call) => {
       const waitMs = circuit.waitMs(policy.clock.now());
       return waitMs > 0 ? policy.refuse(waitMs) : next(call);
     });
-    return fallingBack(policy, use, method, gated);
+    return withItsFallback(policy, fallback, method, gated);
   }
 
   named(name: string): CircuitPolicy {
@@ -83,7 +96,26 @@ export class Circuits implements Feature<CircuitPolicy> {
     return Array.from(this.policies.values(), (policy) => policy.stats());
   }
 
-  async start(): Promise<void> {}
+  /** An instance that starts while the fleet's circuit is open starts open. */
+  async start(): Promise<void> {
+    await this.catchUp();
+  }
 
-  close(): void {}
+  /** Lets the fleet hear the last changes made here. */
+  async close(): Promise<void> {
+    await Promise.all(this.sharedGroups.map((group) => group.flush()));
+  }
+
+  private async catchUp(): Promise<void> {
+    await Promise.all(this.sharedGroups.map((group) => group.catchUp()));
+  }
+
+  private storeFor({ publicName, place }: PolicyIdentity, probes: number): FleetStore {
+    const { redis } = this.context;
+    if (redis) return new FleetStore(redis, publicName, probes);
+    throw new ResilienceConfigError(
+      place,
+      'shared needs Redis: give ResilienceModule the option redis',
+    );
+  }
 }

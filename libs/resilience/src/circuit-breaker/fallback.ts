@@ -1,9 +1,18 @@
 import { RESTART_AS_STREAM, type Invoke } from '../common/call.js';
 import { ResilienceConfigError } from '../common/config-error.js';
+import { siteAt } from '../common/method-site.js';
 import { show } from '../common/option-schemas.js';
 import type { ProtectedMethod } from '../common/policy.js';
 import type { CircuitPolicy } from './circuit-policy.js';
 import type { ArgumentsFunction, Fallback } from './circuit-settings.js';
+
+/** A breaker on a class reaches the fallback method too, which must work while it is open. */
+export function isTheFallback(fallback: Fallback | undefined, method: ProtectedMethod): boolean {
+  if (typeof fallback !== 'string' || !method.name.endsWith(`.${fallback}`)) return false;
+  const declarations = siteAt(method.owner.prototype as object, fallback)?.declarations;
+  if (!declarations?.some(({ decorator }) => decorator === 'CircuitBreaker')) return true;
+  throw new ResilienceConfigError(method.name, 'a method cannot be its own fallback');
+}
 
 /** Turns a method's name into a function that calls it on whichever instance took the call. */
 export function resolveFallback(fallback: Fallback, method: ProtectedMethod): ArgumentsFunction {
@@ -12,9 +21,6 @@ export function resolveFallback(fallback: Fallback, method: ProtectedMethod): Ar
   if (typeof Reflect.get(owner.prototype as object, fallback) !== 'function') {
     const cause = `fallback ${show(fallback)} is not a method of ${owner.name}`;
     throw new ResilienceConfigError(name, cause);
-  }
-  if (name.endsWith(`.${fallback}`)) {
-    throw new ResilienceConfigError(name, 'a method cannot be its own fallback');
   }
   return function (this: object, ...args) {
     return (Reflect.get(this, fallback) as ArgumentsFunction).apply(this, args);

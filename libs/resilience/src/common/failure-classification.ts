@@ -1,6 +1,7 @@
 import { ResilienceError, isRefusal } from './errors.js';
 
-export type ErrorPredicate = (error: unknown) => boolean;
+// eslint-disable-next-line @typescript-eslint/no-explicit-any -- the app knows its own errors
+export type ErrorPredicate = (error: any) => boolean;
 
 /** The fields by which clients describe their errors. Classes are no use: they differ by realm and copy. */
 interface ErrorShape {

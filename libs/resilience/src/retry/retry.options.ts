@@ -1,3 +1,4 @@
+import type { ErrorPredicate } from '../common/failure-classification.js';
 import type { Duration, Flag, Numeric } from '../common/option-schemas.js';
 
 export interface BackoffOptions {
@@ -24,7 +25,7 @@ export interface RetryOptions {
   /** The pause between runs, which doubles, with jitter. A bare duration is `min`. Default: 100 ms to 5 s. */
   backoff?: BackoffOptions | Duration;
   /** Whether an error is worth another run. Default: what the method's breaker calls a failure. */
-  retryIf?(this: void, error: unknown): boolean;
+  retryIf?: ErrorPredicate;
   /** Retries after a `CallTimeoutError`, when the first run may still be going. Default: `false`. */
   retryOnTimeout?: Flag;
   /** Caps retries over all calls, or `false`. Default: 20% of the calls in 10 s, at least 3. */
