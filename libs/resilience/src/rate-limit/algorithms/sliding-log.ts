@@ -1,0 +1,104 @@
+import { clearUsage, LATEST, type Algorithm, type Usage } from './algorithm.js';
+
+// A log is one flat array: these two numbers, then each group's expiry and count, oldest first.
+const TOTAL = 0;
+const FIRST = 1;
+const HEADER = 2;
+
+const at = (log: number[], index: number): number => log[index] ?? 0;
+
+/**
+ * Hits in groups, each of which comes back a window after its last hit. `mark` is when the oldest
+ * does. The newest group is whatever of `amount` is not in the log, so one group needs no log.
+ */
+export class SlidingLog implements Algorithm {
+  constructor(
+    private readonly windowMs: number,
+    /** Hits within one slice of time share a group. */
+    private readonly sliceMs = 1,
+  ) {}
+
+  used(usage: Usage, now: number): number {
+    const log = usage.extra;
+    if (!log || usage.mark > now) return usage.amount;
+    let first = at(log, FIRST);
+    for (; first < log.length && at(log, first) <= now; first += 2) {
+      this.reduce(usage, log, at(log, first + 1));
+    }
+    if (first > log.length / 2) {
+      log.splice(HEADER, first - HEADER);
+      first = HEADER;
+    }
+    log[FIRST] = first;
+    this.findOldest(usage, log);
+    return usage.amount;
+  }
+
+  msUntil(usage: Usage, now: number, _limit: number, target: number): number {
+    const log = usage.extra;
+    let excess = usage.amount - target;
+    if (!log || excess === 1) return usage.mark - now;
+    for (let index = at(log, FIRST); index < log.length; index += 2) {
+      excess -= at(log, index + 1);
+      if (excess <= 0) return at(log, index) - now;
+    }
+    return usage.expiresAt - now;
+  }
+
+  take(usage: Usage, now: number, _limit: number, cost: number): number {
+    const expiresAt = now + this.windowMs;
+    if (usage.amount > 0 && this.isLaterSlice(expiresAt, usage.expiresAt)) this.logNewest(usage);
+    usage.expiresAt = expiresAt;
+    usage.amount += cost;
+    if (!usage.extra) usage.mark = expiresAt;
+    return 0;
+  }
+
+  refund(usage: Usage, _now: number, _limit: number, cost: number, chargedAt: number): void {
+    if (usage.amount === 0) return;
+    const log = this.logNewest(usage);
+    const expiresAt = chargedAt + this.windowMs;
+    for (let index = log.length - 2; cost > 0 && index >= at(log, FIRST); index -= 2) {
+      if (chargedAt !== LATEST) {
+        if (at(log, index) < expiresAt) break;
+        if (this.isLaterSlice(at(log, index), expiresAt)) continue;
+      }
+      const count = at(log, index + 1);
+      const returned = Math.min(cost, count);
+      cost -= returned;
+      this.reduce(usage, log, returned);
+      if (returned < count) log[index + 1] = count - returned;
+      else log.splice(index, 2);
+    }
+    if (usage.amount > 0) this.unlogNewest(usage, log);
+    else clearUsage(usage);
+  }
+
+  private isLaterSlice(time: number, other: number): boolean {
+    return Math.floor(time / this.sliceMs) > Math.floor(other / this.sliceMs);
+  }
+
+  private reduce(usage: Usage, log: number[], count: number): void {
+    usage.amount -= count;
+    log[TOTAL] = at(log, TOTAL) - count;
+  }
+
+  private logNewest(usage: Usage): number[] {
+    const { extra: log, expiresAt, amount } = usage;
+    if (!log) return (usage.extra = [amount, HEADER, expiresAt, amount]);
+    log.push(expiresAt, amount - at(log, TOTAL));
+    log[TOTAL] = amount;
+    return log;
+  }
+
+  private unlogNewest(usage: Usage, log: number[]): void {
+    log[TOTAL] = usage.amount - (log.pop() ?? 0);
+    usage.expiresAt = log.pop() ?? 0;
+    this.findOldest(usage, log);
+  }
+
+  private findOldest(usage: Usage, log: number[]): void {
+    usage.mark = log[at(log, FIRST)] ?? usage.expiresAt;
+    if (at(log, TOTAL) === 0) usage.extra = undefined;
+  }
+}

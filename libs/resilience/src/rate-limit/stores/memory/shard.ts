@@ -1,0 +1,99 @@
+import { Rank } from './entry.js';
+import { RANK_STEP, Slots } from './slots.js';
+
+const LEAST_CAPACITY = 8;
+const EVICTION_SAMPLE = 24;
+/** How far the search goes on while every key seen is a refused or blocked client's. */
+const LONGEST_EVICTION_SAMPLE = 1024;
+
+/** An open-addressing hash table, small enough to be rebuilt or swept in about a millisecond. */
+export class Shard<Extra> {
+  slots = new Slots<Extra>(LEAST_CAPACITY);
+  size = 0;
+  /** Nothing in it expires before this. */
+  earliestExpiry = Infinity;
+  sweptAt = -Infinity;
+
+  /** The slot that holds this fingerprint, or else the empty one where it belongs. */
+  locate(high: number, low: number): number {
+    const { slots } = this;
+    let slot = this.home(high);
+    for (let found = slots.low(slot); found !== 0; found = slots.low(slot)) {
+      if (found === low && slots.high(slot) === high) break;
+      slot = this.after(slot);
+    }
+    return slot;
+  }
+
+  insert(high: number, low: number): number {
+    if (++this.size > this.slots.capacity * 0.75) this.rebuild();
+    const slot = this.locate(high, low);
+    this.slots.label(slot, high, low);
+    return slot;
+  }
+
+  /** Later records move up into the gap, so that a search never meets a false end. */
+  remove(slot: number): void {
+    const { slots } = this;
+    let gap = slot;
+    for (let next = this.after(gap); slots.low(next) !== 0; next = this.after(next)) {
+      const home = this.home(slots.high(next));
+      const staysPut = gap < next ? gap < home && home <= next : gap < home || home <= next;
+      if (staysPut) continue;
+      slots.copy(gap, slots, next);
+      gap = next;
+    }
+    slots.clear(gap);
+    this.size--;
+  }
+
+  /** Removes the least valuable of a random run of keys. */
+  evict(now: number): void {
+    const { slots } = this;
+    const most = Math.min(this.size, LONGEST_EVICTION_SAMPLE);
+    let slot = Math.floor(Math.random() * slots.capacity);
+    let victim = slot;
+    let least = Infinity;
+    for (let seen = 0; seen < most; slot = this.after(slot)) {
+      if (slots.low(slot) === 0) continue;
+      const worth = slots.worth(slot, now);
+      if (worth < least) {
+        least = worth;
+        victim = slot;
+      }
+      if (++seen >= EVICTION_SAMPLE && least < Rank.refused * RANK_STEP) break;
+    }
+    this.remove(victim);
+  }
+
+  /** Removes what has expired and gives spare room back. Returns how many keys went. */
+  sweep(now: number): number {
+    const { slots, size } = this;
+    let earliest = Infinity;
+    for (let slot = 0; slot < slots.capacity; slot++) {
+      while (slots.low(slot) !== 0 && slots.keptUntil(slot) <= now) this.remove(slot);
+      if (slots.low(slot) !== 0) earliest = Math.min(earliest, slots.keptUntil(slot));
+    }
+    this.earliestExpiry = earliest;
+    this.sweptAt = now;
+    if (slots.capacity > Math.max(LEAST_CAPACITY, this.size * 5)) this.rebuild();
+    return size - this.size;
+  }
+
+  private home(high: number): number {
+    return ((high >>> 1) * 2 ** -31 * this.slots.capacity) | 0;
+  }
+
+  private after(slot: number): number {
+    return slot + 1 === this.slots.capacity ? 0 : slot + 1;
+  }
+
+  private rebuild(): void {
+    const old = this.slots;
+    this.slots = new Slots(Math.max(LEAST_CAPACITY, this.size * 2));
+    for (let slot = 0; slot < old.capacity; slot++) {
+      const low = old.low(slot);
+      if (low !== 0) this.slots.copy(this.locate(old.high(slot), low), old, slot);
+    }
+  }
+}

@@ -1,0 +1,83 @@
+import { performance } from 'node:perf_hooks';
+import type { RedisClient } from './redis-clients.js';
+import type { RedisScript, ScriptReply } from './redis-script.js';
+import { explainFailure, RedisUnavailableError } from './redis-unavailable.error.js';
+import type { ServerClock } from './server-clock.js';
+
+export type ScriptArgument = string | number | Buffer;
+
+export interface ScriptRequest {
+  readonly script: RedisScript;
+  readonly keys: readonly string[];
+  readonly args: readonly ScriptArgument[];
+  readonly timeoutMs: number;
+}
+
+const MOST_SENDS = 3;
+
+/** Runs a script within its deadline. It is sent again only after Redis says that it did not run. */
+export function callScript(
+  client: RedisClient,
+  serverClock: ServerClock,
+  { script, keys, args, timeoutMs }: ScriptRequest,
+): Promise<unknown> {
+  return new Promise((resolve, reject) => {
+    let sends = 0;
+    let dueAt = 0;
+    let timeout: NodeJS.Timeout | undefined;
+    let givenUp = false;
+
+    const fail = (error: Error): void => {
+      givenUp = true;
+      clearTimeout(timeout);
+      reject(error);
+    };
+
+    // After a stall of our own, timers run before the reply that is waiting on the socket.
+    const expire = (): void => {
+      const expired = timeout;
+      setImmediate(() => {
+        if (timeout === expired) {
+          fail(new RedisUnavailableError(`no reply within ${timeoutMs}ms`, true));
+        }
+      });
+    };
+
+    const send = (withSource: boolean): void => {
+      if (givenUp) return;
+      if (++sends > MOST_SENDS) {
+        fail(new RedisUnavailableError('scripts keep arriving after their deadline'));
+        return;
+      }
+      const sentAt = performance.now();
+      // To be here past the deadline, we must have stalled: that time is not held against Redis.
+      if (sentAt >= dueAt) {
+        dueAt = sentAt + timeoutMs;
+        clearTimeout(timeout);
+        timeout = setTimeout(expire, timeoutMs).unref();
+      }
+      const all = [...keys, ...args, serverClock.at(dueAt)] as string[];
+      const reply = withSource
+        ? client.eval(script.source, keys.length, all)
+        : client.evalsha(script.sha, keys.length, all);
+      (reply as Promise<ScriptReply>).then(
+        (answer) => {
+          serverClock.observe(typeof answer === 'number' ? answer : answer[0], sentAt);
+          if (typeof answer === 'number') {
+            send(false);
+            return;
+          }
+          clearTimeout(timeout);
+          timeout = undefined;
+          resolve(answer[1] ?? null);
+        },
+        (error: unknown) => {
+          if ((error as Error).message.startsWith('NOSCRIPT')) send(true);
+          else fail(explainFailure(error as Error));
+        },
+      );
+    };
+
+    send(false);
+  });
+}
