@@ -1,16 +1,12 @@
+import { SEARCH_STEP, STEP, nextMove, retreat, type Move } from './limit-step.js';
 import { Trial, type TrialResult } from './trial.js';
 
 const FIRST_LIMIT = 8;
-const HIGHEST_LIMIT = 1000;
-const STEP = 1.2;
-/** After this many moves the same way, the capacity is far off and the steps get longer. */
-const MOVES_BEFORE_STRIDE = 3;
-const STRIDE = 1.5;
 const CUT_ON_TIMEOUTS = 0.7;
-/** More calls at once pay off if throughput rises by at least this share of their own rise. */
-const WORTHWHILE_GAIN = 0.4;
 /** Below this share of the limit in use, a trial says nothing about the limit. */
 const LEAST_USE = 0.75;
+/** A limit that is returned to has proved better than its neighbour, so it stays longer. */
+const PATIENCE_ON_RETURN = 3;
 
 /**
  * Finds a dependency's capacity by trying one limit after another: up while throughput follows,
@@ -18,47 +14,48 @@ const LEAST_USE = 0.75;
  */
 export class AdaptiveLimit {
   limit = FIRST_LIMIT;
-  private trial = new Trial(0, FIRST_LIMIT);
-  private previous: (TrialResult & { limit: number }) | undefined;
-  /** Moves in a row: positive upwards, negative downwards. */
-  private streak = 0;
+  private trial = new Trial(FIRST_LIMIT, 0, SEARCH_STEP);
+  private lastMove: Move | undefined;
+  /** At first and after a collapse the capacity may be far off, until it has been passed. */
+  private searching = true;
 
   /** `inFlight` is how many calls were running when this one started, itself included. */
   record(outcome: 'completed' | 'failed' | 'timedOut', runMs: number, inFlight: number): void {
-    const { trial, limit } = this;
+    const { trial } = this;
     trial.record(outcome, runMs, inFlight);
     if (trial.isTimingOut) {
-      this.previous = undefined;
-      this.streak = 0;
-      this.tryLimit(Math.floor(limit * CUT_ON_TIMEOUTS));
+      this.searching = false;
+      this.restartAt(Math.max(1, Math.floor(this.limit * CUT_ON_TIMEOUTS)));
+    } else if (this.lastMove && trial.hasCollapsedSince(this.lastMove)) {
+      this.searching = true;
+      this.make(retreat(this.limit, trial.result().throughput));
     } else if (trial.isDone) {
-      this.tryLimit(this.limitAfter(trial.result()));
+      this.conclude(trial.result());
     }
   }
 
-  private limitAfter(result: TrialResult): number {
-    const { limit, previous } = this;
-    if (result.inFlight < LEAST_USE * limit) {
-      this.previous = undefined;
-      this.streak = 0;
-      return limit;
+  private conclude({ inFlight, throughput }: TrialResult): void {
+    const { limit, lastMove } = this;
+    if (inFlight < LEAST_USE * limit) {
+      this.restartAt(limit);
+      return;
     }
-    this.previous = { ...result, limit };
-    const up =
-      previous && previous.limit !== limit
-        ? Math.log(result.throughput / previous.throughput) / Math.log(limit / previous.limit) >
-          WORTHWHILE_GAIN
-        : limit < HIGHEST_LIMIT;
-    this.streak = up ? Math.max(this.streak, 0) + 1 : Math.min(this.streak, 0) - 1;
-    const step = Math.abs(this.streak) > MOVES_BEFORE_STRIDE ? STRIDE : STEP;
-    return up
-      ? Math.max(limit + 1, Math.round(limit * step))
-      : Math.min(limit - 1, Math.round(limit / step));
+    const move = nextMove(limit, throughput, lastMove, this.searching);
+    const returns = move.to === lastMove?.from;
+    this.searching &&= !returns;
+    this.make(move, returns ? PATIENCE_ON_RETURN : 1);
   }
 
-  private tryLimit(limit: number): void {
-    const underOldLimit = this.limit;
-    this.limit = Math.min(Math.max(limit, 1), HIGHEST_LIMIT);
-    this.trial = new Trial(Math.max(underOldLimit, this.limit), this.limit);
+  private make(move: Move, patience = 1): void {
+    const { from, to } = move;
+    this.limit = to;
+    this.lastMove = from === to ? undefined : move;
+    this.trial = new Trial(to, Math.max(from, to), Math.max(to / from, from / to, STEP), patience);
+  }
+
+  private restartAt(limit: number): void {
+    this.lastMove = undefined;
+    this.trial = new Trial(limit, this.limit, this.searching ? SEARCH_STEP : STEP);
+    this.limit = limit;
   }
 }

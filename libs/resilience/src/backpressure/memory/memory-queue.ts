@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Call } from '../../common/call.js';
+import { Call } from '../../common/call.js';
 import { isRefusal } from '../../common/errors.js';
 import type { QueueCounts, QueueStats } from '../../common/policy-stats.js';
 import type { FeatureContext, PolicyIdentity } from '../../common/policy.js';
@@ -46,9 +46,9 @@ export class MemoryQueue implements Queue {
 
   enqueue(target: QueuedMethod, { self, args }: Call, placement: Placement): Promise<string> {
     const id = newJobId();
-    const ticket = new Ticket(
-      new JobCall(self, args),
-      (call) => this.runJob(id, target, call as JobCall),
+    const ticket: Ticket = new Ticket(
+      new Call(self, args),
+      () => this.runJob(id, target, ticket),
       placement,
       true,
       (result) => {
@@ -103,7 +103,9 @@ export class MemoryQueue implements Queue {
     return Promise.resolve();
   }
 
-  private async runJob(id: string, { run }: QueuedMethod, call: JobCall): Promise<unknown> {
+  private async runJob(id: string, { run }: QueuedMethod, ticket: Ticket): Promise<unknown> {
+    const call = new JobCall(ticket.call.self, ticket.call.args);
+    ticket.call = call;
     this.jobs.update(id, 'running');
     // The 202 goes out first, and a backlog of CPU-bound jobs leaves room for requests.
     await nextTurn();

@@ -5,7 +5,7 @@ import { OverloadedError, type OverloadCode } from '../../common/errors.js';
 import type { FeatureContext, PolicyIdentity } from '../../common/policy.js';
 import type { QueueSettings } from '../backpressure.settings.js';
 import { drainTimeMs } from '../drain-rate.js';
-import { JobCall, putBackMs } from '../job-support.js';
+import { putBackMs } from '../job-support.js';
 import { newQueueCounts, outcomeOfError } from '../outcome.js';
 import { PutBackJobs } from './put-back-jobs.js';
 import { Slots, type SlotListener } from './slots.js';
@@ -145,7 +145,6 @@ export class Scheduler implements SlotListener {
   private rejoin(tickets: Ticket[]): void {
     const now = this.context.clock.now();
     for (const ticket of tickets.sort((a, b) => a.arrivedAt - b.arrivedAt).reverse()) {
-      ticket.call = new JobCall(ticket.call.self, ticket.call.args);
       this.room.add(ticket, now, true);
     }
     this.freed(now);

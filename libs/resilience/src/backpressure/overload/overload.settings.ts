@@ -18,7 +18,10 @@ export interface OverloadSettings {
 const fromOptions = v.pipe(
   optionsObject({
     maxEventLoopDelay: v.optional(duration(), 50),
-    maxUtilizationPercentage: v.optional(percentage, 90),
+    maxUtilizationPercentage: v.optional(
+      v.pipe(percentage, v.minValue(1, 'must be a percentage from 1 to 100')),
+      90,
+    ),
     after: v.optional(duration(0), 500),
   }),
   v.transform((options): OverloadSettings => ({

@@ -5,9 +5,11 @@ import { Saturation } from './saturation.js';
 /** Some requests always pass, whatever else keeps the loop busy. */
 const LEAST_ADMITTED = 0.01;
 // The admitted share moves by a factor of e in these times, at full error.
-const CUT_MS = 400;
-const RISE_WHEN_IDLE_MS = 150;
-const RISE_WHEN_BUSY_MS = 2000;
+const CUT_MS = 800;
+const RISE_WHEN_IDLE_MS = 200;
+const RISE_WHEN_BUSY_MS = 3000;
+/** The delay's excess over its limit counts up to this many times the limit. */
+const LARGEST_EXCESS = 10;
 /** One pause while shedding moves the share no more than this much time would. */
 const LONGEST_STEP_MS = 100;
 
@@ -35,7 +37,7 @@ export class ShedShare {
   private growthPerMs({ delayMs, utilization }: EventLoopSample): number {
     const { maxDelayMs, maxUtilization } = this.settings;
     if (delayMs > maxDelayMs && utilization >= maxUtilization) {
-      return -Math.log2(delayMs / maxDelayMs) / CUT_MS;
+      return -Math.min(delayMs / maxDelayMs - 1, LARGEST_EXCESS) / CUT_MS;
     }
     const headroom = Math.max(0, 1 - delayMs / maxDelayMs);
     return (1 - utilization) / RISE_WHEN_IDLE_MS + headroom / RISE_WHEN_BUSY_MS;

@@ -1,0 +1,65 @@
+import { describe, expect, it } from '@jest/globals';
+import { Controller, Get } from '@nestjs/common';
+import { Priority } from 'nestjs-breakwater';
+import { ADAPTERS, bootApp } from '../support/app.js';
+import { countStatuses } from '../support/http-client.js';
+import { eventually } from '../support/wait.js';
+
+/** Blocks the event loop as CPU-bound work does, without taking a core from other tests. */
+function block(ms: number): void {
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+}
+
+@Controller()
+class Routes {
+  @Get('report')
+  @Priority('low')
+  report() {
+    return 'report';
+  }
+
+  @Get('checkout')
+  @Priority('critical')
+  checkout() {
+    return 'checkout';
+  }
+
+  @Get('pause')
+  pause() {
+    block(1200);
+  }
+}
+
+describe.each(ADAPTERS)('overload, on %s', (adapter) => {
+  it('sheds while the event loop is saturated, spares critical routes, and recovers', async () => {
+    const overload = { maxEventLoopDelay: '10ms', after: '100ms' };
+    const { request } = await bootApp({ adapter, controllers: [Routes], resilience: { overload } });
+    const hog = setInterval(block, 1, 60);
+    try {
+      const refusal = await eventually(async () => {
+        const answer = await request('GET', '/report');
+        expect(answer.status).toBe(503);
+        return answer;
+      });
+      expect(refusal.body).toMatchObject({ statusCode: 503, error: 'overloaded' });
+      expect(refusal.headers['retry-after']).toBe(`${refusal.body.retryAfterSeconds}`);
+      const critical = await Promise.all([1, 2, 3, 4, 5].map(() => request('GET', '/checkout')));
+      expect(countStatuses(critical)).toEqual({ 200: 5 });
+    } finally {
+      clearInterval(hog);
+    }
+    await eventually(async () => {
+      const answers = await Promise.all([1, 2, 3, 4, 5].map(() => request('GET', '/report')));
+      expect(countStatuses(answers)).toEqual({ 200: 5 });
+    });
+  });
+
+  it('sheds nothing for a single long pause', async () => {
+    const resilience = { overload: true };
+    const { request } = await bootApp({ adapter, controllers: [Routes], resilience });
+    const paths = ['/pause', ...Array(30).fill('/report')];
+    const answers = await Promise.all(paths.map((path) => request('GET', path)));
+    answers.push(await request('GET', '/report'));
+    expect(countStatuses(answers)).toEqual({ 200: 32 });
+  });
+});

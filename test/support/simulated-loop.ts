@@ -1,0 +1,74 @@
+import { OverloadGate } from '../../libs/resilience/src/backpressure/overload/overload-gate.js';
+import { overloadSchema } from '../../libs/resilience/src/backpressure/overload/overload.settings.js';
+import { ResilienceEvents } from '../../libs/resilience/src/common/events.js';
+import { parseOptions } from '../../libs/resilience/src/common/option-schemas.js';
+import type { PriorityLevel } from '../../libs/resilience/src/common/priority.js';
+import { exponential, seededRandom } from './simulation.js';
+
+export interface Load {
+  perSecond: number;
+  forMs: number;
+  handlerMs: number;
+  /** Each request takes one of these at random. */
+  priorities?: PriorityLevel[];
+}
+
+export interface Served {
+  priority: PriorityLevel;
+  admitted: boolean;
+  latencyMs: number;
+}
+
+const REFUSAL_MS = 0.05;
+
+/** A server in simulated time. Each turn runs its timer, then every request that was waiting. */
+export class SimulatedLoop {
+  readonly gate: OverloadGate;
+  readonly events = new ResilienceEvents();
+  private time = 0;
+  private idle = 0;
+  private lastArrival = 0;
+  private timer: { dueAt: number; callback: () => void } | undefined;
+  private readonly random: () => number;
+
+  constructor(options: unknown = true, seed = 1) {
+    const context = { clock: this, events: this.events, lifecycle: { phase: 'serving' as const } };
+    this.random = seededRandom(seed);
+    this.gate = new OverloadGate(context, parseOptions(overloadSchema, options, 'overload'), this);
+    this.gate.start();
+  }
+
+  now = () => this.time;
+  idleMs = () => this.idle;
+
+  setTimer(callback: () => void, delayMs: number) {
+    this.timer = { dueAt: this.time + delayMs, callback };
+    return { cancel: () => (this.timer = undefined) };
+  }
+
+  /** Blocks the loop. The next load's requests keep arriving meanwhile. */
+  block(ms: number): void {
+    this.time += ms;
+  }
+
+  serve({ perSecond, forMs, handlerMs, priorities = ['normal'] }: Load): Served[] {
+    const served: Served[] = [];
+    const until = this.lastArrival + forMs;
+    let arrival = this.lastArrival + exponential(1000 / perSecond, this.random);
+    while (arrival < until) {
+      if (this.timer.dueAt <= this.time) this.timer.callback();
+      const wakeAt = Math.max(this.time, Math.min(arrival, this.timer.dueAt));
+      this.idle += wakeAt - this.time;
+      this.time = wakeAt;
+      while (arrival <= wakeAt && arrival < until) {
+        const priority = priorities[Math.floor(this.random() * priorities.length)];
+        const admitted = this.gate.admits(priority);
+        this.time += admitted ? handlerMs : REFUSAL_MS;
+        served.push({ priority, admitted, latencyMs: this.time - arrival });
+        arrival += exponential(1000 / perSecond, this.random);
+      }
+    }
+    this.lastArrival = until;
+    return served;
+  }
+}

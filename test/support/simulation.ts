@@ -1,0 +1,57 @@
+import { Call } from '../../libs/resilience/src/common/call.js';
+import { ResilienceEvents } from '../../libs/resilience/src/common/events.js';
+import { ManualClock } from '../../libs/resilience/src/common/manual-clock.js';
+import { parseQueueSettings } from '../../libs/resilience/src/backpressure/backpressure.settings.js';
+import { MemoryQueue } from '../../libs/resilience/src/backpressure/memory/memory-queue.js';
+import { QueuePolicy } from '../../libs/resilience/src/backpressure/queue-policy.js';
+
+/** A seeded stand-in for `Math.random` (the Park-Miller generator). */
+export function seededRandom(seed: number): () => number {
+  let state = seed * 7919;
+  return () => (state = (state * 48271) % 2147483647) / 2147483647;
+}
+
+export function exponential(mean: number, random: () => number): number {
+  return -mean * Math.log(random());
+}
+
+export function percentile(values: number[], share: number): number {
+  return values.toSorted((a, b) => a - b)[Math.floor(share * (values.length - 1))];
+}
+
+/** An in-process queue in simulated time, with no Nest around it. */
+export function simulatedQueue(options: Record<string, unknown>, work: (call: Call) => any) {
+  const clock = new ManualClock();
+  const events = new ResilienceEvents();
+  const context = { clock, events, lifecycle: { phase: 'serving' as const } };
+  const identity = { name: 'work', publicName: 'work', generated: false, place: 'work' };
+  const settings = parseQueueSettings(options, 'work');
+  const queue = new MemoryQueue(identity, settings, context);
+  const policy = new QueuePolicy(identity, settings, queue, context);
+  const method: any = { name: 'Service.work', isRoute: false, singleton: () => ({}) };
+  const invoke = policy.protect({}, method, async (call) => work(call));
+  return {
+    clock,
+    events,
+    queue,
+    invoke,
+    call: (...args: unknown[]) => invoke(new Call({}, args)),
+    enqueue: (...args: unknown[]) => policy.enqueue(args),
+    pause: (ms: number) => new Promise<void>((resolve) => clock.setTimer(resolve, ms)),
+    /** Calls `arrive` at random moments, at a mean rate, whatever becomes of the calls. */
+    offer(perSecond: number, forMs: number, arrive: () => void, seed = 1) {
+      const random = seededRandom(seed);
+      const until = clock.now() + forMs;
+      const next = () =>
+        clock.setTimer(
+          () => {
+            if (clock.now() > until) return;
+            arrive();
+            next();
+          },
+          exponential(1000 / perSecond, random),
+        );
+      next();
+    },
+  };
+}
