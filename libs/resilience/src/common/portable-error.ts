@@ -1,4 +1,5 @@
 import * as nest from '@nestjs/common';
+import { attachVerdict, verdictOn, type ErrorVerdict } from './error-verdict.js';
 import * as ours from './errors.js';
 
 /** An error as plain data, from which another process can make one that is handled the same way. */
@@ -9,6 +10,7 @@ export interface PortableError {
   readonly fields: Record<string, unknown>;
   /** The body of an `HttpException`. */
   readonly response?: string | Record<string, unknown>;
+  readonly verdict?: ErrorVerdict;
 }
 
 type ErrorClass = abstract new (...args: never[]) => Error;
@@ -37,12 +39,19 @@ export function toPortableError(thrown: unknown): PortableError {
     class: nearestClassOf(error),
     fields: Object.fromEntries(fields),
     response: response as PortableError['response'],
+    verdict: verdictOn(error),
   };
 }
 
-export function fromPortableError({ class: name, fields, response }: PortableError): Error {
+export function fromPortableError({
+  class: name,
+  fields,
+  response,
+  verdict,
+}: PortableError): Error {
   const error =
     response === undefined ? new Error() : new nest.HttpException(response, Number(fields.status));
   Object.setPrototypeOf(error, (CLASSES.get(name) ?? Error).prototype as object);
+  attachVerdict(error, verdict);
   return Object.assign(error, fields);
 }

@@ -1,5 +1,6 @@
-import { createPlugin, fromJSON, toJSON, type SerovalJSON, type SerovalNode } from 'seroval';
+import { fromJSON, toJSON, type SerovalJSON } from 'seroval';
 import { JobTooLargeError } from '../../common/job-too-large.error.js';
+import { binaryPlugin } from './binary-plugin.js';
 import { DEEPEST_NESTING, survivesJson, toPlainData } from './plain-data.js';
 
 export const FORMAT_VERSION = 1;
@@ -19,20 +20,7 @@ export interface Payload extends Envelope {
   readonly awaited?: true;
 }
 
-const bufferPlugin = createPlugin<Buffer, { base64: SerovalNode }>({
-  tag: 'Buffer',
-  test: (value) => Buffer.isBuffer(value),
-  parse: { sync: (value, context) => ({ base64: context.parse(value.toString('base64')) }) },
-  serialize: (node, context) => `Buffer.from(${context.serialize(node.base64)},"base64")`,
-  deserialize: (node, context) => Buffer.from(context.deserialize<string>(node.base64), 'base64'),
-});
-
-/** Whatever fits in a job must be readable. */
-const SEROVAL_OPTIONS = {
-  plugins: [bufferPlugin],
-  depthLimit: 2 * DEEPEST_NESTING,
-  maxBase64Length: LARGEST_BYTES,
-};
+const SEROVAL_OPTIONS = { plugins: [binaryPlugin], depthLimit: 2 * DEEPEST_NESTING };
 
 /** Throws at what cannot be carried. `path` names the value in that error. */
 export function pack(value: unknown, path: string): Envelope {

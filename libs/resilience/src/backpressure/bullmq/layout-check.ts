@@ -43,6 +43,7 @@ async function layoutsAgree(queue: Queue, store: JobStore): Promise<boolean> {
 export class LayoutCheck {
   /** Once set, no job may be added. */
   mismatch: ResilienceConfigError | undefined;
+  private proven = false;
   private attempt: Promise<void> | undefined;
 
   constructor(
@@ -53,7 +54,7 @@ export class LayoutCheck {
 
   /** Waits briefly for the proof. With Redis away, a later call makes it. */
   async verify(): Promise<void> {
-    if (!this.redis.available) return;
+    if (this.proven || !this.redis.available) return;
     this.attempt ??= this.prove().catch(() => (this.attempt = undefined));
     await Promise.race([this.attempt, sleep(LONGEST_BOOT_WAIT_MS, undefined, { ref: false })]);
     if (this.mismatch) throw this.mismatch;
@@ -66,7 +67,8 @@ export class LayoutCheck {
     queue.on('error', ignoreFailure);
     const store = new JobStore(this.redis, address, LIMITS, ignoreFailure);
     try {
-      if (await layoutsAgree(queue, store)) return;
+      this.proven = await layoutsAgree(queue, store);
+      if (this.proven) return;
       this.mismatch = new ResilienceConfigError(
         this.place,
         'the installed bullmq stores jobs in a way that maxDepth cannot count. Run: npm install bullmq@6',

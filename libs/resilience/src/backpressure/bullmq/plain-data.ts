@@ -1,6 +1,7 @@
 import { EventEmitter } from 'node:events';
 import { types } from 'node:util';
 import { JobTooLargeError } from '../../common/job-too-large.error.js';
+import { isBinary } from './binary-plugin.js';
 
 export const DEEPEST_NESTING = 100;
 /** More values than this cannot fit in a job, so a walk may stop there. */
@@ -84,9 +85,7 @@ export function toPlainData(root: unknown, rootPath: string): unknown {
       return items;
     }
     if (types.isDate(value)) return new Date(value.getTime());
-    if (Buffer.isBuffer(value)) return value;
-    // A view's buffer may hold other data around it.
-    if (types.isTypedArray(value) || types.isArrayBuffer(value)) return value.slice(0);
+    if (isBinary(value)) return value;
     if (types.isNativeError(value))
       return Object.assign(new Error(value.message), { name: value.name, stack: undefined });
     if (types.isSet(value)) {
