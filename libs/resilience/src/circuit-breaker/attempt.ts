@@ -3,7 +3,7 @@ import type { Cancellation } from '../common/cancellation.js';
 import type { Clock } from '../common/clock.js';
 import type { Deadline, DeadlineList } from '../common/deadline-list.js';
 import { CallTimeoutError } from '../common/errors.js';
-import type { Work } from './carrier.js';
+import { Work } from './carrier.js';
 import type { CircuitCounters } from './circuit-counters.js';
 import type { Circuit, Outcome, Phase } from './circuit.js';
 
@@ -22,13 +22,12 @@ export interface Target {
 }
 
 /** One admitted call: runs it against its deadline, and gives its circuit exactly one verdict. */
-export class Attempt implements Work {
+export class Attempt extends Work {
   private judged = false;
   private firstValueAt: number | undefined;
   private deadline: Deadline<Attempt> | undefined;
   private ownCancellation: Cancellation | undefined;
-  private work!: Promise<unknown>;
-  private reject!: (error: unknown) => void;
+  private running!: Promise<unknown>;
 
   constructor(
     private readonly host: AttemptHost,
@@ -39,33 +38,33 @@ export class Attempt implements Work {
     private readonly startedAt: number,
     /** For a probe that holds one of the fleet's places. */
     private readonly onVerdict?: (outcome: Outcome) => void,
-  ) {}
+  ) {
+    super();
+  }
 
-  run(): Promise<unknown> {
-    return new Promise((resolve, reject) => {
-      this.reject = reject;
-      this.deadline = this.host.deadlines?.add(this, this.startedAt);
-      this.call.cancellation?.onCancel((reason) => {
-        // A deadline further out, such as a queue's, ran out while the dependency had the call.
-        if (reason instanceof CallTimeoutError) this.judge('failure');
-      });
-      this.work = this.target.next(this.innerCall());
-      this.work.then(
-        (value) => {
-          this.finish(this.wasAbortedEarly() ? 'ignored' : 'success');
-          resolve(value);
-        },
-        (error: unknown) => {
-          this.finish(this.outcomeOf(error));
-          this.reject(error);
-        },
-      );
+  run(): void {
+    const { call } = this;
+    call.cancellation?.onCancel((reason) => {
+      // A deadline further out, such as a queue's, ran out while the dependency had the call.
+      if (reason instanceof CallTimeoutError) this.judge('failure');
     });
+    this.running = this.target.next(this.innerCall());
+    this.deadline = this.host.deadlines?.add(this, this.startedAt);
+    this.running.then(
+      (value) => {
+        this.finish(this.wasAbortedEarly() ? 'ignored' : 'success');
+        this.resolve(value);
+      },
+      (error: unknown) => {
+        this.finish(this.outcomeOf(error));
+        this.reject(error);
+      },
+    );
   }
 
   timeOut(error: CallTimeoutError): void {
     this.judge(this.wasAborted() ? 'ignored' : 'failure');
-    this.call.abandon(this.work);
+    this.call.abandon(this.running);
     this.reject(error);
     this.ownCancellation?.cancel(error);
   }
@@ -102,13 +101,11 @@ export class Attempt implements Work {
       get emitted() {
         return sink.emitted;
       },
-      set emitted(emitted) {
-        sink.emitted = emitted;
-      },
       next: (value) => {
         this.noteValue();
         sink.next(value);
       },
+      complete: () => sink.complete?.(),
     };
   }
 

@@ -1,8 +1,39 @@
 import { EventEmitter } from 'node:events';
 import Opossum from 'opossum';
 
-export interface Work {
-  run(): Promise<unknown>;
+type Handler = (valueOrError: unknown) => void;
+
+/**
+ * A call as opossum sees it: something to attach `then` and `catch` to, at once and only once. A
+ * real promise here would add three more to every call.
+ */
+export abstract class Work {
+  private onValue: Handler | undefined;
+  private onError: Handler | undefined;
+
+  /** Must not settle before it returns. */
+  abstract run(): void;
+
+  then(onValue: Handler, onError?: Handler): this {
+    this.onValue = onValue;
+    this.onError = onError;
+    return this;
+  }
+
+  catch(onError: Handler): void {
+    this.onError = onError;
+  }
+
+  protected resolve(value: unknown): void {
+    this.onValue?.(value);
+  }
+
+  /** A value or error that follows, from work that timed out, goes nowhere. */
+  protected reject(error: unknown): void {
+    const { onError } = this;
+    this.onValue = this.onError = undefined;
+    onError?.(error);
+  }
 }
 
 /** The opossum breaker that a circuit's calls go through. */
@@ -13,7 +44,8 @@ export interface Carrier {
 }
 
 function runWork(work: Work): Promise<unknown> {
-  return work.run();
+  work.run();
+  return work as unknown as Promise<unknown>;
 }
 
 /**

@@ -7,9 +7,7 @@ import type { CircuitBreakerOptions } from './circuit-breaker.options.js';
 
 /** Times calls out, and stops making them while the dependency behind them is failing. */
 export function CircuitBreaker(
-  ...args:
-    | [options?: CircuitBreakerOptions]
-    | [name: string, use?: Pick<CircuitBreakerOptions, 'fallback'>]
+  ...args: [optionsOrName?: CircuitBreakerOptions | string]
 ): PolicyDecorator {
   return declarePolicy('CircuitBreaker', args);
 }

@@ -6,7 +6,7 @@ export interface CircuitHandle {
   readonly state: CircuitState;
   /**
    * Runs `work` through the circuit. If `work` declares a parameter, it gets a signal that fires
-   * on timeout. A fallback that the circuit defines as a function applies.
+   * on timeout. A fallback function in the module's `circuits` applies.
    */
   execute<T>(work: (signal: AbortSignal) => T | PromiseLike<T>): Promise<T>;
   /** Totals since boot, over all keys. */

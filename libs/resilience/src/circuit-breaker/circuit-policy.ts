@@ -2,7 +2,12 @@ import type { Call, Invoke } from '../common/call.js';
 import type { Clock } from '../common/clock.js';
 import { DeadlineList } from '../common/deadline-list.js';
 import { attachVerdict, verdictOn } from '../common/error-verdict.js';
-import { CallTimeoutError, CircuitOpenError, ResilienceError } from '../common/errors.js';
+import {
+  CallTimeoutError,
+  CircuitOpenError,
+  rejectSoon,
+  ResilienceError,
+} from '../common/errors.js';
 import type { ResilienceEvents } from '../common/events.js';
 import { orDefaultClassifier, type ErrorPredicate } from '../common/failure-classification.js';
 import type { CircuitStats } from '../common/policy-stats.js';
@@ -101,7 +106,7 @@ export class CircuitPolicy implements AttemptHost {
   refuse(waitMs: number): Promise<never> {
     this.counters.shortCircuited++;
     this.events.refused(this.identity.name, 'circuit_open');
-    return Promise.reject(new CircuitOpenError(this.identity.publicName, waitMs));
+    return rejectSoon(new CircuitOpenError(this.identity.publicName, waitMs));
   }
 
   stats(): CircuitStats {

@@ -37,7 +37,8 @@ export class PolicyHandle implements CircuitHandle {
     private readonly key: unknown,
   ) {
     if (key !== undefined) policy.group.forKey(key);
-    const { fallback } = policy.settings;
+    // An unnamed circuit's fallback is written for its method's arguments.
+    const fallback = policy.identity.generated ? undefined : policy.settings.fallback;
     // A signal costs more than all the rest of a call, so only a function that asks gets one.
     const run: Invoke = (call) =>
       policy.run(this.gate(), call, (call.self as Job).length > 0 ? WITH_SIGNAL : PLAIN);

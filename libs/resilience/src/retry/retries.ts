@@ -23,9 +23,9 @@ export class Retries implements Feature<RetryPolicy> {
     this.pauses = new Pauses(context.clock);
   }
 
-  define({ name, place }: PolicyIdentity, options: RawOptions): RetryPolicy {
-    const settings = parseRetrySettings(options, place);
-    const policy = new RetryPolicy(name, settings, this.context.clock, this.pauses);
+  define(identity: PolicyIdentity, options: RawOptions): RetryPolicy {
+    const settings = parseRetrySettings(options, identity.place);
+    const policy = new RetryPolicy(identity, settings, this.context.clock, this.pauses);
     this.policies.push(policy);
     return policy;
   }

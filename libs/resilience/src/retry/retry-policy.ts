@@ -3,6 +3,7 @@ import type { Clock } from '../common/clock.js';
 import { CallTimeoutError, CircuitOpenError, isRefusal } from '../common/errors.js';
 import { orDefaultClassifier, type ErrorPredicate } from '../common/failure-classification.js';
 import type { RetryStats } from '../common/policy-stats.js';
+import type { PolicyIdentity } from '../common/policy.js';
 import { backoffMs } from './backoff.js';
 import type { Pauses } from './pauses.js';
 import { retryAfterMs } from './retry-after.js';
@@ -15,12 +16,12 @@ export class RetryPolicy {
   private readonly budget: RetryBudget | undefined;
 
   constructor(
-    name: string,
+    readonly identity: PolicyIdentity,
     private readonly settings: RetrySettings,
     private readonly clock: Clock,
     private readonly pauses: Pauses,
   ) {
-    this.totals = { name, calls: 0, retries: 0, budgetExhausted: 0 };
+    this.totals = { name: identity.name, calls: 0, retries: 0, budgetExhausted: 0 };
     this.budget = settings.budget && new RetryBudget(settings.budget);
   }
 

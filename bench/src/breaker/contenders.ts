@@ -1,0 +1,110 @@
+import { Injectable, Module } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import {
+  circuitBreaker,
+  ConsecutiveBreaker,
+  handleAll,
+  timeout,
+  TimeoutStrategy,
+  wrap,
+} from 'cockatiel';
+import { CallSignal, CircuitBreaker, CircuitRegistry, ResilienceModule } from 'nestjs-breakwater';
+import Opossum from 'opossum';
+
+export type Contender = (input: number) => Promise<number>;
+
+const TIMEOUT_MS = 10_000;
+const RESET_MS = 3_600_000;
+const HOSTS = Array.from({ length: 10_000 }, (_, index) => `host-${index}.example.com`);
+
+const work = async (input: number): Promise<number> => input + 1;
+const signalledWork = async (input: number, signal?: AbortSignal): Promise<number> =>
+  signal?.aborted === false ? input + 1 : NaN;
+const failingWork = (): Promise<number> => Promise.reject(new Error('down'));
+
+/** Strides through the keys, so that neighbours in memory are not neighbours in time. */
+const amongKeys = (count: number) => (input: number) => HOSTS[(input * 7919) % count];
+
+@Injectable()
+class Client {
+  @CircuitBreaker({ name: 'closed', timeout: TIMEOUT_MS })
+  async closed(input: number): Promise<number> {
+    return input + 1;
+  }
+
+  @CircuitBreaker('closed')
+  async signalled(input: number, @CallSignal() signal?: AbortSignal): Promise<number> {
+    return signal?.aborted === false ? input + 1 : NaN;
+  }
+
+  @CircuitBreaker({ name: 'open', resetTimeout: RESET_MS })
+  async open(_input: number): Promise<number> {
+    return failingWork();
+  }
+
+  @CircuitBreaker({ key: amongKeys(1000) })
+  async thousandKeys(input: number): Promise<number> {
+    return input + 1;
+  }
+
+  @CircuitBreaker({ key: amongKeys(10_000) })
+  async tenThousandKeys(input: number): Promise<number> {
+    return input + 1;
+  }
+}
+
+@Module({ imports: [ResilienceModule.forRoot()], providers: [Client] })
+class BenchModule {}
+
+/** Without percentiles and snapshots, which only slow it down. */
+function opossum(action: Contender): Contender {
+  const breaker = new Opossum(action, {
+    timeout: TIMEOUT_MS,
+    resetTimeout: RESET_MS,
+    rollingPercentilesEnabled: false,
+    enableSnapshots: false,
+  });
+  return (input) => breaker.fire(input);
+}
+
+function cockatielBreaker() {
+  return circuitBreaker(handleAll, { halfOpenAfter: RESET_MS, breaker: new ConsecutiveBreaker(5) });
+}
+
+function cockatielWithSignal(abortOnReturn: boolean): Contender {
+  const deadline = timeout(TIMEOUT_MS, { strategy: TimeoutStrategy.Aggressive, abortOnReturn });
+  const policy = wrap(cockatielBreaker(), deadline);
+  return (input) => policy.execute(({ signal }) => signalledWork(input, signal));
+}
+
+export async function createContenders() {
+  const app = await NestFactory.createApplicationContext(BenchModule, { logger: false });
+  const client = app.get(Client);
+  const closed = app.get(CircuitRegistry).get('closed');
+  const open = app.get(CircuitRegistry).get('open');
+  const failingCockatiel = cockatielBreaker();
+  const groups = {
+    closed: {
+      decorator: (input) => client.closed(input),
+      execute: (input) => closed.execute(() => work(input)),
+      opossum: opossum(work),
+    },
+    signalled: {
+      decorator: (input) => client.signalled(input),
+      execute: (input) => closed.execute((signal) => signalledWork(input, signal)),
+      cockatiel: cockatielWithSignal(false),
+      'cockatiel, aborting on return': cockatielWithSignal(true),
+    },
+    failing: {
+      decorator: (input) => client.open(input),
+      execute: () => open.execute(failingWork),
+      opossum: opossum(failingWork),
+      cockatiel: () => failingCockatiel.execute(failingWork),
+    },
+    keyed: {
+      '10,000 keys': (input) => client.tenThousandKeys(input),
+      '1,000 keys': (input) => client.thousandKeys(input),
+    },
+  } satisfies Record<string, Record<string, Contender>>;
+  return { ...groups, close: () => app.close() };
+}

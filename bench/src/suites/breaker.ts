@@ -1,0 +1,82 @@
+import assert from 'node:assert/strict';
+import { createContenders, type Contender } from '../breaker/contenders.js';
+import { compare, inRounds, type Row } from '../compare.js';
+
+type Check = (contender: Contender, calls: number) => Promise<void>;
+
+const answersAll: Check = async (contender, calls) => {
+  let right = 0;
+  for (let input = 0; input < calls; input++) if ((await contender(input)) === input + 1) right++;
+  assert.equal(right, calls);
+};
+
+const refusesAll: Check = async (contender, calls) => {
+  let refused = 0;
+  for (let input = 0; input < calls; input++) {
+    try {
+      await contender(input);
+    } catch (error) {
+      if ((error as Error).message !== 'down') refused++;
+    }
+  }
+  assert.equal(refused, calls);
+};
+
+/** CPU nanoseconds a call, garbage collection included. */
+function measure(contenders: Record<string, Contender>, check: Check, calls: number) {
+  const timed = Object.entries(contenders).map(([name, contender]) => {
+    const round = async (): Promise<number> => {
+      const before = process.cpuUsage();
+      await check(contender, calls);
+      const { user, system } = process.cpuUsage(before);
+      return ((user + system) * 1000) / calls;
+    };
+    return [name, round] as const;
+  });
+  return inRounds(Object.fromEntries(timed));
+}
+
+const CHEAPER = { unit: 'ns', better: 'lower' } as const;
+const INTERFACES = { decorator: '@CircuitBreaker', execute: 'CircuitRegistry' };
+
+function rows(
+  samples: Record<string, number[]>,
+  title: string,
+  target: number,
+  peers: string[],
+): Row[] {
+  return Object.entries(INTERFACES).map(([ours, label]) =>
+    compare(samples, { ...CHEAPER, case: `${title}, through ${label}`, target, ours, peers }),
+  );
+}
+
+export default async function* breaker(): AsyncIterable<Row> {
+  const { closed, signalled, failing, keyed, close } = await createContenders();
+
+  yield* rows(await measure(closed, answersAll, 300_000), 'Breaker closed, with a timeout', 1, [
+    'opossum',
+  ]);
+  const withSignal = await measure(signalled, answersAll, 40_000);
+  const title = 'Breaker closed, with a timeout and a per-call signal';
+  yield* rows(withSignal, title, 3, ['cockatiel']);
+  // By default cockatiel also aborts the signal of a call that has ended, which we do not do.
+  yield* rows(withSignal, `${title} (peer's defaults)`, 3, ['cockatiel, aborting on return']);
+
+  for (const contender of Object.values(failing)) {
+    for (let input = 0; input < 5; input++) await assert.rejects(contender(input));
+  }
+  yield* rows(await measure(failing, refusesAll, 80_000), 'Breaker open', 3, [
+    'opossum',
+    'cockatiel',
+  ]);
+
+  // Ten times the keys would give 0.1 if a call's cost grew with their number.
+  yield compare(await measure(keyed, answersAll, 300_000), {
+    ...CHEAPER,
+    case: 'Breaker closed, 10,000 keyed circuits against 1,000',
+    target: 0.7,
+    ours: '10,000 keys',
+    peers: ['1,000 keys'],
+  });
+  await close();
+}
