@@ -76,6 +76,10 @@ export class AwaitingCallers {
     });
   }
 
+  has(id: string): boolean {
+    return this.callers.has(id);
+  }
+
   /** Makes up for messages that were lost. */
   check(): Promise<void> {
     return this.watch.check([...this.callers.values()].filter(({ stored }) => stored));
@@ -91,7 +95,7 @@ export class AwaitingCallers {
     return this.withdrawals.flush();
   }
 
-  private settle(id: string, [state, text]: Ending): void {
+  settle(id: string, [state, text]: Ending): void {
     const caller = this.take(id);
     if (!caller) return;
     const { identity, store } = this.context;

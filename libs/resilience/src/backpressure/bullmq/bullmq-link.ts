@@ -3,9 +3,7 @@ import { loadPeer } from '../../common/optional-peer.js';
 import { isCluster, reconnect, type RedisClient } from '../../redis/redis-clients.js';
 import type { RedisConnection } from '../../redis/redis-connection.js';
 
-const importBullMq = () => import('bullmq');
-
-export type BullMq = Awaited<ReturnType<typeof importBullMq>>;
+export type BullMq = typeof import('bullmq');
 
 export interface OpenLink {
   readonly bullmq: BullMq;
@@ -37,7 +35,7 @@ export class BullMqLink {
   }
 
   private async connect(): Promise<OpenLink> {
-    const bullmq = await loadPeer('bullmq', this.place, importBullMq);
+    const bullmq = await loadPeer('bullmq', this.place, () => import('bullmq'));
     // A worker's commands wait out an outage: its locks make them safe to send late or twice.
     this.connection = await this.redis.duplicate({
       maxRetriesPerRequest: null,

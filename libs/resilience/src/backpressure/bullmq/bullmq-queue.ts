@@ -108,7 +108,7 @@ export class BullMqQueue implements Queue {
     const { context, target } = this;
     if (!target || !context.settings.worker || this.consumer || this.phase !== 'serving') return;
     const runner = new JobRunner(context, target, singletonOf(target.method));
-    this.consumer = new Consumer(context, this.link, runner);
+    this.consumer = new Consumer(context, this.link, runner, this.callers);
     await this.consumer.start();
   }
 

@@ -1,7 +1,9 @@
 import { newJobId } from '../job-support.js';
+import type { AwaitingCallers } from './awaiting-callers.js';
 import type { BullMqLink } from './bullmq-link.js';
 import { createWorker, type CountingWorker } from './bullmq-worker.js';
 import { ignoreFailure, type DurableContext } from './durable-context.js';
+import { toText } from './envelope.js';
 import type { JobRunner } from './job-runner.js';
 
 /** Runs after the first that a job gets when its worker dies. */
@@ -25,6 +27,7 @@ export class Consumer {
     private readonly context: DurableContext,
     private readonly link: BullMqLink,
     private readonly runner: JobRunner,
+    private readonly callers: AwaitingCallers,
   ) {}
 
   get busy(): boolean {
@@ -78,8 +81,10 @@ export class Consumer {
     });
     this.worker = worker;
     worker.on('error', ignoreFailure);
-    worker.on('completed', ({ id = '' }) => {
+    worker.on('completed', ({ id = '' }, result) => {
       this.runner.finished(id, 'completed');
+      // A caller in this process need not wait for the message.
+      if (this.callers.has(id)) this.callers.settle(id, ['completed', toText(result)]);
     });
     worker.on('failed', (job) => {
       if (job?.deferredFailure) counts.failed++;
