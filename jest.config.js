@@ -5,6 +5,8 @@ export default {
   extensionsToTreatAsEsm: ['.ts'],
   transform: { '\\.ts$': ['ts-jest', { useESM: true, tsconfig: 'test/tsconfig.json' }] },
   moduleNameMapper: {
+    // Fastify's middleware plugin requires an ESM-only version, which Jest cannot do before Node 24.
+    '^path-to-regexp$': '<rootDir>/node_modules/path-to-regexp',
     '^nestjs-breakwater$': '<rootDir>/libs/resilience/src/index.ts',
     '^nestjs-breakwater/(\\w+)$': '<rootDir>/libs/resilience/src/$1/index.ts',
     '^(\\.{1,2}/.*)\\.js$': ['$1.js', '$1.ts'],

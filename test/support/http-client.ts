@@ -45,3 +45,16 @@ export function countStatuses(answers: { status: number }[]): Record<number, num
   for (const { status } of answers) counts[status] = (counts[status] ?? 0) + 1;
   return counts;
 }
+
+/** Sends one request `count` times in a row. */
+export async function statusesOf(
+  { url }: { url: string },
+  count: number,
+  method: string,
+  path: string,
+  options?: RequestOptions,
+): Promise<number[]> {
+  const statuses = [];
+  while (statuses.length < count) statuses.push((await send(url, method, path, options)).status);
+  return statuses;
+}

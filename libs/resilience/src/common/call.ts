@@ -5,12 +5,16 @@ export interface ValueSink {
   /** Once true, the subscriber has data: no retry or fallback may repeat it. */
   emitted: boolean;
   next(value: unknown): void;
+  /** The method's own Observable has ended. */
+  complete?(): void;
 }
 
 /** One call of a protected method, on its way through the policies. */
 export class Call {
   /** Work that a policy gave up on but that still runs. Each promise fulfils when it has ended. */
   abandoned: Promise<void>[] | undefined;
+  /** For a route handler's own call, what function options get: the request and its context. */
+  routeArgs: readonly unknown[] | undefined;
 
   constructor(
     readonly self: object,

@@ -25,7 +25,7 @@ export function wrapOn(prototype: object, method: ClassMethod): MethodSite {
     writable: true,
     configurable: true,
   };
-  const site = wrapMethod(prototype, method.key, descriptor);
+  const site = wrapMethod(prototype, method.key, descriptor, method.holder);
   Object.defineProperty(prototype, method.key, descriptor);
   return site;
 }

@@ -67,8 +67,9 @@ export function handlersOf(prototype: object): ClassMethod[] {
 export function adopt(prototype: object, methods: readonly ClassMethod[]): void {
   for (const { key, method } of methods) {
     if (Object.hasOwn(prototype, key)) continue;
+    const parent = Object.getPrototypeOf(prototype) as object;
     const value = disguise(method, function (...args) {
-      return method.apply(this, args);
+      return (Reflect.get(parent, key) as Method).apply(this, args);
     });
     Object.defineProperty(prototype, key, { value, writable: true, configurable: true });
     Reflect.defineMetadata(FORWARDER, true, prototype, key);

@@ -9,7 +9,10 @@ export type Method = (this: object, ...args: unknown[]) => unknown;
 export interface MethodSite {
   /** Unique in the process, for array look-ups. */
   readonly id: number;
+  /** Where the wrapper is. */
   readonly prototype: object;
+  /** Where the method is written: `prototype`, or a parent of it. */
+  readonly holder: object;
   readonly key: string;
   readonly original: Method;
   readonly declarations: Declaration[];
@@ -56,11 +59,13 @@ export function wrapMethod(
   prototype: object,
   key: string | symbol,
   descriptor: PropertyDescriptor,
+  holder = prototype,
 ): MethodSite {
   const original = descriptor.value as Method;
   const site: MethodSite = {
     id: siteCount++,
     prototype,
+    holder,
     key: String(key),
     original,
     declarations: [],

@@ -129,3 +129,11 @@ const anyDuration = duration(0);
 export function parseDuration(value: unknown, place: string): number {
   return parseOptions(anyDuration, value, place);
 }
+
+/** Gives the name in lower case, as Node has it. */
+export function readHeaderName(value: unknown): string | undefined {
+  const name = typeof value === 'string' ? value.trim().toLowerCase() : '';
+  return /^[\w!#$%&'*+.^`|~-]+$/.test(name) ? name : undefined;
+}
+
+export const headerName = accepting("a header's name", readHeaderName);

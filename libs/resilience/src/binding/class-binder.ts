@@ -1,0 +1,174 @@
+import { types } from 'node:util';
+import type { Type } from '@nestjs/common';
+import { Observable } from 'rxjs';
+import { coverClass, wrapOn } from '../common/class-coverage.js';
+import { methodsOf, prototypeChain, transportsOf } from '../common/class-methods.js';
+import { ResilienceConfigError } from '../common/config-error.js';
+import { ownClassDeclarations, signalIndexAt, type Declaration } from '../common/declarations.js';
+import { siteAt, type Method, type MethodSite } from '../common/method-site.js';
+import type { ProtectedMethod } from '../common/policy.js';
+import type { HandlerPlan } from '../http/handler-plan.js';
+import { markHandler } from '../http/handler-plan.js';
+import { isOperational } from '../http/operational-route.js';
+import type { Rule } from '../rate-limit/rules/rule.js';
+import { stageRules } from '../rate-limit/rules/staged-rules.js';
+import { CallerSignals } from './caller-signals.js';
+import type { Catalogs } from './catalogs.js';
+import type { Features } from './features.js';
+import { MethodRunner, type ReturnKind } from './method-runner.js';
+import { composePipeline } from './pipeline.js';
+import { resolvePolicies, type Levels, type MethodPolicies } from './policy-resolver.js';
+import { ProtectedCall } from './protected-call.js';
+import { askForRequest, takesHttpObjects } from './route-arguments.js';
+
+/** What one application does with the methods of one class. */
+export interface BoundClass {
+  readonly handlers: Map<string, HandlerPlan>;
+  /** A wrapped method with no entry here is called as it is. */
+  readonly calls: Map<MethodSite, ProtectedCall>;
+}
+
+export function sitesOn(prototype: object): MethodSite[] {
+  return Object.getOwnPropertyNames(prototype).flatMap((key) => siteAt(prototype, key) ?? []);
+}
+
+/** Composes the policies of a class's methods. */
+export class ClassBinder {
+  private readonly callerSignals = new CallerSignals();
+
+  constructor(
+    private readonly features: Features,
+    private readonly catalogs: Catalogs,
+    private readonly globalRules: () => readonly Rule[],
+    private readonly singletonOf: (owner: Type<object>) => object | undefined,
+  ) {}
+
+  bind(owner: Type<object>): BoundClass {
+    const prototype = owner.prototype as object;
+    const chain = [...prototypeChain(prototype)];
+    const classLevels = chain.map((link) => ownClassDeclarations(link.constructor)).reverse();
+    const covered = coveredSites(prototype, classLevels.flat());
+    const bound: BoundClass = { handlers: new Map(), calls: new Map() };
+    const overridden = new Set(chain.flatMap(sitesOn));
+
+    for (const method of methodsOf(prototype)) {
+      const { holder, key } = method;
+      const takesSignal = signalIndexAt(holder, key) !== undefined;
+      const site = siteAt(holder, key) ?? (takesSignal ? wrapOn(holder, method) : undefined);
+      if (site) overridden.delete(site);
+      const levels = [...(site && covered.has(site) ? classLevels : []), site?.declarations ?? []];
+      this.bindMethod(bound, owner, key, site, levels);
+    }
+    // Reached only through `super`, inside the class's policies, which must not apply twice.
+    for (const site of overridden) {
+      const name = `${owner.name}.${site.prototype.constructor.name}.${site.key}`;
+      const policies = resolvePolicies(this.catalogs, name, [site.declarations], []);
+      this.bindCall(bound, owner, site, { name, isRoute: false }, policies);
+    }
+    if (![...bound.handlers.values()].some(({ isRoute }) => isRoute))
+      refusePriority(classLevels.flat());
+    return bound;
+  }
+
+  private bindMethod(
+    bound: BoundClass,
+    owner: Type<object>,
+    key: string,
+    site: MethodSite | undefined,
+    levels: Levels,
+  ): void {
+    const name = `${owner.name}.${key}`;
+    const method = Reflect.get(owner.prototype as object, key) as Method;
+    const transports = transportsOf(method);
+    const isRoute = transports.includes('http');
+    if (!isRoute) refusePriority(site?.declarations ?? []);
+    if (transports.length === 0) {
+      if (!site) return;
+      this.bindCall(
+        bound,
+        owner,
+        site,
+        { name, isRoute },
+        resolvePolicies(this.catalogs, name, levels, []),
+      );
+      return;
+    }
+
+    const operational = isRoute && isOperational(owner, method);
+    const inherited = isRoute && !operational ? this.globalRules() : [];
+    const policies = resolvePolicies(this.catalogs, name, levels, inherited);
+    // A handler's rules are decided by the gate and the guards, not around its call.
+    if (site) this.bindCall(bound, owner, site, { name, isRoute }, { ...policies, rules: [] });
+    const isTiedToRequest = isRoute && site !== undefined && bound.calls.has(site);
+    if (isTiedToRequest) askForRequest(site, signalIndexAt(site.holder, key));
+    const { circuit, queue, rules, priority = 'normal' } = policies;
+    const isOn = !this.features.testHooks?.policiesOff;
+    bound.handlers.set(key, {
+      handler: markHandler(owner, key, method),
+      rules: stageRules(isOn ? rules : []),
+      priority,
+      operational,
+      isRoute,
+      isTiedToRequest,
+      hasCircuit: circuit !== undefined,
+      hasQueue: queue !== undefined,
+      answersAccepted:
+        isOn &&
+        queue !== undefined &&
+        this.features.queues.answersAccepted(queue.policy, queue.use),
+    });
+  }
+
+  private bindCall(
+    bound: BoundClass,
+    owner: Type<object>,
+    site: MethodSite,
+    { name, isRoute }: Pick<ProtectedMethod, 'name' | 'isRoute'>,
+    policies: MethodPolicies,
+  ): void {
+    const signalIndex = signalIndexAt(site.holder, site.key);
+    const { rules, circuit, retry, queue } = policies;
+    if ((rules[0] ?? circuit ?? retry ?? queue ?? signalIndex) === undefined) return;
+
+    const runner = new MethodRunner(site.original, signalIndex, declaredReturnKind(site));
+    const method: ProtectedMethod = {
+      name,
+      owner,
+      isRoute,
+      signalIndex,
+      takesHttpObjects: isRoute && takesHttpObjects(site),
+      returnsObservable: runner.returns === 'observable',
+      singleton: () => this.singletonOf(owner),
+    };
+    const pipeline = composePipeline(this.features, policies, method, runner.invoke);
+    bound.calls.set(
+      site,
+      new ProtectedCall(site, signalIndex, runner, pipeline, this.callerSignals),
+    );
+  }
+}
+
+function coveredSites(prototype: object, declarations: readonly Declaration[]): Set<MethodSite> {
+  const [first] = declarations;
+  const covered = new Set(first ? coverClass(prototype) : []);
+  if (!first || covered.size > 0) return covered;
+  throw new ResilienceConfigError(
+    first.place,
+    `would protect nothing: ${prototype.constructor.name} has no handler and no async method`,
+  );
+}
+
+function refusePriority(declarations: readonly Declaration[]): void {
+  const priority = declarations.find(({ decorator }) => decorator === 'Priority');
+  if (!priority) return;
+  throw new ResilienceConfigError(
+    priority.place,
+    'ranks HTTP routes only. In a queue, use the priority option of @Backpressure',
+  );
+}
+
+function declaredReturnKind({ holder, key, original }: MethodSite): ReturnKind {
+  const type = Reflect.getOwnMetadata('design:returntype', holder, key) as Type | undefined;
+  if (types.isAsyncFunction(original) || type === Promise) return 'promise';
+  return type === Observable || type?.prototype instanceof Observable ? 'observable' : 'unknown';
+}

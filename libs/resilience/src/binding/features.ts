@@ -1,0 +1,93 @@
+import { Logger } from '@nestjs/common';
+import { OverloadGate } from '../backpressure/overload/overload-gate.js';
+import { Queues } from '../backpressure/queues.js';
+import { Circuits } from '../circuit-breaker/circuits.js';
+import { SystemClock } from '../common/clock.js';
+import { ResilienceEvents } from '../common/events.js';
+import { Pauses } from '../common/pauses.js';
+import type { FeatureContext } from '../common/policy.js';
+import type { TestHooks } from '../common/test-hooks.js';
+import { RateLimits } from '../rate-limit/rate-limits.js';
+import { RedisConnection } from '../redis/redis-connection.js';
+import { Retries } from '../retry/retries.js';
+import type { ResilienceSettings } from './resilience.settings.js';
+
+/** One application's policies and connections. */
+export class Features {
+  readonly context: FeatureContext;
+  readonly stores: readonly RedisConnection[];
+  readonly rateLimits: RateLimits;
+  readonly pauses: Pauses;
+  readonly circuits: Circuits;
+  readonly retries: Retries;
+  readonly queues: Queues;
+  readonly overload: OverloadGate | undefined;
+  private hasBooted = false;
+
+  constructor(
+    readonly settings: ResilienceSettings,
+    readonly testHooks: TestHooks | undefined,
+  ) {
+    const clock = testHooks?.clock ?? new SystemClock();
+    const context: FeatureContext = {
+      clock,
+      events: new ResilienceEvents(),
+      lifecycle: { phase: 'serving' },
+    };
+    const [redis, queueRedis] = (['redis', 'queueRedis'] as const).map((store) => {
+      const { [store]: target, prefix = '', storeTimeout: timeoutMs } = settings;
+      return target
+        ? new RedisConnection({ store, target, prefix, timeoutMs }, context)
+        : undefined;
+    });
+    const { maxKeys, overload } = settings;
+    const isOn = !testHooks?.policiesOff;
+
+    this.context = context;
+    this.stores = isOn ? [redis, queueRedis].filter((store) => store !== undefined) : [];
+    this.rateLimits = new RateLimits({ ...context, redis: isOn ? redis : undefined, maxKeys });
+    this.pauses = new Pauses(clock);
+    this.circuits = new Circuits({ ...context, redis });
+    this.retries = new Retries(context);
+    this.queues = new Queues({ ...context, redis: queueRedis ?? redis });
+    this.overload = overload && isOn ? new OverloadGate(context, overload) : undefined;
+  }
+
+  async start(): Promise<void> {
+    if (this.testHooks?.policiesOff) return;
+    await Promise.all(this.stores.map((store) => store.start()));
+    await Promise.all([this.circuits.start(), this.queues.start()]);
+    this.overload?.start();
+  }
+
+  async startWorkers(): Promise<void> {
+    if (this.testHooks?.policiesOff) return;
+    await this.queues.startWorkers();
+    this.hasBooted = true;
+  }
+
+  /** Starts the queues of a module that was loaded after the boot. */
+  startLatecomers(): void {
+    if (!this.hasBooted) return;
+    this.queues
+      .start()
+      .then(() => this.queues.startWorkers())
+      .catch((error: unknown) => {
+        new Logger('Resilience').error(error);
+      });
+  }
+
+  /** Ends every wait, so that no caller is left hanging. */
+  async stopWork(): Promise<void> {
+    this.pauses.close();
+    this.retries.close();
+    await this.queues.close();
+  }
+
+  async disconnect(): Promise<void> {
+    this.overload?.close();
+    await Promise.all([this.rateLimits.close(), this.circuits.close()]);
+    await Promise.all(this.stores.map((store) => store.close()));
+    this.context.events.end();
+  }
+}

@@ -1,0 +1,123 @@
+import { HttpException, type ExecutionContext } from '@nestjs/common';
+import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
+import { Cancellation } from '../common/cancellation.js';
+import { isRefusal, type ResilienceError } from '../common/errors.js';
+import { andThen, type MaybePromise } from '../common/maybe-promise.js';
+import { Ledger, type Limiting } from '../rate-limit/rules/ledger.js';
+import type { Refusal } from '../rate-limit/rules/refusal.js';
+import type { Rule } from '../rate-limit/rules/rule.js';
+import type { Subject } from '../rate-limit/rules/subject.js';
+import type { ClientAddress } from './client-address.js';
+import { methodOf, type HandlerPlan } from './handler-plan.js';
+import { rawResponse, type Request, type Response } from './messages.js';
+import type { RateLimitHeaders } from './rate-limit-headers.js';
+
+const EXCHANGE = Symbol('exchange');
+const CLIENT_CLOSED_REQUEST = 499;
+
+export interface ExchangeServices {
+  readonly limiting: Limiting;
+  readonly clientAddress: ClientAddress;
+  readonly headers: RateLimitHeaders;
+}
+
+/** What the library knows of one HTTP request and its response. */
+export class Exchange implements Subject {
+  /** The refusal that the response is being made from. */
+  refusedWith: ResilienceError | undefined;
+  context: ExecutionContext | undefined;
+  private readonly ledger: Ledger;
+  private disconnect: Cancellation | undefined;
+  private settlesOnFinish = false;
+  private readonly peer: string | undefined;
+
+  constructor(
+    private readonly services: ExchangeServices,
+    public plan: HandlerPlan,
+    private readonly request: Request,
+    private readonly response: Response,
+  ) {
+    this.ledger = new Ledger(services.limiting, this);
+    // A closed socket forgets its address, and hanging up must not change whose quota is spent.
+    this.peer = request.socket.remoteAddress;
+    (request as Request & { [EXCHANGE]?: Exchange })[EXCHANGE] = this;
+  }
+
+  static of(request: unknown): Exchange | undefined {
+    return (request as { [EXCHANGE]?: Exchange } | null | undefined)?.[EXCHANGE];
+  }
+
+  /** Charges the rules and writes their headers. */
+  decide(rules: readonly Rule[]): MaybePromise<Refusal | undefined> {
+    if (rules.length === 0 || this.isPreflight()) return undefined;
+    const { entries } = this.ledger;
+    return andThen(this.ledger.decide(rules), (refusal) => {
+      if (refusal) this.services.headers.writeRefused(refusal.charge, this.response);
+      else if (this.ledger.entries !== entries) this.admitted();
+      return refusal;
+    });
+  }
+
+  /** For a request that reached another handler than the gate foresaw, as after a rewrite. */
+  reroute(plan: HandlerPlan): void {
+    this.plan = plan;
+    this.ledger.release(({ policy }) => plan.rules.all.every((rule) => rule.policy !== policy));
+  }
+
+  args(): readonly unknown[] {
+    const { handler } = this.plan;
+    this.context ??= new ExecutionContextHost(
+      [this.request, this.response],
+      handler?.owner,
+      handler && (methodOf(handler) as () => unknown),
+    );
+    return [this.request, this.context];
+  }
+
+  address(): string | undefined {
+    return this.services.clientAddress.of(this.peer, this.request.headers);
+  }
+
+  user(): unknown {
+    // On Fastify, middleware sees only the raw request.
+    return this.request.user ?? (this.request.raw as Partial<Request> | undefined)?.user;
+  }
+
+  header(name: string): unknown {
+    return this.request.headers[name];
+  }
+
+  /** Fires when the client goes away before its answer. */
+  cancellation(): Cancellation {
+    if (this.disconnect) return this.disconnect;
+    const disconnect = (this.disconnect = new Cancellation());
+    const response = rawResponse(this.response);
+    const onClose = (): void => {
+      if (response.writableEnded) return;
+      disconnect.cancel(new HttpException('The client went away', CLIENT_CLOSED_REQUEST));
+    };
+    if (response.destroyed || this.request.socket.destroyed) onClose();
+    else response.once('close', onClose);
+    return disconnect;
+  }
+
+  private admitted(): void {
+    this.services.headers.writeAdmitted(this.ledger.entries, this.response);
+    if (this.settlesOnFinish || !this.ledger.isOpen) return;
+    this.settlesOnFinish = true;
+    const response = rawResponse(this.response);
+    const disconnect = this.cancellation();
+    response.once('finish', () => {
+      if (disconnect.cancelled) return;
+      if (isRefusal(this.refusedWith)) this.ledger.settle('refused');
+      else this.ledger.settle(response.statusCode >= 400 ? 'failure' : 'success');
+    });
+  }
+
+  private isPreflight(): boolean {
+    const { method, headers } = this.request;
+    return (
+      method === 'OPTIONS' && 'origin' in headers && 'access-control-request-method' in headers
+    );
+  }
+}

@@ -1,0 +1,91 @@
+import type { ExecutionContext } from '@nestjs/common';
+import { andThen, type MaybePromise } from '../common/maybe-promise.js';
+import type { Ledger } from '../rate-limit/rules/ledger.js';
+import { toError, type Refusal } from '../rate-limit/rules/refusal.js';
+import type { Rule } from '../rate-limit/rules/rule.js';
+import type { StagedRules } from '../rate-limit/rules/staged-rules.js';
+import type { GateServices } from './early-gate.js';
+import { Exchange } from './exchange.js';
+import { handlerRefOf, type HandlerPlan, type HandlerRef } from './handler-plan.js';
+import { MessageCall } from './message-call.js';
+import type { Request, Response } from './messages.js';
+import type { TransportErrors } from './transport-errors.js';
+
+export type GuardPoint = 'beforeGuards' | 'afterGuards';
+
+interface Decider {
+  decide(rules: readonly Rule[]): MaybePromise<Refusal | undefined>;
+}
+
+/** What guards and interceptors share: from a Nest execution context to its plan and its state. */
+export class HandlerLimits {
+  private readonly plans = new Map<object, HandlerPlan | undefined>();
+  /** By the argument list, which is the one object that all of a call's contexts share. */
+  private readonly messageCalls = new WeakMap<object, MessageCall>();
+
+  constructor(
+    readonly services: GateServices,
+    readonly transportErrors: TransportErrors,
+    private readonly planOfHandler: (handler: HandlerRef) => HandlerPlan,
+  ) {}
+
+  planOf(context: ExecutionContext): HandlerPlan | undefined {
+    const method = context.getHandler();
+    let plan = this.plans.get(method);
+    if (!plan && !this.plans.has(method)) {
+      const handler = handlerRefOf(method);
+      plan = handler && this.planOfHandler(handler);
+      this.plans.set(method, plan);
+    }
+    return plan;
+  }
+
+  exchangeOf(context: ExecutionContext, plan: HandlerPlan): Exchange {
+    const [request, response] = context.getArgs<[Request, Response]>();
+    const exchange = Exchange.of(request) ?? new Exchange(this.services, plan, request, response);
+    if (exchange.plan !== plan) exchange.reroute(plan);
+    exchange.context = context;
+    return exchange;
+  }
+
+  ledgerOfMessage(context: ExecutionContext): Ledger | undefined {
+    return this.messageCalls.get(context.getArgs())?.ledger;
+  }
+
+  /** Decides every rule that is due by `point` and has not been decided. Throws a refusal. */
+  enforce(context: ExecutionContext, point: GuardPoint): MaybePromise<true> {
+    const plan = this.planOf(context);
+    if (!plan || plan.rules.all.length === 0) return true;
+    const type = context.getType();
+    const decider =
+      type === 'http' ? this.exchangeOf(context, plan) : this.messageOf(context).ledger;
+    return andThen(decideUpTo(point, plan.rules, decider), (refusal) => {
+      if (!refusal) return true;
+      const error = toError(refusal);
+      if (type !== 'http') throw this.transportErrors.convert(error, type);
+      this.services.refusals.prepare(error, context.getArgByIndex(0), context.getArgByIndex(1));
+      throw error;
+    });
+  }
+
+  private messageOf(context: ExecutionContext): MessageCall {
+    const { limiting, clientAddress } = this.services;
+    const args = context.getArgs();
+    const call = this.messageCalls.get(args) ?? new MessageCall(context, limiting, clientAddress);
+    this.messageCalls.set(args, call);
+    return call;
+  }
+}
+
+function decideUpTo(
+  point: GuardPoint,
+  rules: StagedRules,
+  decider: Decider,
+): MaybePromise<Refusal | undefined> {
+  const before = andThen(
+    decider.decide(rules.early),
+    (refusal) => refusal ?? decider.decide(rules.beforeGuards),
+  );
+  if (point === 'beforeGuards') return before;
+  return andThen(before, (refusal) => refusal ?? decider.decide(rules.afterGuards));
+}

@@ -1,0 +1,62 @@
+import { toRetryAfterSeconds } from '../common/errors.js';
+import type { Charge } from '../rate-limit/charge.js';
+import type { RateLimitDecision } from '../rate-limit/rate-limit.options.js';
+import type { LedgerEntry } from '../rate-limit/rules/ledger.js';
+import type { HeaderFamilies } from './http.settings.js';
+import { setHeader, type Response } from './messages.js';
+
+type Decided = Charge & { decision: RateLimitDecision };
+
+function isShown(charge: Charge): charge is Decided {
+  return charge.decision !== undefined && !charge.policy.settings.shadow;
+}
+
+function tightestFirst({ decision: a }: Decided, { decision: b }: Decided): number {
+  return a.remaining - b.remaining || b.resetMs - a.resetMs;
+}
+
+/** The one place that knows the formats: the IETF draft may still rename its parameters. */
+export class RateLimitHeaders {
+  constructor(private readonly families: HeaderFamilies) {}
+
+  writeAdmitted(entries: readonly LedgerEntry[], response: Response): void {
+    const shown: Decided[] = [];
+    for (const { charge } of entries) if (isShown(charge)) shown.push(charge);
+    this.write(shown.length > 1 ? shown.sort(tightestFirst) : shown, response);
+  }
+
+  /** Names the refusing rule alone, so that `Retry-After` is never earlier than a reset time. */
+  writeRefused(charge: Charge, response: Response): void {
+    if (isShown(charge)) this.write([charge], response);
+  }
+
+  private write(charges: readonly Decided[], response: Response): void {
+    const tightest = charges[0]?.decision;
+    if (!tightest) return;
+    if (this.families.xRateLimit) {
+      setHeader(response, 'x-ratelimit-limit', `${tightest.limit}`);
+      setHeader(response, 'x-ratelimit-remaining', `${tightest.remaining}`);
+      setHeader(
+        response,
+        'x-ratelimit-reset',
+        `${Math.ceil((Date.now() + untilMoreMs(tightest)) / 1000)}`,
+      );
+    }
+    if (!this.families.ietf) return;
+    let policies = '';
+    let standings = '';
+    for (const { policy, limit, decision } of charges) {
+      const item = `${policies === '' ? '' : ', '}"${policy.identity.publicName}"`;
+      const waitMs = untilMoreMs(decision);
+      const seconds = decision.allowed ? Math.ceil(waitMs / 1000) : toRetryAfterSeconds(waitMs);
+      policies += `${item};q=${limit};w=${Math.ceil(policy.settings.windowMs / 1000)}`;
+      standings += `${item};r=${decision.remaining};t=${seconds}`;
+    }
+    setHeader(response, 'ratelimit-policy', policies);
+    setHeader(response, 'ratelimit', standings);
+  }
+}
+
+function untilMoreMs(decision: RateLimitDecision): number {
+  return decision.allowed ? decision.resetMs : decision.retryAfterMs;
+}

@@ -1,0 +1,76 @@
+import { Logger } from '@nestjs/common';
+import { defaultRefusalBody, type RefusalBody, type ResilienceError } from '../common/errors.js';
+import { limitText, toError, type Refusal } from '../rate-limit/rules/refusal.js';
+import { Exchange } from './exchange.js';
+import type { HttpSettings } from './http.settings.js';
+import {
+  rawRequest,
+  rawResponse,
+  sendJson,
+  setHeader,
+  type Request,
+  type Response,
+} from './messages.js';
+import { leaveBodyUnread } from './unread-body.js';
+
+/** Turns refusals into HTTP responses. */
+export class Refusals {
+  private readonly shaped = new WeakSet<ResilienceError>();
+  private hasLoggedBadShape = false;
+
+  constructor(private readonly refusalBody: HttpSettings['refusalBody']) {}
+
+  /** Readies a refusal for whichever exception filter will answer it. */
+  prepare(error: ResilienceError, request: Request, response: Response): void {
+    const exchange = Exchange.of(request);
+    if (exchange) exchange.refusedWith = error;
+    setRetryAfter(response, error);
+    if (!this.refusalBody || this.shaped.has(error)) return;
+    this.shaped.add(error);
+    Object.assign(error, { response: this.shape(error, this.refusalBody) });
+  }
+
+  /** Answers at the gate, where there is no exception filter. */
+  send(error: ResilienceError, request: Request, response: Response): void {
+    this.prepare(error, request, response);
+    this.sendEarly(error.getStatus(), error.getResponse(), request, response);
+  }
+
+  /** As `send`, but a flood of refusals with the default body builds no error. */
+  sendLimited(refusal: Refusal, request: Request, response: Response): void {
+    if (this.refusalBody || refusal.storeUnavailable) {
+      this.send(toError(refusal), request, response);
+      return;
+    }
+    const body = defaultRefusalBody('rate_limited', refusal.charge.decision?.retryAfterMs ?? 0);
+    body.limit = limitText(refusal.charge);
+    setRetryAfter(response, body);
+    this.sendEarly(body.statusCode, body, request, response);
+  }
+
+  sendEarly(status: number, body: unknown, request: Request, response: Response): void {
+    const raw = rawResponse(response);
+    if (raw.headersSent) return;
+    leaveBodyUnread(rawRequest(request), raw);
+    sendJson(response, status, JSON.stringify(body));
+  }
+
+  private shape(error: ResilienceError, refusalBody: (error: ResilienceError) => unknown): unknown {
+    try {
+      const body = refusalBody(error) ?? error.getResponse();
+      JSON.stringify(body);
+      // As Nest does with an exception whose response is plain text.
+      return typeof body === 'object' ? body : { statusCode: error.getStatus(), message: body };
+    } catch (cause) {
+      if (!this.hasLoggedBadShape) {
+        new Logger('Resilience').error(`refusalBody failed; sending the default: ${String(cause)}`);
+      }
+      this.hasLoggedBadShape = true;
+      return error.getResponse();
+    }
+  }
+}
+
+function setRetryAfter(response: Response, refusal: Pick<RefusalBody, 'retryAfterSeconds'>): void {
+  setHeader(response, 'retry-after', `${refusal.retryAfterSeconds}`);
+}

@@ -1,0 +1,21 @@
+import { ResilienceConfigError } from '../../common/config-error.js';
+
+/** The text of a user's id, a header or a key function's result; `undefined` when it is missing. */
+export function keyText(value: unknown, place: string): string | undefined {
+  if (typeof value === 'string') return value === '' ? undefined : value;
+  if (value === undefined || value === null) return undefined;
+  if (Array.isArray(value)) {
+    const parts = value.map((part) => keyText(part, place));
+    // Apps often treat `['ann']` in a query or body as `'ann'`, so it must not be a fresh quota.
+    return parts.length > 1 ? JSON.stringify(parts) : parts[0];
+  }
+  if (hasOwnText(value)) return value.toString();
+  throw new ResilienceConfigError(place, `key must be text or a number, but is a ${typeof value}`);
+}
+
+/** True of numbers and of ids such as an ObjectId; plain objects would all share one key. */
+function hasOwnText(value: unknown): value is { toString(): string } {
+  const { toString } = value as { toString?: unknown };
+  if (typeof value === 'function' || typeof toString !== 'function') return false;
+  return !String(toString.call(value)).startsWith('[object ');
+}
