@@ -1,6 +1,6 @@
-import { performance } from 'node:perf_hooks';
 import slotOf from 'cluster-key-slot';
 import type { RedisOptions } from 'ioredis';
+import { SystemClock, type Clock } from '../common/clock.js';
 import type { StoreStatus } from '../common/policy-stats.js';
 import type { FeatureContext } from '../common/policy.js';
 import { copyClient, keyPrefixOf, templateOf, type RedisClient } from './redis-clients.js';
@@ -29,6 +29,8 @@ export class RedisConnection {
   /** Starts every key and channel. It includes the `keyPrefix` of the app's client. */
   readonly prefix: string;
   readonly timeoutMs: number;
+  /** Real time, which passes in Redis whatever clock the app runs on. */
+  readonly clock: Clock = new SystemClock();
   private readonly recoveryListeners: (() => void)[] = [];
   private readonly subscriber = new RedisSubscriber(() => {
     if (this.available) this.recovered();
@@ -108,7 +110,7 @@ export class RedisConnection {
 
   /** Redis's time `timeoutMs` from now. On Cluster, `key` says which node's clock is meant. */
   deadline(timeoutMs: number, key?: string): number {
-    return (this.link?.clockAt(key) ?? new ServerClock()).at(performance.now() + timeoutMs);
+    return (this.link?.clockAt(key) ?? new ServerClock()).at(this.clock.now() + timeoutMs);
   }
 
   subscribe(channel: string, listener: MessageListener): void {

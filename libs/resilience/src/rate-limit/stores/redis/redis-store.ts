@@ -1,4 +1,3 @@
-import { SystemClock } from '../../../common/clock.js';
 import type { RedisConnection } from '../../../redis/redis-connection.js';
 import type { Charge } from '../../charge.js';
 import type { RateLimitSettings } from '../../rate-limit.settings.js';
@@ -12,8 +11,6 @@ const MOST_REMEMBERED_KEYS = 100_000;
 /** Decides stages of charges through Redis. A charge that Redis failed gets `storeFailed`. */
 export class RedisStore {
   private readonly batcher: Batcher;
-  /** Redis's time passes whatever clock the app runs on. */
-  private readonly clock = new SystemClock();
 
   constructor(
     private readonly redis: RedisConnection,
@@ -23,9 +20,9 @@ export class RedisStore {
   }
 
   define(name: string, settings: RateLimitSettings): RedisQuotas {
-    const { batcher, clock, redis } = this;
+    const { prefix, clock } = this.redis;
     const maxKeys = Math.min(this.maxKeys, MOST_REMEMBERED_KEYS);
-    return new RedisQuotas(name, settings, { prefix: redis.prefix, batcher, clock, maxKeys });
+    return new RedisQuotas(name, settings, { prefix, batcher: this.batcher, clock, maxKeys });
   }
 
   /** Returns the steps that Redis must decide: none if what this instance knows is enough. */
@@ -88,7 +85,7 @@ export class RedisStore {
     for (const { charge, quotas, allowance } of steps) {
       if (reply) charge.decision = quotas.hear(charge, charge.cost, reply, at, stage);
       else charge.storeFailed = true;
-      allowance?.answered(charge.cost, charge.decision, Math.floor(this.clock.now()));
+      allowance?.answered(charge.cost, charge.decision, Math.floor(this.redis.clock.now()));
       admitted &&= !charge.refuses;
       at += STEP_SIZE;
     }

@@ -1,0 +1,49 @@
+import { afterEach } from '@jest/globals';
+import { ResilienceEvents } from '../../libs/resilience/src/common/events.js';
+import { ManualClock } from '../../libs/resilience/src/common/manual-clock.js';
+import { RateLimiter } from '../../libs/resilience/src/rate-limit/rate-limiter.js';
+import { Charge, RateLimits } from '../../libs/resilience/src/rate-limit/rate-limits.js';
+import { RedisConnection } from '../../libs/resilience/src/redis/redis-connection.js';
+import type { RedisTarget } from '../../libs/resilience/src/redis/redis-target.js';
+
+const closers: (() => Promise<void>)[] = [];
+
+afterEach(async () => {
+  for (const close of closers.splice(0).reverse()) await close();
+});
+
+/** A started connection that is closed after the test. The timeout suits a busy machine. */
+export async function connect(target: RedisTarget, timeoutMs = 5000, prefix = 'test') {
+  const events = new ResilienceEvents();
+  const changes = [];
+  events.ofType('store').subscribe((event) => changes.push(event));
+  const redis = new RedisConnection({ store: 'redis', target, prefix, timeoutMs }, { events });
+  closers.push(() => redis.close());
+  await redis.start();
+  return { redis, changes };
+}
+
+/** One instance's rate limits, with no Nest around them. */
+export function limiterRig(
+  policies: Record<string, object>,
+  { redis = undefined as RedisConnection, maxKeys = 1_000_000, clock = new ManualClock() } = {},
+) {
+  const events = new ResilienceEvents();
+  const limits = new RateLimits({ clock, events, lifecycle: { phase: 'serving' }, redis, maxKeys });
+  closers.push(() => limits.close());
+  for (const [name, options] of Object.entries(policies)) {
+    limits.define({ name, publicName: name, generated: false, place: name }, { ...options });
+  }
+  const limiter = new RateLimiter(limits);
+  const charge = (name: string, key: string, cost = 1, limit?: number) => {
+    const policy = limits.byName.get(name);
+    const perWindow = limit ?? (policy.settings.limit as number);
+    return new Charge(policy, policy.keyOfValue(key), perWindow, cost);
+  };
+  /** Makes the calls at once, and counts those that pass. */
+  const admitted = async (name: string, key: string, calls: number) => {
+    const all = await Promise.all(Array.from({ length: calls }, () => limiter.consume(name, key)));
+    return all.filter(({ allowed }) => allowed).length;
+  };
+  return { limits, limiter, clock, events, charge, admitted };
+}

@@ -1,0 +1,43 @@
+import type { Clock } from '../../libs/resilience/src/common/clock.js';
+import type { RedisConnection } from '../../libs/resilience/src/redis/redis-connection.js';
+import { RedisScript } from '../../libs/resilience/src/redis/redis-script.js';
+
+const inVirtualTime = (body: string) => `
+local now, real = tonumber(table.remove(ARGV)), redis.call
+for _, key in ipairs(KEYS) do
+  local expiry = real('HGET', 'expiries', key)
+  if expiry and tonumber(expiry) <= now then real('DEL', key) real('HDEL', 'expiries', key) end
+end
+local redis = { call = function(command, ...)
+  local key, ttl, value = ...
+  if command == 'DEL' then real('HDEL', 'expiries', key) end
+  if command ~= 'PSETEX' and command ~= 'PEXPIRE' then return real(command, ...) end
+  assert(tonumber(ttl) > 0)
+  real('HSET', 'expiries', key, now + ttl)
+  if value then real('SET', key, value) end
+end }
+local result = (function() ${body} end)()
+for _, key in ipairs(KEYS) do
+  assert(real('EXISTS', key) == real('HEXISTS', 'expiries', key), 'a key has no expiry')
+end
+return result`;
+
+/**
+ * Runs scripts in a real Redis, but with their time and their keys' expiry taken from `clock`.
+ * The connection's own clock leaps at each reading, so no refusal is repeated from memory.
+ */
+export function withVirtualTime(redis: RedisConnection, prefix: string, clock: Clock) {
+  let leaps = 0;
+  let wrapped: RedisScript;
+  return Object.assign(Object.create(redis), {
+    prefix,
+    clock: { now: () => 1000 * leaps++, setTimer: () => ({ cancel() {} }) },
+    run(script: RedisScript, keys: string[], args: string[]) {
+      wrapped ??= new RedisScript(inVirtualTime(script.body));
+      return redis.run(wrapped, keys, [...args, clock.now()]).catch((error) => {
+        console.error(error);
+        throw error;
+      });
+    },
+  }) as RedisConnection;
+}
