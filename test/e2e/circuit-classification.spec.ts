@@ -231,6 +231,11 @@ describe("the app's own errors", () => {
     ['a nested rate limit', 'ignored', throwing(new RateLimitedError('inner', 1, '1/1s'))],
     ['a nested open circuit', 'ignored', throwing(new CircuitOpenError('inner', 1))],
     ['a wrapped constraint error', 'ignored', throwing(new Error('save', { cause: duplicate }))],
+    ["Sequelize's wrapper", 'ignored', throwing({ original: duplicate })],
+    ["MySQL's duplicate", 'ignored', throwing({ code: 'ER_DUP_ENTRY', sqlState: '23000' })],
+    ["MongoDB's duplicate", 'ignored', throwing({ code: 11000 })],
+    ["Prisma's duplicate", 'ignored', throwing({ code: 'P2002' })],
+    ["Prisma's pool timeout", 'failure', throwing({ code: 'P2024' })],
     ['a nested timeout', 'failure', throwing(new CallTimeoutError('inner'))],
     [
       'a 502, whatever its cause',

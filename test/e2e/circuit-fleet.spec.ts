@@ -30,6 +30,19 @@ function allBecome(state: string, instances = fleet) {
   });
 }
 
+it('all stop within 100 ms of the first', async () => {
+  const { url } = await startUpstream(500);
+  // A busy machine can stall any one round.
+  await eventually(async () => {
+    await fleet[0].ask({ url, calls: 5 });
+    const times = (await allBecome('open')).map(({ openedAt }) => openedAt);
+    await fleet[1].ask({ reset: true });
+    await allBecome('closed');
+    expect(Math.max(...times) - Math.min(...times)).toBeLessThan(100);
+    console.log(times.map((t) => t - times[0]));
+  });
+});
+
 it('four processes stop together, and send two probes in all', async () => {
   const upstream = await startUpstream(500);
   const { url } = upstream;

@@ -1,8 +1,15 @@
 import { afterEach, beforeEach, expect, it } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
-import { CircuitRegistry, ResilienceEvents, type CircuitHandle } from 'nestjs-breakwater';
+import { Cluster } from 'ioredis';
+import {
+  CircuitRegistry,
+  ResilienceEvents,
+  type CircuitHandle,
+  type RedisTarget,
+} from 'nestjs-breakwater';
 import { bootApp } from '../support/app.js';
 import { boom, fine, outcomeOf } from '../support/breaker-rig.js';
+import { RedisCluster } from '../support/redis-cluster.js';
 import { RedisServer } from '../support/redis-server.js';
 import { eventually, sleep } from '../support/wait.js';
 
@@ -12,9 +19,9 @@ let redis: RedisServer;
 beforeEach(async () => void (redis = await RedisServer.start()));
 afterEach(() => redis.stop());
 
-async function instance(options: object = {}, url = redis.url) {
+async function instance(options: object = {}, target: RedisTarget = redis.url) {
   const dep = { shared: true, consecutiveFailures: 1, ...options };
-  const app = await bootApp({ resilience: { redis: url, prefix: 'shop', circuits: { dep } } });
+  const app = await bootApp({ resilience: { redis: target, prefix: 'shop', circuits: { dep } } });
   const circuit = (key?: string) => app.get(CircuitRegistry).get('dep', key);
   const changes = [];
   app
@@ -161,4 +168,19 @@ it('catches up on a message that it missed', async () => {
   await redis.client.client('KILL', 'TYPE', 'pubsub');
   a.circuit().reset();
   await becomes(b.circuit(), 'closed');
+});
+
+it('opens and closes together on Redis Cluster', async () => {
+  const cluster = await RedisCluster.start();
+  try {
+    const join = () =>
+      instance({ resetTimeout: 200 }, new Cluster(cluster.nodes, { lazyConnect: true }));
+    const [a, b] = [await join(), await join()];
+    await a.call(boom);
+    await becomes(b.circuit(), 'half-open');
+    expect(await b.call(fine)).toBe('fine');
+    await becomes(a.circuit(), 'closed');
+  } finally {
+    await cluster.stop();
+  }
 });

@@ -38,7 +38,7 @@ class Client {
   }
 
   @CircuitBreaker({ name: 'open', resetTimeout: RESET_MS })
-  async open(_input: number): Promise<number> {
+  async open(): Promise<number> {
     return failingWork();
   }
 
@@ -96,7 +96,7 @@ export async function createContenders() {
       'cockatiel, aborting on return': cockatielWithSignal(true),
     },
     failing: {
-      decorator: (input) => client.open(input),
+      decorator: () => client.open(),
       execute: () => open.execute(failingWork),
       opossum: opossum(failingWork),
       cockatiel: () => failingCockatiel.execute(failingWork),

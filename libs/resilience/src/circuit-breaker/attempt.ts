@@ -63,7 +63,9 @@ export class Attempt extends Work {
   }
 
   timeOut(error: CallTimeoutError): void {
-    this.judge(this.wasAborted() ? 'ignored' : 'failure');
+    const outcome = this.wasAborted() ? 'ignored' : 'failure';
+    if (outcome === 'failure' && !this.judged) this.host.counters.timeouts++;
+    this.judge(outcome);
     this.call.abandon(this.running);
     this.reject(error);
     this.ownCancellation?.cancel(error);

@@ -43,6 +43,9 @@ export interface Carrier {
   close(): void;
 }
 
+/** Queues limit concurrency here, and opossum's own limiter makes a promise for every call. */
+const UNLIMITED = { semaphore: { test: () => true, release: () => undefined } };
+
 function runWork(work: Work): Promise<unknown> {
   work.run();
   return work as unknown as Promise<unknown>;
@@ -66,5 +69,5 @@ export function carrierFactory(name: string): () => Carrier {
     volumeThreshold: Number.MAX_SAFE_INTEGER,
   } as const;
   // Its own listeners are what keep its statistics, start its reset timer and close it.
-  return () => new Opossum(runWork, options).removeAllListeners();
+  return () => Object.assign(new Opossum(runWork, options).removeAllListeners(), UNLIMITED);
 }

@@ -127,7 +127,6 @@ export class CircuitPolicy implements AttemptHost {
   }
 
   private expire(attempt: Attempt): void {
-    this.counters.timeouts++;
     this.events.refused(this.identity.name, 'timeout');
     attempt.timeOut(new CallTimeoutError(this.identity.publicName));
   }

@@ -11,6 +11,9 @@ interface ErrorShape {
   constructor?: { name: string };
   code?: unknown;
   cause?: unknown;
+  /** Sequelize's name for the cause. */
+  original?: unknown;
+  sqlState?: unknown;
   status?: unknown;
   statusCode?: unknown;
   response?: { status?: unknown; statusCode?: unknown };
@@ -23,6 +26,8 @@ type Rule = (error: ErrorShape) => boolean | undefined;
 
 const LONGEST_CAUSE_CHAIN = 8;
 const CALLERS_SQLSTATE = /^(22|23|42)[\dA-Z]{3}$/;
+const PRISMA_BAD_QUERY = /^P20(0\d|1[1-9]|2[0-35])$/;
+const MONGO_DUPLICATE_KEY = 11_000;
 const REDIS_IN_TROUBLE =
   /^(LOADING|BUSY|OOM|READONLY|MISCONF|NOREPLICAS|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|NOAUTH|WRONGPASS|ERR max number of clients)\b/;
 const BAD_CALL_CODE =
@@ -59,7 +64,12 @@ const abort: Rule = ({ code, cause, config }) => {
   return matches(/TimeoutError$/, shapeOf(config?.signal?.reason ?? cause).name);
 };
 
-const sql: Rule = ({ code }) => (matches(CALLERS_SQLSTATE, code) ? false : undefined);
+const badQuery: Rule = ({ code, sqlState = code }) =>
+  matches(CALLERS_SQLSTATE, sqlState) ||
+  matches(PRISMA_BAD_QUERY, code) ||
+  code === MONGO_DUPLICATE_KEY
+    ? false
+    : undefined;
 
 const redisReply: Rule = ({ name, message }) =>
   name === 'ReplyError' ? matches(REDIS_IN_TROUBLE, message) : undefined;
@@ -89,7 +99,7 @@ const RULES = [
   ours,
   httpStatus,
   abort,
-  sql,
+  badQuery,
   redisReply,
   badCall,
   axios,
@@ -110,7 +120,7 @@ export function isDependencyFailure(error: unknown): boolean {
       const verdict = rule(shape);
       if (verdict !== undefined) return verdict;
     }
-    link = shape.cause;
+    link = shape.cause ?? shape.original;
   }
   return true;
 }

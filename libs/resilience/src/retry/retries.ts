@@ -8,7 +8,7 @@ import type {
   ProtectedMethod,
   RawOptions,
 } from '../common/policy.js';
-import { Pauses } from './pauses.js';
+import { Pauses } from '../common/pauses.js';
 import { RetryPolicy } from './retry-policy.js';
 import { parseRetrySettings } from './retry-settings.js';
 

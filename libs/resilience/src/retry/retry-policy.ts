@@ -5,7 +5,7 @@ import { orDefaultClassifier, type ErrorPredicate } from '../common/failure-clas
 import type { RetryStats } from '../common/policy-stats.js';
 import type { PolicyIdentity } from '../common/policy.js';
 import { backoffMs } from './backoff.js';
-import type { Pauses } from './pauses.js';
+import type { Pauses } from '../common/pauses.js';
 import { retryAfterMs } from './retry-after.js';
 import { RetryBudget } from './retry-budget.js';
 import type { RetrySettings } from './retry-settings.js';
