@@ -2,7 +2,7 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { describe, expect, it } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import { Backpressure, CircuitBreaker, CircuitRegistry, QueueRegistry } from 'nestjs-breakwater';
-import { Subject, lastValueFrom, of, toArray, type Observable } from 'rxjs';
+import { Observable, Subject, lastValueFrom, of, toArray } from 'rxjs';
 import { bootApp } from '../support/app.js';
 import { bootQueueApp, newGates, openGatesAfterEach, outcomeOf } from '../support/queue-app.js';
 import { eventually, sleep } from '../support/wait.js';

@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Call } from '../../common/call.js';
-import { isRefusal } from '../../common/errors.js';
+import { isRefusal, rejectSoon } from '../../common/errors.js';
 import type { QueueCounts, QueueStats } from '../../common/policy-stats.js';
 import type { FeatureContext, PolicyIdentity } from '../../common/policy.js';
 import type { QueueSettings } from '../backpressure.settings.js';
@@ -36,30 +36,27 @@ export class MemoryQueue implements Queue {
       this.counts.cancelled++;
       return Promise.reject(call.cancellation.reason);
     }
-    return new Promise((resolve, reject) => {
-      const refusal = this.scheduler.admit(
-        new Ticket(call, run, placement, false, resolve, reject),
-      );
-      if (refusal) reject(refusal);
+    const ticket = new Ticket(call, run, placement, false);
+    const answer = new Promise((resolve, reject) => {
+      ticket.resolve = resolve;
+      ticket.reject = reject;
     });
+    const refusal = this.scheduler.admit(ticket);
+    return refusal ? rejectSoon(refusal) : answer;
   }
 
   enqueue(target: QueuedMethod, { self, args }: Call, placement: Placement): Promise<string> {
     const id = newJobId();
-    const ticket: Ticket = new Ticket(
-      new Call(self, args),
-      () => this.runJob(id, target, ticket),
-      placement,
-      true,
-      (result) => {
-        this.jobs.finish(id, { state: 'completed', result });
-      },
-      (error) => {
-        this.jobs.finish(id, { state: stateAfter(error), error: toJobError(error) });
-      },
-    );
+    const run = (): Promise<unknown> => this.runJob(id, target, ticket);
+    const ticket = new Ticket(new Call(self, args), run, placement, true);
+    ticket.resolve = (result) => {
+      this.jobs.finish(id, { state: 'completed', result });
+    };
+    ticket.reject = (error) => {
+      this.jobs.finish(id, { state: stateAfter(error), error: toJobError(error) });
+    };
     const refusal = this.scheduler.admit(ticket);
-    if (refusal) return Promise.reject(refusal);
+    if (refusal) return rejectSoon(refusal);
     if (ticket.lane) this.jobs.update(id, 'waiting');
     return Promise.resolve(id);
   }

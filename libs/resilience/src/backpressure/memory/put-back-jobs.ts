@@ -29,11 +29,11 @@ export class PutBackJobs {
     if (dueAt < this.wakesAt) this.wakeAt(dueAt);
   }
 
-  /** Returns false if the ticket is not here. */
-  remove(ticket: Ticket): boolean {
-    const wasHere = this.dueAt.delete(ticket);
-    if (wasHere && this.size === 0) this.wakeAt(Infinity);
-    return wasHere;
+  takeAll(): Ticket[] {
+    const tickets = [...this.tickets()];
+    this.dueAt.clear();
+    this.wakeAt(Infinity);
+    return tickets;
   }
 
   private wakeAt(time: number): void {

@@ -1,6 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import { RESTART_AS_STREAM } from '../../common/call.js';
-import { DeadlineList } from '../../common/deadline-list.js';
+import type { Cancellation } from '../../common/cancellation.js';
 import { OverloadedError, type OverloadCode } from '../../common/errors.js';
 import type { FeatureContext, PolicyIdentity } from '../../common/policy.js';
 import type { QueueSettings } from '../backpressure.settings.js';
@@ -10,15 +10,16 @@ import { newQueueCounts, outcomeOfError } from '../outcome.js';
 import { PutBackJobs } from './put-back-jobs.js';
 import { Slots, type SlotListener } from './slots.js';
 import type { Ticket } from './ticket.js';
+import { WaitLimit } from './wait-limit.js';
 import { WaitingRoom } from './waiting-room.js';
 
 /** Takes each ticket from its arrival to its one outcome. */
 export class Scheduler implements SlotListener {
   readonly counts = newQueueCounts();
   readonly slots: Slots;
-  private readonly room = new WaitingRoom();
+  private readonly room: WaitingRoom;
   private readonly putBack: PutBackJobs;
-  private readonly deadlines: DeadlineList<Ticket> | undefined;
+  private readonly waitLimit: WaitLimit;
   private idleListeners: (() => void)[] | undefined;
   private closed = false;
 
@@ -28,14 +29,19 @@ export class Scheduler implements SlotListener {
     private readonly context: FeatureContext,
   ) {
     const { clock } = context;
+    this.room = new WaitingRoom(settings.fairBy !== undefined);
     this.slots = new Slots(settings.concurrency, clock, this);
     this.putBack = new PutBackJobs(clock, (tickets) => {
       this.rejoin(tickets);
     });
-    if (settings.maxWaitMs === undefined) return;
-    this.deadlines = new DeadlineList(clock, settings.maxWaitMs, (ticket) => {
-      if (ticket.lane || this.putBack.remove(ticket)) this.evict(ticket, 'queue_timeout');
-    });
+    this.waitLimit = new WaitLimit(
+      clock,
+      settings,
+      () => this.room.waiters(),
+      (ticket) => {
+        this.evict(ticket, 'queue_timeout');
+      },
+    );
   }
 
   get waiting(): number {
@@ -66,9 +72,9 @@ export class Scheduler implements SlotListener {
     }
 
     const now = (ticket.arrivedAt = this.context.clock.now());
-    if (!hasSlot || ticket.isJob) this.prepareToWait(ticket);
+    if (!hasSlot || ticket.isJob) ticket.context = new AsyncResource('BreakwaterQueue');
     if (hasSlot) slots.start(ticket, now);
-    else room.add(ticket, now);
+    else this.seat(ticket, now);
     if (victim) this.evict(victim, 'dropped');
     return undefined;
   }
@@ -80,15 +86,12 @@ export class Scheduler implements SlotListener {
 
   close(): void {
     this.closed = true;
-    while (this.waiting > 0) {
-      for (const ticket of this.longestWaiters()) {
-        if (ticket.lane || this.putBack.remove(ticket)) this.evict(ticket, 'shutting_down');
-      }
+    for (const ticket of [...this.room.waiters(), ...this.putBack.takeAll()]) {
+      this.evict(ticket, 'shutting_down');
     }
   }
 
   completed(ticket: Ticket, value: unknown): void {
-    this.clearDeadline(ticket);
     this.counts.completed++;
     ticket.resolve(value);
   }
@@ -96,12 +99,13 @@ export class Scheduler implements SlotListener {
   rejected(ticket: Ticket, error: unknown): void {
     const delayMs = ticket.isJob ? putBackMs(error) : undefined;
     if (delayMs === undefined) {
-      this.clearDeadline(ticket);
       if (error !== RESTART_AS_STREAM) this.counts[outcomeOfError(ticket.call, error)]++;
       ticket.reject(error);
     } else if (this.closed) this.evict(ticket, 'shutting_down');
-    else if (ticket.deadline?.pending === false) this.evict(ticket, 'queue_timeout');
-    else this.putBack.add(ticket, delayMs);
+    else {
+      const waitLeftMs = this.waitLimit.dueAt(ticket) - this.context.clock.now();
+      this.putBack.add(ticket, Math.min(delayMs, waitLeftMs));
+    }
   }
 
   freed(now: number): void {
@@ -111,31 +115,27 @@ export class Scheduler implements SlotListener {
       const stale = tier?.stale(now, slots.drainRate.meanRunMs);
       const ticket = stale ?? tier?.takeTurn(now, slots.drainRate.meanRunMs);
       if (!ticket) break;
-      // The deadline's timer is late whenever the event loop is.
-      if (stale || (ticket.deadline && ticket.deadline.dueAt <= now)) {
+      // The wait limit's timer is late whenever the event loop is.
+      if (stale || this.waitLimit.dueAt(ticket) <= now) {
         this.evict(ticket, 'queue_timeout');
       } else {
         room.remove(ticket);
-        if (!ticket.isJob) this.clearDeadline(ticket);
-        ticket.context?.runInAsyncScope(this.startInSlot, undefined, ticket, now);
+        ticket.context?.runInAsyncScope(slots.start, undefined, ticket, now);
       }
     }
     this.reportIfIdle();
   }
 
-  private readonly startInSlot = (ticket: Ticket, now: number): void => {
-    this.slots.start(ticket, now);
-  };
+  private seat(ticket: Ticket, now: number): void {
+    this.room.add(ticket, now);
+    this.waitLimit.watch(ticket);
+    if (ticket.call.cancellation) this.leaveOnCancel(ticket, ticket.call.cancellation);
+  }
 
-  private prepareToWait(ticket: Ticket): void {
-    ticket.context = new AsyncResource('BreakwaterQueue');
-    if (!ticket.isJob || this.settings.jobMaxWaitMs !== undefined) {
-      ticket.deadline = this.deadlines?.add(ticket, ticket.arrivedAt);
-    }
-    ticket.call.cancellation?.onCancel((reason) => {
+  private leaveOnCancel(ticket: Ticket, cancellation: Cancellation): void {
+    cancellation.onCancel((reason) => {
       if (!ticket.lane) return;
       this.room.remove(ticket);
-      this.clearDeadline(ticket);
       this.counts.cancelled++;
       ticket.reject(reason);
     });
@@ -148,11 +148,11 @@ export class Scheduler implements SlotListener {
       this.room.add(ticket, now, true);
     }
     this.freed(now);
+    if (this.settings.jobMaxWaitMs !== undefined) this.waitLimit.relist();
   }
 
   private evict(ticket: Ticket, code: 'dropped' | 'queue_timeout' | 'shutting_down'): void {
     this.room.remove(ticket);
-    this.clearDeadline(ticket);
     this.counts[code === 'queue_timeout' ? 'expired' : 'dropped']++;
     ticket.reject(this.refusal(code));
     this.reportIfIdle();
@@ -168,10 +168,6 @@ export class Scheduler implements SlotListener {
     const retryAfterMs = this.closed ? 0 : drainTimeMs(this.waiting, limit, drainRate.meanRunMs);
     this.context.events.refused(this.identity.name, code);
     return new OverloadedError(code, this.identity.publicName, retryAfterMs);
-  }
-
-  private clearDeadline({ deadline }: Ticket): void {
-    if (deadline) this.deadlines?.remove(deadline);
   }
 
   private reportIfIdle(): void {

@@ -1,8 +1,8 @@
 import { RESTART_AS_STREAM } from '../../common/call.js';
 import type { Clock } from '../../common/clock.js';
+import { isRefusal } from '../../common/errors.js';
 import type { QueueSettings } from '../backpressure.settings.js';
 import { DrainRate } from '../drain-rate.js';
-import { putBackMs } from '../job-support.js';
 import { abandonedWorkEnded, outcomeOfError, type RunOutcome } from '../outcome.js';
 import { AdaptiveLimit } from './adaptive-limit.js';
 import type { Ticket } from './ticket.js';
@@ -34,7 +34,7 @@ export class Slots {
     }
   }
 
-  start(ticket: Ticket, startedAt: number): void {
+  readonly start = (ticket: Ticket, startedAt: number): void => {
     const inFlight = ++this.running;
     ticket.run(ticket.call).then(
       (value) => {
@@ -42,17 +42,13 @@ export class Slots {
         this.ended(ticket, startedAt, inFlight, 'completed');
       },
       (error: unknown) => {
-        const didWork = error !== RESTART_AS_STREAM && putBackMs(error) === undefined;
+        const didWork = error !== RESTART_AS_STREAM && !isRefusal(error);
+        const outcome = didWork ? outcomeOfError(ticket.call, error) : undefined;
         this.listener.rejected(ticket, error);
-        this.ended(
-          ticket,
-          startedAt,
-          inFlight,
-          didWork ? outcomeOfError(ticket.call, error) : undefined,
-        );
+        this.ended(ticket, startedAt, inFlight, outcome);
       },
     );
-  }
+  };
 
   /** A run with no outcome says nothing about how long the work takes. */
   private ended(ticket: Ticket, startedAt: number, inFlight: number, outcome?: RunOutcome): void {
@@ -61,16 +57,20 @@ export class Slots {
       this.adaptive.record(outcome, now - startedAt, inFlight);
       this.limit = this.adaptive.limit;
     }
-    if (!ticket.call.abandoned) {
-      this.free(now, startedAt, outcome);
-      return;
-    }
-    void abandonedWorkEnded(ticket.call).then(() => {
-      this.free(this.clock.now(), startedAt, outcome);
-    });
+    if (ticket.call.abandoned) void this.freeLater(ticket, startedAt, outcome);
+    else this.free(now, startedAt, outcome);
   }
 
-  private free(now: number, startedAt: number, outcome: RunOutcome | undefined): void {
+  private async freeLater(
+    { call }: Ticket,
+    startedAt: number,
+    outcome?: RunOutcome,
+  ): Promise<void> {
+    await abandonedWorkEnded(call);
+    this.free(this.clock.now(), startedAt, outcome);
+  }
+
+  private free(now: number, startedAt: number, outcome?: RunOutcome): void {
     this.running--;
     if (outcome) this.drainRate.record(now - startedAt);
     this.listener.freed(now);

@@ -1,16 +1,16 @@
 import type { AsyncResource } from 'node:async_hooks';
 import type { Call, Invoke } from '../../common/call.js';
-import type { Deadline } from '../../common/deadline-list.js';
 import type { Placement } from '../queue.js';
 import type { Lane } from './lane.js';
 
 /** One call's stay in an in-process queue. */
 export class Ticket {
   arrivedAt = 0;
+  /** One of these two is called, once, if the ticket was admitted. */
+  resolve!: (value: unknown) => void;
+  reject!: (error: unknown) => void;
   /** The caller's async context. Taken only if the call may not start at once. */
   context: AsyncResource | undefined;
-  /** When `maxWait` runs out. */
-  deadline: Deadline<Ticket> | undefined;
   /** Set while it stands in line, like the two links. */
   lane: Lane | undefined;
   previous: Ticket | undefined;
@@ -22,7 +22,5 @@ export class Ticket {
     readonly placement: Placement,
     /** An accepted job, for which no caller is waiting. */
     readonly isJob: boolean,
-    readonly resolve: (value: unknown) => void,
-    readonly reject: (error: unknown) => void,
   ) {}
 }

@@ -14,7 +14,11 @@ export class Tier {
   readonly backlog = new BacklogWatch();
   private readonly lanes = new Map<string, Lane>();
   private readonly turns = new LinkedList<Lane>();
-  private readonly ranking = new SizeRanking<Lane>();
+  private readonly ranking: SizeRanking<Lane> | undefined;
+
+  constructor(hasTenants: boolean) {
+    if (hasTenants) this.ranking = new SizeRanking();
+  }
 
   get isEmpty(): boolean {
     return this.turns.size === 0;
@@ -25,13 +29,13 @@ export class Tier {
     if (inFront) lane.unshift(ticket);
     else lane.push(ticket);
     ticket.lane = lane;
-    this.ranking.grew(lane);
+    this.ranking?.grew(lane);
   }
 
   remove(ticket: Ticket, lane: Lane): void {
     lane.remove(ticket);
     ticket.lane = undefined;
-    this.ranking.shrank(lane);
+    this.ranking?.shrank(lane);
     if (lane.size > 0) return;
     this.turns.remove(lane);
     this.lanes.delete(lane.tenant);
@@ -68,7 +72,7 @@ export class Tier {
 
   /** Of the largest lanes, the one whose turn is next if it is among them. */
   largestLane(): Lane | undefined {
-    const { largest } = this.ranking;
+    const largest = this.ranking?.largest ?? this.turns.first;
     return this.turns.first?.size === largest?.size ? this.turns.first : largest;
   }
 

@@ -3,14 +3,20 @@ import type { Placement } from '../queue.js';
 import type { Ticket } from './ticket.js';
 import { Tier } from './tier.js';
 
+const isOccupied = (tier: Tier): boolean => !tier.isEmpty;
+
 /** Every waiter of a queue. It says who is next and who gives way, each in constant time. */
 export class WaitingRoom {
   size = 0;
-  private readonly critical = new Tier();
-  private readonly high = new Tier();
-  private readonly normal = new Tier();
-  private readonly low = new Tier();
-  private readonly tiers = [this.critical, this.high, this.normal, this.low];
+  private readonly byPriority: Record<PriorityLevel, Tier>;
+  /** From the highest. */
+  private readonly tiers: Tier[];
+
+  constructor(hasTenants: boolean) {
+    const tier = (): Tier => new Tier(hasTenants);
+    this.byPriority = { critical: tier(), high: tier(), normal: tier(), low: tier() };
+    this.tiers = Object.values(this.byPriority);
+  }
 
   /** Notes a call that found no free slot, whether or not it gets a place. */
   noteDemand({ priority }: Placement): void {
@@ -32,8 +38,7 @@ export class WaitingRoom {
 
   /** The tier that is served next. */
   highestTier(): Tier | undefined {
-    for (const tier of this.tiers) if (!tier.isEmpty) return tier;
-    return undefined;
+    return this.size > 0 ? this.tiers.find(isOccupied) : undefined;
   }
 
   /** Who gives way to a newcomer when the room is full; `undefined` if the newcomer must. */
@@ -54,7 +59,13 @@ export class WaitingRoom {
     for (const tier of this.tiers) yield* tier.oldestOfEachLane();
   }
 
+  *waiters(): Iterable<Ticket> {
+    for (const oldest of this.oldestOfEachLane()) {
+      for (let ticket: Ticket | undefined = oldest; ticket; ticket = ticket.next) yield ticket;
+    }
+  }
+
   private tierOf(priority: PriorityLevel): Tier {
-    return priority === 'normal' ? this.normal : this[priority];
+    return priority === 'normal' ? this.byPriority.normal : this.byPriority[priority];
   }
 }
