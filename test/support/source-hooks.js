@@ -32,6 +32,7 @@ function compile(text) {
     compilerOptions: {
       target: 'ES2023',
       module: 'esnext',
+      useDefineForClassFields: false,
       experimentalDecorators: true,
       emitDecoratorMetadata: true,
     },

@@ -18,7 +18,7 @@ import { ResilienceConfigError } from './common/config-error.js';
 import { ResilienceEvents } from './common/events.js';
 import { POLICY_HOST } from './common/method-site.js';
 import { TEST_HOOKS } from './common/test-hooks.js';
-import { GUARD_LIMITS } from './http/rate-limit.guard.js';
+import { HANDLER_LIMITS } from './http/rate-limit.guard.js';
 import { RateLimiter } from './rate-limit/rate-limiter.js';
 
 export interface ResilienceOptionsFactory {
@@ -47,7 +47,7 @@ const SERVICES = [
   fromRuntime(CircuitRegistry, ({ features }) => new CircuitRegistry(features.circuits)),
   fromRuntime(QueueRegistry, ({ features }) => new QueueRegistry(features.queues)),
   fromRuntime(ResilienceEvents, ({ features }) => features.context.events),
-  fromRuntime(GUARD_LIMITS, ({ http }) => http.limits),
+  fromRuntime(HANDLER_LIMITS, ({ http }) => http.limits),
 ];
 
 const RUNTIME_DEPENDENCIES = [

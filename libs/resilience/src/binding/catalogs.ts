@@ -19,6 +19,7 @@ export class Catalogs {
     this.RateLimit = new PolicyCatalog(settings.rateLimits, {
       moduleOption: 'rateLimits',
       useOptions: ['cost'],
+      hasRequiredOptions: true,
       feature: rateLimits,
       isInRedis: () => settings.redis !== undefined,
     });

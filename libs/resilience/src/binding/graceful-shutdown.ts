@@ -25,7 +25,8 @@ export function enableGracefulShutdown(
     if (signal !== 'SIGINT') await runtime.shutdown.announce();
     await runtime.shutdown.drain(requestsDone);
     // What is left is idle, half sent or out of time, and the server would wait for it.
-    server?.closeAllConnections?.();
+    // An HTTP/2 server has no such method.
+    (server as Partial<Server> | undefined)?.closeAllConnections?.();
     await (app.close as (signal: string) => Promise<void>)(signal);
   };
   const onSignal = (signal: NodeJS.Signals): void => {

@@ -9,6 +9,7 @@ export interface PolicyKind<Policy> {
   readonly moduleOption: string;
   /** Options that belong to a place of use, and so do not define a policy. */
   readonly useOptions: readonly string[];
+  readonly hasRequiredOptions?: boolean;
   readonly feature: Pick<Feature<Policy>, 'define'>;
   /** Whether instances find each other's state by the policy's name. */
   isInRedis?(options: RawOptions): boolean;
@@ -69,15 +70,13 @@ export class PolicyCatalog<Policy> {
       );
     }
     // `{ name }` alone stands for the defaults, unless another place says more.
-    if (defines || !earlier) this.onDecorators.set(name, { options, place });
+    if (defines || (!earlier && !this.kind.hasRequiredOptions))
+      this.onDecorators.set(name, { options, place });
   }
 
-  /** Creates every named policy that has options so far, whether or not a method uses it. */
+  /** Creates every named policy that is known so far, whether or not a method uses it. */
   defineNamed(): void {
-    const defined = [...this.onDecorators].filter(([, { options }]) => Object.keys(options).length);
-    for (const name of [...this.inModule.keys(), ...defined.map(([name]) => name)]) {
-      this.byName(name, '');
-    }
+    for (const name of this.names) this.byName(name, '');
   }
 
   has(name: string): boolean {
@@ -97,12 +96,15 @@ export class PolicyCatalog<Policy> {
   }
 
   unknownName(name: string, place: string): Error {
-    const known = [...new Set([...this.inModule.keys(), ...this.onDecorators.keys()])];
     return new ResilienceConfigError(
       place,
       `no policy is named ${show(name)}. Define it on one decorator or in the module's ` +
-        `${this.kind.moduleOption} (defined: ${known.map(show).join(', ') || 'none'})`,
+        `${this.kind.moduleOption} (defined: ${this.names.map(show).join(', ') || 'none'})`,
     );
+  }
+
+  private get names(): string[] {
+    return [...new Set([...this.inModule.keys(), ...this.onDecorators.keys()])];
   }
 
   private byName(name: string, usedAt: string): Policy {

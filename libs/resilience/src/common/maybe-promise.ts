@@ -26,5 +26,5 @@ export function andThen<Value, Result>(
   value: MaybePromise<Value>,
   next: (value: Value) => MaybePromise<Result>,
 ): MaybePromise<Result> {
-  return isThenable(value) ? (value as Promise<Value>).then(next) : next(value);
+  return isThenable(value) ? value.then(next) : next(value);
 }

@@ -9,9 +9,8 @@ import { Exchange } from './exchange.js';
 import { handlerRefOf, type HandlerPlan, type HandlerRef } from './handler-plan.js';
 import { MessageCall } from './message-call.js';
 import type { Request, Response } from './messages.js';
+import type { GuardPoint } from './rate-limit.guard.js';
 import type { TransportErrors } from './transport-errors.js';
-
-export type GuardPoint = 'beforeGuards' | 'afterGuards';
 
 interface Decider {
   decide(rules: readonly Rule[]): MaybePromise<Refusal | undefined>;

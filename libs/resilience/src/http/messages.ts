@@ -18,11 +18,11 @@ export interface Response {
 }
 
 export function rawRequest(request: Request): IncomingMessage {
-  return request.raw ?? (request as IncomingMessage);
+  return request.raw ?? (request as unknown as IncomingMessage);
 }
 
 export function rawResponse(response: Response): ServerResponse {
-  return response.raw ?? (response as ServerResponse);
+  return response.raw ?? (response as unknown as ServerResponse);
 }
 
 interface FastifyReply extends Response {
@@ -43,6 +43,6 @@ export function sendJson(response: Response, status: number, json: string): void
     (response as FastifyReply).header('content-type', JSON_TYPE).send(json);
   } else {
     const headers = { 'content-type': JSON_TYPE, 'content-length': Buffer.byteLength(json) };
-    (response as ServerResponse).writeHead(status, headers).end(json);
+    rawResponse(response).writeHead(status, headers).end(json);
   }
 }

@@ -1,9 +1,18 @@
-import { Inject, Injectable, type CanActivate, type ExecutionContext } from '@nestjs/common';
+import {
+  Inject,
+  Injectable,
+  Optional,
+  type CanActivate,
+  type ExecutionContext,
+} from '@nestjs/common';
 
-export const GUARD_LIMITS = Symbol.for('nestjs-breakwater:guard-limits');
+/** The token of the application's `HandlerLimits`. */
+export const HANDLER_LIMITS = Symbol.for('nestjs-breakwater:handler-limits');
 
-interface Limits {
-  enforce(context: ExecutionContext, point: 'beforeGuards'): boolean | Promise<boolean>;
+export type GuardPoint = 'beforeGuards' | 'afterGuards';
+
+interface Enforcer {
+  enforce(context: ExecutionContext, point: GuardPoint): boolean | Promise<boolean>;
 }
 
 /**
@@ -12,9 +21,20 @@ interface Limits {
  */
 @Injectable()
 export class RateLimitGuard implements CanActivate {
-  constructor(@Inject(GUARD_LIMITS) private readonly limits: Limits) {}
+  constructor(@Inject(HANDLER_LIMITS) private readonly limits: Enforcer) {}
 
   canActivate(context: ExecutionContext): boolean | Promise<boolean> {
     return this.limits.enforce(context, 'beforeGuards');
+  }
+}
+
+/** Decides all the remaining rules, after the app's guards. */
+@Injectable()
+export class LastRateLimitGuard implements CanActivate {
+  /** Optional: a handler keeps this guard in a later application that does not use the module. */
+  constructor(@Optional() @Inject(HANDLER_LIMITS) private readonly limits?: Enforcer) {}
+
+  canActivate(context: ExecutionContext): boolean | Promise<boolean> {
+    return this.limits?.enforce(context, 'afterGuards') ?? true;
   }
 }

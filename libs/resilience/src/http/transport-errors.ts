@@ -1,3 +1,4 @@
+import { IntrinsicException } from '@nestjs/common';
 import type { Transport } from '../common/class-methods.js';
 import { ResilienceError } from '../common/errors.js';
 import { loadPeer } from '../common/optional-peer.js';
@@ -25,8 +26,8 @@ export class TransportErrors {
     const body = error.getResponse() as object;
     const Exception = this.exceptions[transport];
     if (Exception) return new Exception({ status: 'error', ...body });
-    // graphql-js copies `extensions` from whatever a resolver throws.
-    const { code, retryAfterSeconds } = error;
-    return Object.assign(error, { extensions: { code, retryAfterSeconds } });
+    // graphql-js copies `extensions`; Nest would give any HttpException an internal error's code.
+    const extensions = { code: error.code, status: error.getStatus(), ...body };
+    return Object.assign(new IntrinsicException(error.message, { cause: error }), { extensions });
   }
 }

@@ -83,14 +83,12 @@ export class FastifyPlatform implements Platform {
     });
 
     const pass: RequestHook = (request, reply, done) => {
-      if (!gate.isActive || request.raw[AWAITING_GATE] === false) done();
-      else
-        gate.pass(
-          request.routeOptions.config?.[PLAN_FOR]?.(request) ?? unrouted,
-          request,
-          reply,
-          done,
-        );
+      if (!gate.isActive || request.raw[AWAITING_GATE] === false) {
+        done();
+        return;
+      }
+      const planFor = request.routeOptions.config?.[PLAN_FOR];
+      gate.pass(planFor ? planFor(request) : unrouted, request, reply, done);
     };
     this.app.addHook('onRequest', pass);
     this.precedeNestMiddleware(pass);

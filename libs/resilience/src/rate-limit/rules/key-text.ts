@@ -9,13 +9,15 @@ export function keyText(value: unknown, place: string): string | undefined {
     // Apps often treat `['ann']` in a query or body as `'ann'`, so it must not be a fresh quota.
     return parts.length > 1 ? JSON.stringify(parts) : parts[0];
   }
-  if (hasOwnText(value)) return value.toString();
-  throw new ResilienceConfigError(place, `key must be text or a number, but is a ${typeof value}`);
+  const text = ownText(value);
+  if (text !== undefined) return text;
+  throw new ResilienceConfigError(place, `key must be text or a number, not this ${typeof value}`);
 }
 
-/** True of numbers and of ids such as an ObjectId; plain objects would all share one key. */
-function hasOwnText(value: unknown): value is { toString(): string } {
+/** Numbers and ids such as an ObjectId have a text. Plain objects would all share one key. */
+function ownText(value: unknown): string | undefined {
   const { toString } = value as { toString?: unknown };
-  if (typeof value === 'function' || typeof toString !== 'function') return false;
-  return !String(toString.call(value)).startsWith('[object ');
+  if (typeof value === 'function' || typeof toString !== 'function') return undefined;
+  const text = String(toString.call(value));
+  return text.startsWith('[object ') ? undefined : text;
 }

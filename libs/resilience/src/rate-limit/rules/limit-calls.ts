@@ -1,4 +1,5 @@
 import { RESTART_AS_STREAM, type Call, type Invoke } from '../../common/call.js';
+import { rejectSoon } from '../../common/errors.js';
 import { andThen } from '../../common/maybe-promise.js';
 import { Ledger, type Limiting } from './ledger.js';
 import { toError } from './refusal.js';
@@ -27,7 +28,7 @@ export function limitCalls(limiting: Limiting, rules: readonly Rule[], next: Inv
     try {
       return Promise.resolve(
         andThen(ledger.decide(rules), (refusal) =>
-          refusal ? Promise.reject(toError(refusal)) : run(call, ledger),
+          refusal ? rejectSoon(toError(refusal)) : run(call, ledger),
         ),
       );
     } catch (error) {
