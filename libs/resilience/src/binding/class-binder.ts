@@ -140,7 +140,7 @@ export class ClassBinder {
       returnsObservable: runner.returns === 'observable',
       singleton: () => this.singletonOf(owner),
     };
-    const pipeline = composePipeline(this.features, policies, method, runner.invoke);
+    const pipeline = composePipeline(this.features, policies, method, runner);
     bound.calls.set(
       site,
       new ProtectedCall(site, signalIndex, runner, pipeline, this.callerSignals),

@@ -2,6 +2,7 @@ import type { Invoke } from '../common/call.js';
 import type { ProtectedMethod } from '../common/policy.js';
 import { limitCalls } from '../rate-limit/rules/limit-calls.js';
 import type { Features } from './features.js';
+import type { MethodRunner } from './method-runner.js';
 import type { MethodPolicies } from './policy-resolver.js';
 
 /** Wraps a method in its policies, from the inside out, in the one fixed order. */
@@ -9,11 +10,11 @@ export function composePipeline(
   features: Features,
   { rules, circuit, retry, queue }: MethodPolicies,
   method: ProtectedMethod,
-  callMethod: Invoke,
+  runner: MethodRunner,
 ): Invoke {
   const { circuits, retries, queues, testHooks } = features;
   const names = [circuit, retry, queue].flatMap((used) => used?.name ?? []);
-  const innermost = testHooks?.aroundMethod(method, names, callMethod) ?? callMethod;
+  const innermost = testHooks?.aroundMethod(method, names, runner.invoke) ?? runner.invoke;
   const isStacked = retry !== undefined || queue !== undefined;
 
   let next = innermost;
@@ -23,6 +24,6 @@ export function composePipeline(
   if (queue) next = queues.protect(queue.policy, queue.use, method, next);
   if (circuit && isStacked)
     next = circuits.refuseWhileOpen(circuit.policy, circuit.use, method, next);
-  if (rules.length > 0) next = limitCalls(features, rules, next);
+  if (rules.length > 0) next = limitCalls(features, rules, next, runner.mayRestart);
   return testHooks?.policiesOff ? innermost : next;
 }

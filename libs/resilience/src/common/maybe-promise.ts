@@ -5,21 +5,33 @@ export function isThenable(value: unknown): value is PromiseLike<unknown> {
   return typeof (value as Partial<PromiseLike<unknown>> | undefined)?.then === 'function';
 }
 
+type Mapper<Item, Context, Result> = (item: Item, context: Context) => Result | PromiseLike<Result>;
+
 /** Maps, and stays synchronous unless a result is a promise. No rejection goes unhandled. */
-export function mapSettled<Item, Result>(
+export function mapSettled<Item, Context, Result>(
   items: readonly Item[],
-  map: (item: Item) => Result | PromiseLike<Result>,
+  map: Mapper<Item, Context, Result>,
+  context: Context,
 ): MaybePromise<Result[]> {
-  const results: Result[] = [];
-  for (const item of items) {
-    const result = map(item);
+  const results = new Array<Result>(items.length);
+  for (let index = 0; index < items.length; index++) {
+    const result = map(items[index] as Item, context);
     if (isThenable(result)) {
-      const rest = items.slice(results.length + 1).map(async (later) => await map(later));
-      return Promise.all([result, ...rest]).then((settled) => results.concat(settled));
+      return mapRest([...results.slice(0, index), result], items, map, context);
     }
-    results.push(result);
+    results[index] = result;
   }
   return results;
+}
+
+function mapRest<Item, Context, Result>(
+  begun: (Result | PromiseLike<Result>)[],
+  items: readonly Item[],
+  map: Mapper<Item, Context, Result>,
+  context: Context,
+): Promise<Result[]> {
+  const rest = items.slice(begun.length).map(async (item) => await map(item, context));
+  return Promise.all([...begun, ...rest]);
 }
 
 export function andThen<Value, Result>(

@@ -1,8 +1,9 @@
 import type { OverloadGate } from '../backpressure/overload/overload-gate.js';
 import { OverloadedError } from '../common/errors.js';
-import { andThen, isThenable, type MaybePromise } from '../common/maybe-promise.js';
+import { isThenable, type MaybePromise } from '../common/maybe-promise.js';
 import type { FeatureContext } from '../common/policy.js';
 import type { Refusal } from '../rate-limit/rules/refusal.js';
+import { POINT } from '../rate-limit/rules/staged-rules.js';
 import { Exchange, type ExchangeServices } from './exchange.js';
 import type { HandlerPlan, HandlerRef } from './handler-plan.js';
 import { rawRequest, setHeader, type Request, type Response } from './messages.js';
@@ -82,12 +83,9 @@ export class EarlyGate implements Gate {
     request: Request,
     response: Response,
   ): MaybePromise<Refusal | undefined> {
-    const exchange = new Exchange(this.services, plan, request, response);
-    const early = exchange.decide(plan.rules.early);
-    if (plan.handler) return early;
-    // No guard will run on a path that Nest does not route, so its other rules are due now.
-    const later = [...plan.rules.beforeGuards, ...plan.rules.afterGuards];
-    return andThen(early, (refusal) => refusal ?? exchange.decide(later));
+    // No guard will run on a path that Nest does not route, so all of its rules are due now.
+    const point = plan.handler ? POINT.early : POINT.afterGuards;
+    return new Exchange(this.services, plan, request, response).decideUpTo(point);
   }
 
   private answer(

@@ -2,10 +2,10 @@ import { HttpException, type ExecutionContext } from '@nestjs/common';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import { Cancellation } from '../common/cancellation.js';
 import { isRefusal, type ResilienceError } from '../common/errors.js';
-import { andThen, type MaybePromise } from '../common/maybe-promise.js';
-import { Ledger, type Limiting } from '../rate-limit/rules/ledger.js';
+import type { MaybePromise } from '../common/maybe-promise.js';
+import type { Limiting } from '../rate-limit/rules/ledger.js';
 import type { Refusal } from '../rate-limit/rules/refusal.js';
-import type { Rule } from '../rate-limit/rules/rule.js';
+import { StagedLedger, type Point } from '../rate-limit/rules/staged-rules.js';
 import type { Subject } from '../rate-limit/rules/subject.js';
 import type { ClientAddress } from './client-address.js';
 import { methodOf, type HandlerPlan } from './handler-plan.js';
@@ -26,7 +26,9 @@ export class Exchange implements Subject {
   /** The refusal that the response is being made from. */
   refusedWith: ResilienceError | undefined;
   context: ExecutionContext | undefined;
-  private readonly ledger: Ledger;
+  private readonly ledger: StagedLedger;
+  /** The charges that the headers describe. */
+  private shown: unknown;
   private disconnect: Cancellation | undefined;
   private settlesOnFinish = false;
   private readonly peer: string | undefined;
@@ -37,7 +39,8 @@ export class Exchange implements Subject {
     private readonly request: Request,
     private readonly response: Response,
   ) {
-    this.ledger = new Ledger(services.limiting, this);
+    this.ledger = new StagedLedger(services.limiting, this, plan.rules);
+    this.shown = this.ledger.charges;
     // A closed socket forgets its address, and hanging up must not change whose quota is spent.
     this.peer = request.socket.remoteAddress;
     (request as Request & { [EXCHANGE]?: Exchange })[EXCHANGE] = this;
@@ -47,21 +50,16 @@ export class Exchange implements Subject {
     return (request as { [EXCHANGE]?: Exchange } | null | undefined)?.[EXCHANGE];
   }
 
-  /** Charges the rules and writes their headers. */
-  decide(rules: readonly Rule[]): MaybePromise<Refusal | undefined> {
-    if (rules.length === 0 || this.isPreflight()) return undefined;
-    const { entries } = this.ledger;
-    return andThen(this.ledger.decide(rules), (refusal) => {
-      if (refusal) this.services.headers.writeRefused(refusal.charge, this.response);
-      else if (this.ledger.entries !== entries) this.admitted();
-      return refusal;
-    });
+  /** Charges the rules that are due by `point`, and writes their headers. */
+  decideUpTo(point: Point): MaybePromise<Refusal | undefined> {
+    if (this.isPreflight()) return undefined;
+    const decision = this.ledger.decideUpTo(point);
+    return decision instanceof Promise ? decision.then(this.show.bind(this)) : this.show(decision);
   }
 
-  /** For a request that reached another handler than the gate foresaw, as after a rewrite. */
   reroute(plan: HandlerPlan): void {
     this.plan = plan;
-    this.ledger.release(({ policy }) => plan.rules.all.every((rule) => rule.policy !== policy));
+    this.ledger.switchTo(plan.rules);
   }
 
   args(): readonly unknown[] {
@@ -101,9 +99,17 @@ export class Exchange implements Subject {
     return disconnect;
   }
 
-  private admitted(): void {
-    this.services.headers.writeAdmitted(this.ledger.entries, this.response);
-    if (this.settlesOnFinish || !this.ledger.isOpen) return;
+  private show(refusal: Refusal | undefined): Refusal | undefined {
+    const { headers } = this.services;
+    const { charges } = this.ledger;
+    if (refusal) headers.writeRefused(refusal.charge, this.response);
+    else if (charges !== this.shown) headers.writeAdmitted(charges, this.response);
+    this.shown = charges;
+    if (!this.settlesOnFinish && this.ledger.isOpen) this.settleOnFinish();
+    return refusal;
+  }
+
+  private settleOnFinish(): void {
     this.settlesOnFinish = true;
     const response = rawResponse(this.response);
     const disconnect = this.cancellation();

@@ -6,6 +6,7 @@ import {
 import type { ApplicationConfig } from '@nestjs/core';
 import type { Module } from '@nestjs/core/injector/module.js';
 import type { Transport } from '../common/class-methods.js';
+import { POINT } from '../rate-limit/rules/staged-rules.js';
 import type { HandlerLimits } from './handler-limits.js';
 import { methodOf, type HandlerPlan, type HandlerRef } from './handler-plan.js';
 import { HandlerInterceptor } from './handler.interceptor.js';
@@ -49,7 +50,7 @@ export class HandlerEnhancers {
   }
 
   bindRoute(found: DiscoveredHandler, plan: HandlerPlan): void {
-    if (plan.rules.beforeGuards.length > 0) this.precedeGlobalGuards();
+    if (plan.rules.at[POINT.beforeGuards].length > 0) this.precedeGlobalGuards();
     // With only early rules it still catches a request that was rewritten after the gate.
     if (plan.rules.all.length > 0) this.append(LastRateLimitGuard, found);
     if (plan.isTiedToRequest || this.hasFilterAheadOfOurs(found.handler)) {

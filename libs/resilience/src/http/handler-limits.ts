@@ -1,9 +1,8 @@
 import type { ExecutionContext } from '@nestjs/common';
 import { andThen, type MaybePromise } from '../common/maybe-promise.js';
 import type { Ledger } from '../rate-limit/rules/ledger.js';
-import { toError, type Refusal } from '../rate-limit/rules/refusal.js';
-import type { Rule } from '../rate-limit/rules/rule.js';
-import type { StagedRules } from '../rate-limit/rules/staged-rules.js';
+import { toError } from '../rate-limit/rules/refusal.js';
+import { POINT } from '../rate-limit/rules/staged-rules.js';
 import type { GateServices } from './early-gate.js';
 import { Exchange } from './exchange.js';
 import { handlerRefOf, type HandlerPlan, type HandlerRef } from './handler-plan.js';
@@ -11,10 +10,6 @@ import { MessageCall } from './message-call.js';
 import type { Request, Response } from './messages.js';
 import type { GuardPoint } from './rate-limit.guard.js';
 import type { TransportErrors } from './transport-errors.js';
-
-interface Decider {
-  decide(rules: readonly Rule[]): MaybePromise<Refusal | undefined>;
-}
 
 /** What guards and interceptors share: from a Nest execution context to its plan and its state. */
 export class HandlerLimits {
@@ -57,8 +52,8 @@ export class HandlerLimits {
     if (!plan || plan.rules.all.length === 0) return true;
     const type = context.getType();
     const decider =
-      type === 'http' ? this.exchangeOf(context, plan) : this.messageOf(context).ledger;
-    return andThen(decideUpTo(point, plan.rules, decider), (refusal) => {
+      type === 'http' ? this.exchangeOf(context, plan) : this.messageOf(context, plan).ledger;
+    return andThen(decider.decideUpTo(POINT[point]), (refusal) => {
       if (!refusal) return true;
       const error = toError(refusal);
       if (type !== 'http') throw this.transportErrors.convert(error, type);
@@ -67,24 +62,12 @@ export class HandlerLimits {
     });
   }
 
-  private messageOf(context: ExecutionContext): MessageCall {
+  private messageOf(context: ExecutionContext, { rules }: HandlerPlan): MessageCall {
     const { limiting, clientAddress } = this.services;
     const args = context.getArgs();
-    const call = this.messageCalls.get(args) ?? new MessageCall(context, limiting, clientAddress);
+    const call =
+      this.messageCalls.get(args) ?? new MessageCall(context, rules, limiting, clientAddress);
     this.messageCalls.set(args, call);
     return call;
   }
-}
-
-function decideUpTo(
-  point: GuardPoint,
-  rules: StagedRules,
-  decider: Decider,
-): MaybePromise<Refusal | undefined> {
-  const before = andThen(
-    decider.decide(rules.early),
-    (refusal) => refusal ?? decider.decide(rules.beforeGuards),
-  );
-  if (point === 'beforeGuards') return before;
-  return andThen(before, (refusal) => refusal ?? decider.decide(rules.afterGuards));
 }

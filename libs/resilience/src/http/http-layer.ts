@@ -8,6 +8,7 @@ import type { OverloadGate } from '../backpressure/overload/overload-gate.js';
 import { ResilienceConfigError } from '../common/config-error.js';
 import type { FeatureContext } from '../common/policy.js';
 import type { Limiting } from '../rate-limit/rules/ledger.js';
+import { isByAddress } from '../rate-limit/rules/rule.js';
 import { ClientAddress, type AddressUse } from './client-address.js';
 import { EarlyGate } from './early-gate.js';
 import { ExpressPlatform } from './express/express-platform.js';
@@ -117,7 +118,7 @@ export class HttpLayer {
     const rules = [undefined, ...addressed.map(({ handler }) => handler)].flatMap(
       (handler) => this.app.planOf(handler).rules.all,
     );
-    if (rules.some(({ byAddress }) => byAddress)) return 'key';
+    if (rules.some(({ policy }) => isByAddress(policy))) return 'key';
     return rules.some(({ policy }) => policy.settings.key !== 'global') ? 'fallback' : 'none';
   }
 }

@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { ExecutionContext } from '@nestjs/common';
-import { Ledger, type Limiting } from '../rate-limit/rules/ledger.js';
+import type { Limiting } from '../rate-limit/rules/ledger.js';
+import { StagedLedger, type StagedRules } from '../rate-limit/rules/staged-rules.js';
 import type { Subject } from '../rate-limit/rules/subject.js';
 import type { ClientAddress } from './client-address.js';
 
@@ -67,15 +68,16 @@ function callerOf(context: ExecutionContext): Caller {
 
 /** One call of a GraphQL resolver, a WebSocket handler or a message handler. */
 export class MessageCall implements Subject {
-  readonly ledger: Ledger;
+  readonly ledger: StagedLedger;
   private readonly caller: Caller;
 
   constructor(
     private readonly context: ExecutionContext,
+    rules: StagedRules,
     limiting: Limiting,
     private readonly clientAddress: ClientAddress,
   ) {
-    this.ledger = new Ledger(limiting, this);
+    this.ledger = new StagedLedger(limiting, this, rules);
     this.caller = callerOf(context);
   }
 

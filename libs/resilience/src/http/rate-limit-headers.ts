@@ -1,7 +1,6 @@
 import { toRetryAfterSeconds } from '../common/errors.js';
 import type { Charge } from '../rate-limit/charge.js';
 import type { RateLimitDecision } from '../rate-limit/rate-limit.options.js';
-import type { LedgerEntry } from '../rate-limit/rules/ledger.js';
 import type { HeaderFamilies } from './http.settings.js';
 import { setHeader, type Response } from './messages.js';
 
@@ -19,9 +18,8 @@ function tightestFirst({ decision: a }: Decided, { decision: b }: Decided): numb
 export class RateLimitHeaders {
   constructor(private readonly families: HeaderFamilies) {}
 
-  writeAdmitted(entries: readonly LedgerEntry[], response: Response): void {
-    const shown: Decided[] = [];
-    for (const { charge } of entries) if (isShown(charge)) shown.push(charge);
+  writeAdmitted(charges: readonly Charge[], response: Response): void {
+    const shown = charges.filter(isShown);
     this.write(shown.length > 1 ? shown.sort(tightestFirst) : shown, response);
   }
 

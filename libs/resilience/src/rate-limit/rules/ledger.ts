@@ -1,11 +1,12 @@
 import { RESTART_AS_STREAM } from '../../common/call.js';
 import { isRefusal, OverloadedError } from '../../common/errors.js';
-import { andThen, mapSettled, type MaybePromise } from '../../common/maybe-promise.js';
+import { mapSettled, type MaybePromise } from '../../common/maybe-promise.js';
 import type { Pauses } from '../../common/pauses.js';
 import type { Charge, Verdict } from '../charge.js';
+import type { RateLimitPolicy } from '../rate-limit-policy.js';
 import type { RateLimits } from '../rate-limits.js';
 import type { Refusal } from './refusal.js';
-import type { Rule } from './rule.js';
+import { isByAddress, type Rule } from './rule.js';
 import type { Subject } from './subject.js';
 
 export type Outcome = 'success' | 'failure' | 'refused';
@@ -15,56 +16,46 @@ export interface Limiting {
   readonly pauses: Pauses;
 }
 
-export interface LedgerEntry {
-  readonly rule: Rule;
-  readonly charge: Charge;
-}
+const NONE: readonly never[] = [];
+
+const chargeFor = (rule: Rule, subject: Subject) => rule.chargeFor(subject);
+const isDue = (charge: Charge | undefined) => charge !== undefined;
+const dependsOnOutcome = ({ policy }: Charge) => policy.settings.count !== 'all';
 
 /** What one call has been charged, across the points at which its rules are decided. */
 export class Ledger {
-  entries: readonly LedgerEntry[] = [];
-  private readonly decided: (readonly Rule[])[] = [];
+  charges: readonly Charge[] = NONE;
 
   constructor(
     private readonly limiting: Limiting,
     private readonly subject: Subject,
   ) {}
 
-  /** Charges all of `rules` or none. A rule that the call has already met is not charged again. */
+  /** Charges all of `rules` or none. A policy that the call has already paid is left out. */
   decide(rules: readonly Rule[]): MaybePromise<Refusal | undefined> {
-    if (rules.length === 0 || this.decided.includes(rules)) return undefined;
-    this.decided.push(rules);
-    const due = this.entries.length === 0 ? rules : rules.filter((rule) => !this.hasPaid(rule));
-    return andThen(
-      mapSettled(due, (rule) => rule.chargeFor(this.subject)),
-      (results) => {
-        const charges = results.filter((charge) => charge !== undefined);
-        if (charges.length === 0) return undefined;
-        return andThen(this.limiting.rateLimits.decide(charges), (verdict) =>
-          this.record(due, results, verdict),
-        );
-      },
-    );
+    const due = this.charges === NONE ? rules : this.unpaid(rules);
+    const charges = mapSettled(due, chargeFor, this.subject);
+    return Array.isArray(charges) ? this.spend(charges) : this.spendLater(charges);
   }
 
-  /** Gives back the charges of the rules that match. */
-  release(matches: (rule: Rule) => boolean): void {
-    this.entries = this.entries.filter(({ rule, charge }) => {
-      if (matches(rule)) this.limiting.rateLimits.release(charge);
-      return !matches(rule);
-    });
+  /** Gives back the charges of the policies that match. */
+  release(matches: (policy: RateLimitPolicy) => boolean): void {
+    for (const charge of this.charges) {
+      if (matches(charge.policy)) this.limiting.rateLimits.release(charge);
+    }
+    this.charges = this.charges.filter(({ policy }) => !matches(policy));
   }
 
   /** Whether a charge still depends on how the call ends. */
   get isOpen(): boolean {
-    return this.entries.some(({ rule }) => rule.policy.settings.count !== 'all');
+    return this.charges.some(dependsOnOutcome);
   }
 
   settle(outcome: Outcome): void {
-    for (const { rule, charge } of this.entries) {
-      if (rule.policy.settings.count !== 'all') this.limiting.rateLimits.settle(charge, outcome);
+    for (const charge of this.charges) {
+      if (dependsOnOutcome(charge)) this.limiting.rateLimits.settle(charge, outcome);
     }
-    this.entries = [];
+    this.charges = NONE;
   }
 
   settleError(error: unknown): void {
@@ -72,29 +63,45 @@ export class Ledger {
     else this.settle(isRefusal(error) ? 'refused' : 'failure');
   }
 
-  private hasPaid({ policy }: Rule): boolean {
-    return this.entries.some(({ rule }) => rule.policy === policy);
+  private unpaid(rules: readonly Rule[]): Rule[] {
+    return rules.filter((rule) => this.charges.every(({ policy }) => policy !== rule.policy));
   }
 
-  private record(
-    rules: readonly Rule[],
-    charges: readonly (Charge | undefined)[],
-    { refusedBy, storeUnavailable, delayMs }: Verdict,
-  ): MaybePromise<Refusal | undefined> {
+  private spend(results: readonly (Charge | undefined)[]): MaybePromise<Refusal | undefined> {
+    const charges = results.every(isDue) ? results : results.filter(isDue);
+    if (charges.length === 0) return undefined;
+    const verdict = this.limiting.rateLimits.decide(charges);
+    if (verdict instanceof Promise) return this.recordLater(charges, verdict);
+    return this.record(charges, verdict);
+  }
+
+  // The closures are in methods of their own, so that a synchronous decision allocates none.
+
+  private spendLater(results: Promise<(Charge | undefined)[]>): Promise<Refusal | undefined> {
+    return results.then((charges) => this.spend(charges));
+  }
+
+  private recordLater(
+    charges: readonly Charge[],
+    verdict: Promise<Verdict>,
+  ): Promise<Refusal | undefined> {
+    return verdict.then((settled) => this.record(charges, settled));
+  }
+
+  private record(charges: readonly Charge[], verdict: Verdict): MaybePromise<Refusal | undefined> {
+    const { refusedBy, storeUnavailable, delayMs } = verdict;
     if (refusedBy) {
-      // A stage can be decided in two steps, early and in a guard; it is still all or nothing.
-      const stage = rules[charges.indexOf(refusedBy)]?.byAddress;
-      this.release((rule) => rule.byAddress === stage);
-      this.settle('refused');
+      if (this.charges !== NONE) this.undoStageOf(refusedBy);
       return { charge: refusedBy, storeUnavailable };
     }
-    const entries = [...this.entries];
-    rules.forEach((rule, index) => {
-      const charge = charges[index];
-      if (charge) entries.push({ rule, charge });
-    });
-    this.entries = entries;
+    this.charges = this.charges === NONE ? charges : [...this.charges, ...charges];
     return delayMs > 0 ? this.waitForTurn(delayMs) : undefined;
+  }
+
+  /** A stage can be decided in two steps, early and in a guard; it is still all or nothing. */
+  private undoStageOf(refused: Charge): void {
+    this.release((policy) => isByAddress(policy) === isByAddress(refused.policy));
+    this.settle('refused');
   }
 
   private async waitForTurn(delayMs: number): Promise<undefined> {

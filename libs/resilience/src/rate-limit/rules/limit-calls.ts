@@ -1,36 +1,59 @@
 import { RESTART_AS_STREAM, type Call, type Invoke } from '../../common/call.js';
+import type { Cancellation } from '../../common/cancellation.js';
 import { rejectSoon } from '../../common/errors.js';
-import { andThen } from '../../common/maybe-promise.js';
 import { Ledger, type Limiting } from './ledger.js';
-import { toError } from './refusal.js';
+import { toError, type Refusal } from './refusal.js';
 import type { Rule } from './rule.js';
+import type { Subject } from './subject.js';
 
-/** The rate-limit stage of a provider's method. */
-export function limitCalls(limiting: Limiting, rules: readonly Rule[], next: Invoke): Invoke {
-  const run = (call: Call, ledger: Ledger): Promise<unknown> =>
-    next(call).then(
-      (result) => {
-        ledger.settle('success');
-        return result;
-      },
-      (error: unknown) => {
-        // A caller that gave up keeps its charge, or hanging up would be a free try.
-        if (!call.cancellation?.cancelled || error === RESTART_AS_STREAM) ledger.settleError(error);
-        throw error;
-      },
-    );
+/** A call of a provider's method has no address or user, only its arguments. */
+class MethodCall implements Subject {
+  constructor(private readonly call: Call) {}
+
+  args(): readonly unknown[] {
+    return this.call.args;
+  }
+
+  cancellation(): Cancellation | undefined {
+    return this.call.cancellation;
+  }
+}
+
+function settleAfter(work: Promise<unknown>, call: Call, ledger: Ledger): Promise<unknown> {
+  return work.then(
+    (result) => {
+      ledger.settle('success');
+      return result;
+    },
+    (error: unknown) => {
+      // A caller that gave up keeps its charge, or hanging up would be a free try.
+      if (!call.cancellation?.cancelled || error === RESTART_AS_STREAM) ledger.settleError(error);
+      throw error;
+    },
+  );
+}
+
+/** The rate-limit stage of a provider's method. With `mayRestart`, a call may have to be undone. */
+export function limitCalls(
+  limiting: Limiting,
+  rules: readonly Rule[],
+  next: Invoke,
+  mayRestart: boolean,
+): Invoke {
+  const proceed = (refusal: Refusal | undefined, call: Call, ledger: Ledger): Promise<unknown> => {
+    if (refusal) return rejectSoon(toError(refusal));
+    return mayRestart || ledger.isOpen ? settleAfter(next(call), call, ledger) : next(call);
+  };
+  const proceedLater = (decision: Promise<Refusal | undefined>, call: Call, ledger: Ledger) =>
+    decision.then((refusal) => proceed(refusal, call, ledger));
 
   return (call) => {
-    const ledger = new Ledger(limiting, {
-      args: () => call.args,
-      cancellation: () => call.cancellation,
-    });
+    const ledger = new Ledger(limiting, new MethodCall(call));
     try {
-      return Promise.resolve(
-        andThen(ledger.decide(rules), (refusal) =>
-          refusal ? rejectSoon(toError(refusal)) : run(call, ledger),
-        ),
-      );
+      const decision = ledger.decide(rules);
+      return decision instanceof Promise
+        ? proceedLater(decision, call, ledger)
+        : proceed(decision, call, ledger);
     } catch (error) {
       return Promise.reject(error);
     }

@@ -1,6 +1,6 @@
-import { parseOptions, readWholeNumber, show } from '../../common/option-schemas.js';
 import { ResilienceConfigError } from '../../common/config-error.js';
-import { andThen, mapSettled, type MaybePromise } from '../../common/maybe-promise.js';
+import { isThenable, mapSettled, type MaybePromise } from '../../common/maybe-promise.js';
+import { parseOptions, readWholeNumber, show } from '../../common/option-schemas.js';
 import type { RawOptions } from '../../common/policy.js';
 import { Charge } from '../charge.js';
 import type { RateLimitPolicy } from '../rate-limit-policy.js';
@@ -8,9 +8,19 @@ import { costSchema, type KeySetting, type OptionFunction } from '../rate-limit.
 import { keyText } from './key-text.js';
 import type { Subject } from './subject.js';
 
+/** Rules by address are one stage, and all the others a second. */
+export function isByAddress({ settings: { key } }: RateLimitPolicy): boolean {
+  return key === undefined || key === 'ip';
+}
+
+type Option = number | KeySetting | undefined;
+
+const valueOf = (option: Option, subject: Subject): unknown =>
+  typeof option === 'function' ? option(...subject.args()) : option;
+
 /** A policy at one place of use. It works out what a call is to be charged. */
 export class Rule {
-  readonly byAddress: boolean;
+  private readonly options: readonly [limit: Option, cost: Option, key: Option];
   private readonly hasFunction: boolean;
 
   constructor(
@@ -21,17 +31,18 @@ export class Rule {
     private readonly key: KeySetting | undefined = policy.settings.key,
   ) {
     const { limit, skip } = policy.settings;
-    this.byAddress = key === undefined || key === 'ip';
-    this.hasFunction = [limit, skip, cost, key].some((option) => typeof option === 'function');
+    this.options = [limit, cost, key];
+    this.hasFunction = [...this.options, skip].some((option) => typeof option === 'function');
   }
 
   static at(place: string, policy: RateLimitPolicy, use: RawOptions): Rule {
     const { cost, early } = policy.settings;
-    if (use.cost === undefined) return new Rule(policy, cost, early);
+    const asDefined = new Rule(policy, cost, early);
+    if (use.cost === undefined) return asDefined;
     const ownCost = parseOptions(costSchema, use.cost, `${place} cost`);
     // A cost function may read the body, unless the policy already runs functions without one.
-    const runsFunctionsEarly = new Rule(policy, cost, early).hasFunction && early;
-    return new Rule(policy, ownCost, typeof ownCost === 'function' ? runsFunctionsEarly : early);
+    const needsBody = typeof ownCost === 'function' && !asDefined.hasFunction;
+    return new Rule(policy, ownCost, early && !needsBody);
   }
 
   /** Gives `undefined` when the call is exempt. */
@@ -40,26 +51,31 @@ export class Rule {
     if (!this.hasFunction) {
       return new Charge(this.policy, this.keyOf(subject), limit as number, this.cost as number);
     }
-    return andThen(skip?.(...subject.args()), (skips) =>
-      skips ? undefined : this.evaluate(subject),
-    );
+    const skips = valueOf(skip, subject);
+    if (isThenable(skips)) return this.evaluateUnless(skips, subject);
+    return skips ? undefined : this.evaluate(subject);
+  }
+
+  private async evaluateUnless(skips: PromiseLike<unknown>, subject: Subject) {
+    return (await skips) ? undefined : await this.evaluate(subject);
   }
 
   private evaluate(subject: Subject): MaybePromise<Charge | undefined> {
-    const args = subject.args();
-    const values = mapSettled([this.policy.settings.limit, this.cost, this.key], (option) =>
-      typeof option === 'function' ? option(...args) : option,
-    );
-    const toCharge = ([limit, cost, key]: unknown[]): Charge | undefined =>
-      limit === Infinity
-        ? undefined
-        : new Charge(
-            this.policy,
-            this.keyOf(subject, key),
-            this.amount('limit', limit),
-            this.amount('cost', cost),
-          );
-    return andThen(values, toCharge);
+    const values = mapSettled(this.options, valueOf, subject);
+    return Array.isArray(values)
+      ? this.toCharge(values, subject)
+      : this.chargeLater(values, subject);
+  }
+
+  private async chargeLater(values: Promise<unknown[]>, subject: Subject) {
+    return this.toCharge(await values, subject);
+  }
+
+  private toCharge(values: unknown[], subject: Subject): Charge | undefined {
+    if (values[0] === Infinity) return undefined;
+    const limit = this.amount('limit', values[0]);
+    const cost = this.amount('cost', values[1]);
+    return new Charge(this.policy, this.keyOf(subject, values[2]), limit, cost);
   }
 
   private keyOf(subject: Subject, functionResult?: unknown): string {
