@@ -9,6 +9,8 @@ export interface Load {
   perSecond: number;
   forMs: number;
   handlerMs: number;
+  /** The handler's CPU time comes after waiting this long for I/O. */
+  ioMs?: number;
   /** Each request takes one of these at random. */
   priorities?: PriorityLevel[];
 }
@@ -19,7 +21,7 @@ export interface Served {
   latencyMs: number;
 }
 
-const REFUSAL_MS = 0.05;
+const REFUSAL_MS = 0.1;
 
 /** A server in simulated time. Each turn runs its timer, then every request that was waiting. */
 export class SimulatedLoop {
@@ -51,20 +53,34 @@ export class SimulatedLoop {
     this.time += ms;
   }
 
-  serve({ perSecond, forMs, handlerMs, priorities = ['normal'] }: Load): Served[] {
+  serve({ perSecond, forMs, handlerMs, ioMs, priorities = ['normal'] }: Load): Served[] {
     const served: Served[] = [];
     const until = this.lastArrival + forMs;
     let arrival = this.lastArrival + exponential(1000 / perSecond, this.random);
-    while (arrival < until) {
+    const resuming: { at: number; request: Served }[] = [];
+    while (arrival < until || resuming.length > 0) {
       if (this.timer.dueAt <= this.time) this.timer.callback();
-      const wakeAt = Math.max(this.time, Math.min(arrival, this.timer.dueAt));
+      const wakeAt = Math.max(
+        this.time,
+        Math.min(
+          arrival < until ? arrival : Infinity,
+          this.timer.dueAt,
+          resuming[0]?.at ?? Infinity,
+        ),
+      );
       this.idle += wakeAt - this.time;
       this.time = wakeAt;
+      while (resuming[0]?.at <= wakeAt) {
+        this.time += handlerMs;
+        const { at, request } = resuming.shift();
+        request.latencyMs += this.time - at;
+      }
       while (arrival <= wakeAt && arrival < until) {
         const priority = priorities[Math.floor(this.random() * priorities.length)];
         const admitted = this.gate.admits(priority);
-        this.time += admitted ? handlerMs : REFUSAL_MS;
+        this.time += admitted && !ioMs ? handlerMs : REFUSAL_MS;
         served.push({ priority, admitted, latencyMs: this.time - arrival });
+        if (admitted && ioMs) resuming.push({ at: this.time + ioMs, request: served.at(-1) });
         arrival += exponential(1000 / perSecond, this.random);
       }
     }

@@ -1,7 +1,12 @@
 export const HANDLERS = ['I/O-bound', 'CPU-bound'] as const;
 export type Handler = (typeof HANDLERS)[number];
 
-export const PEERS = ['no protection', '@fastify/under-pressure', 'p-limit'] as const;
+export const PEERS = [
+  'no protection',
+  'under-pressure by delay',
+  'under-pressure by utilisation',
+  'p-limit',
+] as const;
 export const CONTENDERS = ['nestjs-breakwater', ...PEERS] as const;
 export type Contender = (typeof CONTENDERS)[number];
 

@@ -10,6 +10,10 @@ import pLimit from 'p-limit';
 import { ANSWER, CPU_MS, DEADLINE_MS, POOL_SIZE, QUERY_MS } from './scenario.js';
 import type { Contender, Handler } from './scenario.js';
 
+interface Reply {
+  status(code: number): { send(body: string): unknown };
+}
+
 const [contender, handler] = process.argv.slice(2) as [Contender, Handler];
 
 /** Like a database driver's pool, it queues without limit. */
@@ -47,7 +51,7 @@ const limit = pLimit(POOL_SIZE);
 @Controller()
 class Limited {
   @Get()
-  async get(@Res({ passthrough: true }) reply: { status(code: number): unknown }): Promise<string> {
+  async get(@Res({ passthrough: true }) reply: Reply): Promise<string> {
     if (limit.pendingCount < MAX_PENDING) return limit(work);
     reply.status(503);
     return 'busy';
@@ -62,23 +66,26 @@ const isOurs = contender === 'nestjs-breakwater';
 })
 class AppModule {}
 
+// Of the settings tried, the first kept the most goodput, and the second answered soonest among
+// those that kept most of it. Its default of one sample a second is far too slow.
+const UNDER_PRESSURE: Partial<Record<Contender, object>> = {
+  'under-pressure by delay': { maxEventLoopDelay: 50, sampleInterval: 50 },
+  'under-pressure by utilisation': {
+    maxEventLoopUtilization: 0.98,
+    eventLoopUtilizationMode: 'interval',
+    sampleInterval: 10,
+  },
+};
+
+/** Refuses without an error object, which is under-pressure's cheapest way. */
+function pressureHandler(_request: unknown, reply: Reply): void {
+  reply.status(503).send('busy');
+}
+
 const adapter = new FastifyAdapter();
 const app = await NestFactory.create<NestFastifyApplication>(AppModule, adapter, { logger: false });
-if (contender === '@fastify/under-pressure') {
-  await app.register(
-    underPressure as never,
-    {
-      ...JSON.parse(process.env.UP ?? '{}'),
-      // Answers without an error object, which is its cheapest way to refuse.
-      pressureHandler: (
-        _request: unknown,
-        reply: { code(code: number): { send(body: string): void } },
-      ) => {
-        reply.code(503).send('busy');
-      },
-    } as never,
-  );
-}
+const pressure = UNDER_PRESSURE[contender];
+if (pressure) await app.register(underPressure as never, { ...pressure, pressureHandler });
 await app.listen({ port: 0, host: '127.0.0.1', backlog: 4096 });
 process.on('disconnect', () => process.exit());
 process.send?.(Number(new URL(await app.getUrl()).port));

@@ -22,7 +22,7 @@ export interface EventLoop extends Clock {
 }
 
 /** Never a test's manual clock, whose jumps are not delays. */
-class NodeEventLoop extends SystemClock implements EventLoop {
+export class NodeEventLoop extends SystemClock implements EventLoop {
   idleMs(): number {
     return performance.nodeTiming.idleTime;
   }
@@ -31,9 +31,10 @@ class NodeEventLoop extends SystemClock implements EventLoop {
 /** Samples the event loop's delay and utilisation on one timer. */
 export class EventLoopMonitor {
   private timer: Timer | undefined;
-  private dueAt = 0;
+  private dueAt = Infinity;
   private sampledAt = Infinity;
   private idleMs = 0;
+  private lastDelayMs = 0;
   private current = { elapsedMs: 0, busyMs: 0, delayMs: 0 };
   private previous = this.current;
 
@@ -52,12 +53,16 @@ export class EventLoopMonitor {
   close(): void {
     this.timer?.cancel();
     this.timer = undefined;
-    this.sampledAt = Infinity;
+    this.sampledAt = this.dueAt = Infinity;
   }
 
-  /** Takes a sample if one is overdue. In a long turn of the loop the timer cannot. */
-  poll(): void {
-    if (this.loop.now() - this.sampledAt >= 2 * SAMPLE_INTERVAL_MS) this.sample();
+  /** The present delay. Takes any sample that the timer is too late for. */
+  poll(): number {
+    const now = this.loop.now();
+    if (now - this.sampledAt >= 2 * SAMPLE_INTERVAL_MS) this.sample();
+    // Until the loop has idled, it is still working through what came during the last delay.
+    if (this.lastDelayMs > 0 && this.loop.idleMs() > this.idleMs) this.lastDelayMs = 0;
+    return Math.max(this.lastDelayMs, now - this.dueAt);
   }
 
   /** The longest delay and the mean utilisation of the last second or two. */
@@ -88,6 +93,7 @@ export class EventLoopMonitor {
     const delayMs = Math.max(0, now - this.dueAt);
     this.sampledAt = now;
     this.idleMs = idleMs;
+    this.lastDelayMs = delayMs;
 
     if (this.current.elapsedMs >= RECENT_MS) {
       this.previous = this.current;

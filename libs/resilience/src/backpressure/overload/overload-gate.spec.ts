@@ -14,10 +14,17 @@ it.each([2, 5])('keeps 90%% of peak goodput, and answers quickly, at %dx capacit
   const steady = admitted(loop.serve(load(times, 20_000))).map(({ latencyMs }) => latencyMs);
   expect(Math.max(...onset)).toBeLessThan(1000);
   expect(steady.length).toBeGreaterThan(0.9 * 200 * 20);
-  expect(percentile(steady, 0.99)).toBeLessThan(250);
+  expect(percentile(steady, 0.99)).toBeLessThan(150);
 });
 
-it('does not flap, reports what it sheds, and stops within a second of the overload', () => {
+it.each([50, 300])('stays stable when the CPU work follows %d ms of I/O', (ioMs) => {
+  const loop = new SimulatedLoop();
+  const served = admitted(loop.serve({ ...load(5, 40_000), ioMs })).map((r) => r.latencyMs);
+  const timely = served.filter((latencyMs) => latencyMs < 500);
+  expect(timely.length).toBeGreaterThan(0.7 * 200 * 40);
+});
+
+it('does not flap, reports what it sheds, and stops with the overload', () => {
   const loop = new SimulatedLoop();
   const events = [];
   loop.events.subscribe((event) => events.push(event));
@@ -27,7 +34,8 @@ it('does not flap, reports what it sheds, and stops within a second of the overl
     expect(Math.abs(loop.gate.stats().shedShare - 0.8)).toBeLessThan(0.15);
   }
   expect(loop.gate.retryAfterMs).toBeGreaterThan(1000);
-  loop.serve(load(0.5, 1000));
+  const afterwards = loop.serve(load(0.5, 3000));
+  expect(admitted(afterwards).length).toBeGreaterThan(0.98 * afterwards.length);
   expect(loop.gate.stats()).toEqual({ shedding: false, shedShare: 0, shed: events.length });
   expect(events[0]).toMatchObject({ policy: 'overload', code: 'overloaded' });
 });
@@ -68,17 +76,14 @@ it('sheds nothing at 80% load, or in a short burst', () => {
 });
 
 it('follows its options', () => {
-  const medianLatency = (options: object) => {
-    const served = admitted(new SimulatedLoop(options).serve(load(2, 20_000)));
-    return percentile(
-      served.map(({ latencyMs }) => latencyMs),
-      0.5,
-    );
+  const shedAt = (times: number, options: object) => {
+    const loop = new SimulatedLoop(options);
+    loop.serve(load(times, 4000));
+    return loop.gate.stats().shed;
   };
-  expect(medianLatency({ maxEventLoopDelay: '400ms' })).toBeGreaterThan(3 * medianLatency({}));
-  const patient = new SimulatedLoop({ after: '10s' });
-  patient.serve(load(2, 4000));
-  expect(patient.gate.stats().shed).toBe(0);
+  expect(shedAt(1.1, {})).toBeGreaterThan(0);
+  expect(shedAt(1.1, { maxEventLoopDelay: '1s' })).toBe(0);
+  expect(shedAt(1.1, { after: '10s' })).toBe(0);
 });
 
 it('reads a flag or options, and names a wrong one', () => {

@@ -1,15 +1,24 @@
-import { EventLoopMonitor, type EventLoop } from '../../common/event-loop-monitor.js';
+import {
+  EventLoopMonitor,
+  NodeEventLoop,
+  type EventLoop,
+  type EventLoopSample,
+} from '../../common/event-loop-monitor.js';
 import type { FeatureContext } from '../../common/policy.js';
 import type { PriorityLevel } from '../../common/priority.js';
+import { LoadWindow } from './load-window.js';
 import type { OverloadSettings } from './overload.settings.js';
-import { PriorityShedder } from './priority-shedder.js';
-import { ShedShare } from './shed-share.js';
+import { Pacer } from './pacer.js';
+import { Saturation } from './saturation.js';
 
 const LONGEST_RETRY_AFTER_MS = 10_000;
+/** A loop this idle for this long has lost its costly work, whatever the window remembers. */
+const CALM_UTILIZATION = 0.5;
+const CALM_MS = 500;
 
 export interface OverloadStats {
   shedding: boolean;
-  /** The share of requests below `'critical'` that is being shed, from 0 to 1. */
+  /** The share of recent requests that was shed, from 0 to 1. */
   shedShare: number;
   /** Requests shed since boot. */
   shed: number;
@@ -17,25 +26,28 @@ export interface OverloadStats {
 
 /** Sheds requests, lowest priority first, while the event loop is saturated. */
 export class OverloadGate {
-  private readonly share: ShedShare;
-  private readonly shedder = new PriorityShedder();
   private readonly monitor: EventLoopMonitor;
+  private readonly saturation: Saturation;
+  private readonly load = new LoadWindow();
+  /** Present while shedding. */
+  private pacer: Pacer | undefined;
+  private calmMs = 0;
   private shed = 0;
 
   constructor(
     private readonly context: FeatureContext,
-    settings: OverloadSettings,
-    loop?: EventLoop,
+    private readonly settings: OverloadSettings,
+    private readonly loop: EventLoop = new NodeEventLoop(),
   ) {
-    this.share = new ShedShare(settings);
+    this.saturation = new Saturation(settings);
     this.monitor = new EventLoopMonitor((sample) => {
-      this.share.update(sample);
+      this.observe(sample);
     }, loop);
   }
 
   /** A second for each request shed per request admitted, which spreads the retries enough. */
   get retryAfterMs(): number {
-    const share = this.share.value;
+    const share = this.load.shedShare;
     return Math.min((1000 * share) / (1 - share), LONGEST_RETRY_AFTER_MS);
   }
 
@@ -48,16 +60,29 @@ export class OverloadGate {
   }
 
   admits(priority: PriorityLevel): boolean {
-    if (priority === 'critical') return true;
-    this.monitor.poll();
-    if (!this.shedder.sheds(priority, this.share.value)) return true;
+    const delayMs = this.monitor.poll();
+    const { pacer, load } = this;
+    if (!pacer || pacer.admits(priority, this.loop.now(), load.capacity, delayMs)) {
+      load.countAdmitted();
+      return true;
+    }
+    load.countShed();
     this.shed++;
     this.context.events.refused('overload', 'overloaded');
     return false;
   }
 
   stats(): OverloadStats {
-    const shedShare = this.share.value;
-    return { shedding: shedShare > 0, shedShare, shed: this.shed };
+    const shedding = this.pacer !== undefined;
+    return { shedding, shedShare: shedding ? this.load.shedShare : 0, shed: this.shed };
+  }
+
+  private observe(sample: EventLoopSample): void {
+    const { maxDelayMs, maxUtilization } = this.settings;
+    this.load.add(sample);
+    this.calmMs = sample.utilization < CALM_UTILIZATION ? this.calmMs + sample.elapsedMs : 0;
+    const fits = Math.max(sample.utilization, this.load.demand) < maxUtilization;
+    if (this.saturation.lasts(sample)) this.pacer ??= new Pacer(maxDelayMs, this.loop.now());
+    else if (fits || this.calmMs >= CALM_MS) this.pacer = undefined;
   }
 }

@@ -1,16 +1,22 @@
 import type { EventLoopSample } from '../../common/event-loop-monitor.js';
 import type { OverloadSettings } from './overload.settings.js';
 
-/** A pause, and the catching up after it, may take this many times the pause's own length. */
-const PAUSE_ALLOWANCE = 3;
-const LONGEST_CATCH_UP_MS = 5000;
+/** Catching up after a pause may take this many times the pause's own length, up to a limit. */
+const CATCH_UP_FACTOR = 2;
+const LONGEST_CATCH_UP_MS = 10_000;
 const FEWEST_LATE_SAMPLES = 3;
+/** Work that follows I/O runs in batches. Under overload each is a pause longer than the last. */
+const ESCALATION = 1.5;
+const ESCALATING_PAUSES = 2;
 
 /** Tells lasting saturation of the event loop from a burst or a single long pause. */
 export class Saturation {
   private busyMs = 0;
-  private longestPauseMs = 0;
   private lateSamples = 0;
+  private longestPauseMs = 0;
+  private escalations = 0;
+  /** The idle time that may still pass without ending the stretch, as it does between batches. */
+  private graceMs = 0;
 
   constructor(private readonly settings: OverloadSettings) {}
 
@@ -18,19 +24,24 @@ export class Saturation {
   lasts({ elapsedMs, delayMs, utilization }: EventLoopSample): boolean {
     const { maxDelayMs, maxUtilization, afterMs } = this.settings;
     if (utilization < maxUtilization) {
-      this.reset();
+      this.graceMs -= elapsedMs * (1 - utilization);
+      if (this.graceMs < 0) this.reset();
       return false;
     }
     this.busyMs += elapsedMs;
-    this.longestPauseMs = Math.max(this.longestPauseMs, elapsedMs);
-    if (delayMs <= maxDelayMs || ++this.lateSamples < FEWEST_LATE_SAMPLES) return false;
-    const pauseMs = this.longestPauseMs;
-    return (
-      this.busyMs > afterMs + Math.min(PAUSE_ALLOWANCE * pauseMs, pauseMs + LONGEST_CATCH_UP_MS)
-    );
+    if (delayMs <= maxDelayMs) return false;
+
+    this.lateSamples++;
+    this.graceMs = Math.max(this.graceMs, elapsedMs / 2);
+    const isLongPause = elapsedMs > 3 * maxDelayMs;
+    if (isLongPause && elapsedMs > ESCALATION * this.longestPauseMs) this.escalations++;
+    const pauseMs = (this.longestPauseMs = Math.max(this.longestPauseMs, elapsedMs));
+    if (this.escalations >= ESCALATING_PAUSES) return this.busyMs > afterMs;
+    const catchUpMs = Math.min(CATCH_UP_FACTOR * pauseMs, LONGEST_CATCH_UP_MS);
+    return this.lateSamples >= FEWEST_LATE_SAMPLES && this.busyMs > afterMs + pauseMs + catchUpMs;
   }
 
   reset(): void {
-    this.busyMs = this.longestPauseMs = this.lateSamples = 0;
+    this.busyMs = this.lateSamples = this.longestPauseMs = this.escalations = this.graceMs = 0;
   }
 }
