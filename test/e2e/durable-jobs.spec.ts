@@ -97,7 +97,7 @@ describe('errors', () => {
     [new RateLimitedError('mail', 2000, '5/1m'), RateLimitedError],
     [Object.assign(new TypeError('dropped'), { code: 'E_ODD' }), TypeError],
     [new Error('bullmq:rateLimitExceeded'), Error],
-  ])('gives the caller %s', async (thrown: any, errorClass) => {
+  ])('gives the caller %p', async (thrown: any, errorClass) => {
     const { call } = await bootPair({}, throwing(thrown));
     const error = await call().catch((caught) => caught);
     expect(error).toBeInstanceOf(errorClass);
@@ -209,6 +209,24 @@ describe('callers', () => {
     );
     expect([await storage.run('request', call), await call()]).toEqual([undefined, undefined]);
   });
+});
+
+it('shares the slots between workers, and gives them to the one that stays', async () => {
+  const gate = deferred();
+  const running = { first: 0, second: 0 };
+  const boot = (name: string) =>
+    rig.boot({ concurrency: 4 }, (brief) => {
+      running[name]++;
+      return (brief ? sleep(50) : gate.promise).finally(() => running[name]--);
+    });
+  const first = await boot('first');
+  await Promise.all(Array.from({ length: 900 }, () => first.queue.enqueue(true)));
+  const second = await boot('second');
+  await eventually(() => expect(running).toEqual({ first: 2, second: 2 }));
+  await rig.bullmq().drain();
+  await second.close();
+  await Promise.all(Array.from({ length: 6 }, () => first.queue.enqueue(false)));
+  await eventually(() => expect(running).toEqual({ first: 4, second: 0 })).finally(gate.resolve);
 });
 
 it('keeps finished jobs for a bounded number and time, on an idle queue too', async () => {

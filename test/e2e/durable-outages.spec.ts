@@ -1,10 +1,9 @@
-import { once } from 'node:events';
-import { connect, createServer, type AddressInfo } from 'node:net';
 import { afterEach, beforeEach, expect, it } from '@jest/globals';
 import { Redis } from 'ioredis';
 import { StoreUnavailableError } from 'nestjs-breakwater';
 import { bootJobs, outcomeOf } from '../support/durable-rig.js';
 import { RedisServer } from '../support/redis-server.js';
+import { TcpProxy } from '../support/tcp-proxy.js';
 import { deferred, eventually, sleep } from '../support/wait.js';
 
 let server: RedisServer;
@@ -95,23 +94,28 @@ it("gives an awaiting caller the job's id when Redis stays away", async () => {
 });
 
 it('names the job when the reply to its add is lost, and adds it once', async () => {
-  const relay = createServer((client) => {
-    const upstream = connect(server.port, '127.0.0.1');
-    let losing = false;
-    client.on('data', (chunk) => (losing ||= chunk.includes('lose the reply'))).pipe(upstream);
-    upstream.on('data', (chunk) => (losing ? client.destroy() : client.write(chunk)));
-    client.on('error', String).on('close', () => upstream.destroy());
-    upstream.on('error', String);
-  }).listen(0, '127.0.0.1');
-  await once(relay, 'listening');
-  const redis = `redis://127.0.0.1:${(relay.address() as AddressInfo).port}`;
-  const { queue, close } = await bootJobs({ redis, prefix: 'shop' }, { worker: false });
-  const error = await queue.enqueue('lose the reply').catch((caught) => caught);
+  const proxy = await TcpProxy.start(server.port);
+  const { queue, close } = await bootJobs({ redis: proxy.url, prefix: 'shop' }, { worker: false });
+  const adding = queue.enqueue().catch((caught) => caught);
+  proxy.replies = 'drop';
+  const error = await adding;
+  proxy.replies = 'pass';
+  proxy.cut();
   expect(error.getResponse()).toMatchObject({ error: 'store_unavailable', jobId: error.jobId });
   await eventually(async () => expect(await queue.job(error.jobId)).toEqual({ state: 'waiting' }));
   expect((await queue.stats()).depth).toBe(1);
   await close();
-  await once(relay.close(), 'close');
+  await proxy.stop();
+});
+
+it('replaces connections that went silent', async () => {
+  const proxy = await TcpProxy.start(server.port);
+  const { call, close } = await bootJobs({ redis: proxy.url, prefix: 'shop' });
+  await call();
+  proxy.silence();
+  await works(call);
+  await close();
+  await proxy.stop();
 });
 
 it.each(['stopped', 'frozen'])('closes promptly with Redis %s', async (kind) => {
@@ -156,4 +160,20 @@ it('serves the callers that await its jobs before it closes', async () => {
   const results = Promise.all([1, 2, 3].map((input) => call(input)));
   await close();
   expect(await results).toEqual([1, 2, 3]);
+});
+
+it('runs a job that draining work awaits', async () => {
+  const gate = deferred();
+  const results = [];
+  const { call, queue, close } = await boot({ concurrency: 2 }, async (input) => {
+    if (input === 'outer') results.push(await gate.promise.then(() => call('inner')));
+    return input;
+  });
+  await queue.enqueue('outer');
+  await eventually(async () => expect((await queue.stats()).running).toBe(1));
+  const closing = close();
+  await sleep(100);
+  gate.resolve();
+  await closing;
+  expect(results).toEqual(['inner']);
 });

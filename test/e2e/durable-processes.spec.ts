@@ -3,23 +3,25 @@ import { outcomeOf, useJobsRedis } from '../support/durable-rig.js';
 import { freePort } from '../support/free-port.js';
 import { countStatuses, send } from '../support/http-client.js';
 import { startFixture, type Fixture } from '../support/process.js';
+import { RedisServer } from '../support/redis-server.js';
 import { eventually, sleep } from '../support/wait.js';
 
 const rig = useJobsRedis();
-const fixtures: Fixture[] = [];
+const fixtures: Promise<Fixture>[] = [];
 
-afterEach(() => Promise.all(fixtures.splice(0).map((fixture) => fixture.stop())));
+afterEach(() =>
+  Promise.allSettled(fixtures.splice(0).map(async (fixture) => (await fixture).stop())),
+);
 
 /** With no `server`, the process is only a worker. */
-async function start(queue: object, server = '', resilience: object = rig.resilience) {
+function start(queue: object, server = '', resilience: object = rig.resilience) {
   const env = {
     SERVER: server,
     QUEUE: JSON.stringify(queue),
     RESILIENCE: JSON.stringify(resilience),
   };
-  const fixture = await startFixture('durable-instance', env);
-  fixtures.push(fixture);
-  return fixture;
+  fixtures.push(startFixture('durable-instance', env));
+  return fixtures.at(-1);
 }
 
 it('holds depth and concurrency under a flood from three processes', async () => {
@@ -95,18 +97,24 @@ it('answers a caller whose only worker was killed', async () => {
 }, 60_000);
 
 it('keeps a worker-only process alive, and lets it end by itself once closed', async () => {
-  const away = { redis: `redis://127.0.0.1:${await freePort()}`, prefix: 'away' };
-  const workers = await Promise.all([
-    start({}),
-    start({}, '', away),
-    start({}, '', rig.resilience),
-  ]);
-  await sleep(1000);
-  expect(workers.map(({ child }) => child.exitCode)).toEqual([null, null, null]);
-  await Promise.all([workers[0].stop('SIGTERM'), workers[1].stop('SIGTERM')]);
-  rig.server.freeze();
-  await workers[2].stop('SIGTERM').finally(() => rig.server.thaw());
-  for (const worker of workers) {
-    expect([await worker.exited, worker.output()]).toEqual([{ code: 0, signal: null }, '']);
+  const [stopped, frozen] = await Promise.all([RedisServer.start(), RedisServer.start()]);
+  const urls = [rig.server.url, stopped.url, frozen.url, `redis://127.0.0.1:${await freePort()}`];
+  try {
+    const workers = await Promise.all(
+      urls.map((redis) => start({}, '', { redis, prefix: 'idle' })),
+    );
+    await sleep(200);
+    await stopped.kill();
+    frozen.freeze();
+    // Long enough for BullMQ to start replacing its blocked connection.
+    await sleep(2500);
+    expect(workers.map(({ child }) => child.exitCode)).toEqual([null, null, null, null]);
+    for (const { child } of workers) child.kill('SIGTERM');
+    await eventually(() =>
+      expect(workers.map(({ child }) => child.exitCode)).toEqual([0, 0, 0, 0]),
+    );
+    expect(workers.map((worker) => worker.output()).join('')).toBe('');
+  } finally {
+    await Promise.all([stopped.stop(), frozen.stop()]);
   }
 }, 60_000);

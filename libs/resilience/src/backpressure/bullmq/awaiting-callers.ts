@@ -82,7 +82,11 @@ export class AwaitingCallers {
 
   /** Makes up for messages that were lost. */
   check(): Promise<void> {
-    return this.watch.check([...this.callers.values()].filter(({ stored }) => stored));
+    const callers = [...this.callers.values()].filter(({ stored }) => stored);
+    for (const { id, cancellation } of callers) {
+      if (cancellation?.cancelled) this.withdrawals.add([id, 'cancelled']);
+    }
+    return this.watch.check(callers);
   }
 
   /** The callers are told that their calls failed, so their jobs must not run later. */

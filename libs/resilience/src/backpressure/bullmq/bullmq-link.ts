@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { loadPeer } from '../../common/optional-peer.js';
 import { isCluster, reconnect, type RedisClient } from '../../redis/redis-clients.js';
 import type { RedisConnection } from '../../redis/redis-connection.js';
+import { ignoreFailure } from './durable-context.js';
 
 export type BullMq = typeof import('bullmq');
 
@@ -16,6 +17,7 @@ const PING_TIMEOUT_MS = 1000;
 export class BullMqLink {
   private opened: Promise<OpenLink> | undefined;
   private connection: RedisClient | undefined;
+  private readonly copies: RedisClient[] = [];
 
   constructor(
     private readonly redis: RedisConnection,
@@ -32,6 +34,7 @@ export class BullMqLink {
     await this.opened?.catch(() => undefined);
     this.connection?.disconnect();
     this.connection = undefined;
+    for (const copy of this.copies.splice(0)) copy.disconnect();
   }
 
   private async connect(): Promise<OpenLink> {
@@ -42,7 +45,26 @@ export class BullMqLink {
       autoResendUnfulfilledCommands: true,
       reconnectOnError: ({ message }) => (message.includes('READONLY') ? 2 : false),
     });
+    this.ownCopiesOf(this.connection);
     return { bullmq, connection: this.connection.setMaxListeners(0) };
+  }
+
+  /**
+   * Each worker copies the connection to block on. One that is closed during an outage would connect
+   * its copy again, and so keep the process alive for ever.
+   */
+  private ownCopiesOf(connection: RedisClient): void {
+    const duplicate = connection.duplicate.bind(connection) as (...args: unknown[]) => RedisClient;
+    const duplicateAndOwn = (...args: unknown[]): RedisClient => {
+      const copy = duplicate(...args);
+      const connect = copy.connect.bind(copy);
+      copy.connect = () =>
+        this.connection ? connect() : Promise.reject(new Error('Connection is closed.'));
+      copy.on('error', ignoreFailure);
+      this.copies.push(copy);
+      return copy;
+    };
+    Object.assign(connection, { duplicate: duplicateAndOwn });
   }
 
   /** After a failover, this connection may still be waiting on a server that went silent. */

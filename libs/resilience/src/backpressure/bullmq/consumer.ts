@@ -9,7 +9,7 @@ import type { JobRunner } from './job-runner.js';
 /** Runs after the first that a job gets when its worker dies. */
 const MOST_RERUNS = 2;
 /** How long the fleet counts on a worker after its last sign of life. */
-const PRESENT_MS = 5000;
+const PRESENT_MS = 3000;
 
 function backoffMs(attemptsMade: number): number {
   const ceilingMs = Math.min(100 * 2 ** attemptsMade, 5000);
@@ -35,6 +35,12 @@ export class Consumer {
     return this.runner.running || (storing && this.context.store.reachable);
   }
 
+  /** Otherwise the first worker would fill every slot and keep them, and the others stay idle. */
+  private get share(): number {
+    const { limits, workers } = this.context.store;
+    return Math.ceil(limits.concurrency / Math.max(workers, 1));
+  }
+
   async start(): Promise<void> {
     this.context.store.subscribe('cancel', (id) => {
       this.runner.cancel(id);
@@ -46,7 +52,8 @@ export class Consumer {
   async upkeep(): Promise<void> {
     // BullMQ must find the fleet's concurrency in Redis before it takes a job.
     await this.context.store.upkeep(this.id, this.taking ? PRESENT_MS : 0);
-    if (!this.worker) await this.startWorker();
+    if (this.worker) this.worker.resize(this.share);
+    else await this.startWorker();
   }
 
   takeJobs(taking: boolean): void {
@@ -70,12 +77,11 @@ export class Consumer {
     const worker = createWorker(bullmq, store.address.name, this.runner, {
       connection,
       prefix: store.address.prefix,
-      concurrency: store.limits.concurrency,
+      concurrency: this.share,
       lockDuration: settings.stallTimeoutMs,
       lockRenewTime: Math.ceil(settings.stallTimeoutMs / 5),
       stalledInterval: Math.min(Math.ceil(settings.stallTimeoutMs / 2), 1000),
       maxStalledCount: MOST_RERUNS,
-      drainDelay: 1,
       runRetryDelay: 500,
       settings: { backoffStrategy: backoffMs },
     });

@@ -51,6 +51,7 @@ const LEAST_TIMEOUT_MS = 1000;
 export class JobStore {
   readonly figures = { depth: 0, deferred: 0, running: 0, oldestAgeMs: 0 };
   meanRunMs = 0;
+  workers = 0;
   private readonly limitsJson: string;
 
   /** `onRetired` hears of the waiting jobs that this instance's scripts ended. */
@@ -102,7 +103,7 @@ export class JobStore {
   }
 
   async upkeep(...presence: [] | [workerId: string, presentMs: number]): Promise<void> {
-    this.figures.oldestAgeMs = await this.run<number>(UPKEEP, presence);
+    [this.figures.oldestAgeMs, this.workers] = await this.run<[number, number]>(UPKEEP, presence);
   }
 
   private async run<Details>(

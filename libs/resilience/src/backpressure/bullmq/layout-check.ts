@@ -23,11 +23,14 @@ const LIMITS = {
 /** BullMQ adds one job of each kind, so the scripts must admit two more, which BullMQ must see. */
 async function layoutsAgree(queue: Queue, store: JobStore): Promise<boolean> {
   const kinds = [{}, { priority: 1 }, { delay: 60_000 }];
+  await queue.pause();
   await queue.addBulk(kinds.map((opts) => ({ name: 'theirs', data: {}, opts })));
   const traits = JSON.stringify({ name: 'ours', rank: 3 } satisfies JobTraits);
   const verdicts = await store.add(
     ['a', 'b', 'c'].map((id) => ({ id, payload: '"data"', traits })),
   );
+  // BullMQ 5 keeps a paused queue's jobs in another list, and loses ours at this point.
+  await queue.resume();
   const [job, count, concurrency] = await Promise.all([
     queue.getJob('a'),
     queue.count(),

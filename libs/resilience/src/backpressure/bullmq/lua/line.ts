@@ -10,7 +10,7 @@ end
 local function makeReady(id, score)
   if ranked then call('ZADD', PRIORITIZED, score, id) else call('LPUSH', WAIT, id) end
   emit('waiting', 'jobId', id)
-  madeReady = true
+  mayHaveWork = true
 end
 
 -- BullMQ serves its list before any priority, so the list's jobs must move.

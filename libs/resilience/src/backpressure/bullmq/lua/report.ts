@@ -17,6 +17,8 @@ for i = 3, #ARGV, 3 do
     tellCaller(id)
   else
     call('ZADD', base .. event, 'XX', nextEnding(), id)
+    -- A worker above its share leaves the slot to another, which must be woken.
+    mayHaveWork = true
     tellCaller(id)
   end
 end

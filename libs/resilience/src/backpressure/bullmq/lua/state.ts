@@ -18,7 +18,7 @@ local ranked = shared[1]
 local meta = call('HMGET', META, 'paused', 'opts.maxLenEvents', 'concurrency')
 local paused = meta[1]
 local retired = { dropped = 0, expired = 0, cancelled = 0 }
-local wroteEvents, madeReady = false, false
+local wroteEvents, mayHaveWork = false, false
 
 local function depth()
   return call('LLEN', WAIT) + call('LLEN', base .. 'paused') + call('ZCARD', PRIORITIZED)
@@ -29,15 +29,14 @@ local function attended()
   return not paused and call('ZCOUNT', WORKERS, now, '+inf') > 0
 end
 
--- Slots that a worker is about to fill. Jobs that were put back would leave them empty.
-local function spareSlots()
-  local free = (tonumber(meta[3]) or queue.concurrency) - call('LLEN', ACTIVE)
-  if free > 0 and call('EXISTS', DELAYED) == 0 and attended() then return free end
-  return 0
+local function freeSlots()
+  return (tonumber(meta[3]) or queue.concurrency) - call('LLEN', ACTIVE)
 end
 
-local function first(key)
-  return call('ZRANGE', key, 0, 0)[1]
+-- Slots that a worker is about to fill. In a line of delayed jobs they would make no room.
+local function spareSlots()
+  if queue.maxDepth > 0 and call('EXISTS', DELAYED) == 1 then return 0 end
+  return attended() and math.max(freeSlots(), 0) or 0
 end
 
 local function emit(...)
@@ -45,15 +44,11 @@ local function emit(...)
   call('XADD', EVENTS, '*', 'event', ...)
 end
 
-local function wakeWorker()
-  if not paused and call('LLEN', ACTIVE) < (tonumber(meta[3]) or queue.concurrency) then
-    call('ZADD', base .. 'marker', 0, '0')
-  end
-end
-
 -- Ends every script: the queue's figures, then what the script itself has to say.
 local function answer(details)
-  if madeReady then wakeWorker() end
+  if mayHaveWork and not paused and freeSlots() > 0 and call('EXISTS', WAIT, PRIORITIZED) > 0 then
+    call('ZADD', base .. 'marker', 0, '0')
+  end
   if wroteEvents then call('XTRIM', EVENTS, 'MAXLEN', '~', meta[2] or 10000) end
   return {
     depth(), call('ZCARD', PARKED), call('LLEN', ACTIVE), shared[2] or '0',

@@ -2,7 +2,8 @@ import { queueScript } from './queue-script.js';
 
 /**
  * Does what time alone calls for, and makes up for reports that were lost. A worker gives its id and
- * how long it counts as present. The details are the age of the oldest waiting job.
+ * how long it counts as present. The details are the oldest waiting job's age and the number of
+ * workers.
  */
 export const UPKEEP = queueScript(`
 local worker, presentMs = ARGV[2], tonumber(ARGV[3])
@@ -20,7 +21,7 @@ forgetFinished()
 -- BullMQ's events hold results too.
 call('XTRIM', EVENTS, 'MINID', math.max(0, now - queue.keepMs))
 -- A worker that stops may take the last wake-up call with it.
-if call('EXISTS', WAIT, PRIORITIZED) > 0 then wakeWorker() end
+mayHaveWork = true
 if depth() == 0 and call('EXISTS', PARKED) == 0 then clearIndexes() end
 
 local oldest = now
@@ -30,7 +31,7 @@ local function consider(id)
 end
 for rank = 1, LOWEST do consider(waiterAt(arrivalsKey(rank), 0)) end
 consider(call('LINDEX', WAIT, -1))
-consider(first(PRIORITIZED))
-consider(first(DELAYED))
-return answer(now - oldest)
+consider(call('ZRANGE', PRIORITIZED, 0, 0)[1])
+consider(call('ZRANGE', DELAYED, 0, 0)[1])
+return answer({ now - oldest, call('ZCARD', WORKERS) })
 `);

@@ -9,11 +9,11 @@ for i = 2, #ARGV, 2 do
   local id, reason = ARGV[i], ARGV[i + 1]
   if reason == 'expired' then
     if neverStarted(id) then retire(id, reason) end
-  elseif call('EXISTS', base .. id .. ':lock') == 1 then
-    call('HSET', base .. id, 'cancelled', 1)
-    call('PUBLISH', OWN .. 'cancel', id)
   elseif call('EXISTS', base .. id) == 1 and not endingOf(id) then
-    retire(id, reason)
+    if call('EXISTS', base .. id .. ':lock') == 1 or not retire(id, reason) then
+      call('HSET', base .. id, 'cancelled', 1)
+      call('PUBLISH', OWN .. 'cancel', id)
+    end
   end
 end
 refill()
