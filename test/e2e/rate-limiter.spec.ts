@@ -1,8 +1,8 @@
-import { afterAll, beforeAll, beforeEach, describe, expect, it } from '@jest/globals';
+import { describe, expect, it } from '@jest/globals';
 import { Controller, Get } from '@nestjs/common';
 import { RateLimit, RateLimiter } from 'nestjs-breakwater';
 import { bootApp } from '../support/app.js';
-import { RedisServer } from '../support/redis-server.js';
+import { useStores } from '../support/stores.js';
 
 @Controller()
 class Routes {
@@ -19,28 +19,21 @@ class Routes {
   budget() {}
 }
 
-let server: RedisServer;
-beforeAll(async () => void (server = await RedisServer.start()));
-beforeEach(() => server.client.flushall());
-afterAll(() => server.stop());
-
-async function boot(store = 'memory') {
-  const resilience =
-    store === 'redis' ? { redis: server.url, prefix: 'shop', storeTimeout: '5s' } : {};
+async function boot(resilience = {}) {
   const rateLimits = { budget: { limit: 10, cost: 4, window: '1h', key: 'global' } } as const;
   const app = await bootApp({ controllers: [Routes], resilience: { ...resilience, rateLimits } });
   const status = async (path, headers = {}) => (await app.request('GET', path, { headers })).status;
   return { status, limiter: app.get(RateLimiter) };
 }
 
-describe.each(['memory', 'redis'])('RateLimiter in %s', (store) => {
+describe.each(useStores())('RateLimiter in $name', (store) => {
   it.each([
     ['address', {}, '::ffff:127.0.0.1'],
     ['api', { 'x-api-key': 'secret' }, 'secret'],
     ['api', { 'x-api-key': '42' }, 42],
     ['api', {}, { address: '127.0.0.1' }],
   ])('reaches the quota that /%s charges with %j', async (name, headers, key) => {
-    const { status, limiter } = await boot(store);
+    const { status, limiter } = await boot(store.options());
     const call = () => status(`/${name}`, headers);
     expect([await call(), await call()]).toEqual([200, 429]);
     expect((await limiter.peek(name, key, { limit: 1 })).allowed).toBe(false);
@@ -52,7 +45,7 @@ describe.each(['memory', 'redis'])('RateLimiter in %s', (store) => {
   });
 
   it("spends a policy's own cost from its one global quota", async () => {
-    const { status, limiter } = await boot(store);
+    const { status, limiter } = await boot(store.options());
     await status('/budget');
     expect(await limiter.consume('budget', 'anyone')).toMatchObject({ limit: 10, remaining: 2 });
     expect((await limiter.consume('budget', 'other', '2')).remaining).toBe(0);

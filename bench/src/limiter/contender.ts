@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { RateLimitedError } from 'nestjs-breakwater';
 
 export interface Rule {
   limit: number;
@@ -32,7 +33,7 @@ export async function passes(contender: Contender, key: string): Promise<boolean
   try {
     return contender.isAllowed(await contender.call(key));
   } catch (refusal) {
-    if (refusal instanceof Error) throw refusal;
+    if (refusal instanceof Error && !(refusal instanceof RateLimitedError)) throw refusal;
     return false;
   }
 }
@@ -52,7 +53,7 @@ export const KEY_KINDS = {
   ids: (index: number) => ['user', index].join('-'),
 };
 
-/** Distinct keys, in an order that favours no table's layout. */
-export function keysOf(kind: keyof typeof KEY_KINDS, count: number): string[] {
-  return Array.from({ length: count }, (_, index) => KEY_KINDS[kind]((index * 7919) % count));
+/** Goes round `count` keys, in an order that favours no table's layout. Each is a new string. */
+export function keysOf(kind: keyof typeof KEY_KINDS, count: number, length = count): string[] {
+  return Array.from({ length }, (_, index) => KEY_KINDS[kind]((index * 7919) % count));
 }

@@ -1,7 +1,11 @@
-import { ThrottlerStorageService } from '@nestjs/throttler';
 import { MemoryStore, type ClientRateLimitInfo, type Options } from 'express-rate-limit';
 import { RateLimiterMemory } from 'rate-limiter-flexible';
 import type { Contender, Opener } from './contender.js';
+
+// It is CommonJS, and can require Nest only once that has finished loading.
+const { ThrottlerStorageService } = await import('@nestjs/common').then(
+  () => import('@nestjs/throttler'),
+);
 
 export const RLF = 'rate-limiter-flexible';
 

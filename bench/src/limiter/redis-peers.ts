@@ -1,9 +1,11 @@
 import { once } from 'node:events';
-import { ThrottlerStorageRedisService } from '@nest-lab/throttler-storage-redis';
 import { Redis } from 'ioredis';
 import { RateLimiterRedis } from 'rate-limiter-flexible';
 import type { Contender, Opener } from './contender.js';
 import { ruleNames } from './ours.js';
+
+// It is CommonJS, and can require Nest only once that has finished loading.
+const { ThrottlerStorageRedisService } = await import('@nest-lab/throttler-storage-redis');
 
 async function connect(url: string): Promise<Redis> {
   const client = new Redis(url);

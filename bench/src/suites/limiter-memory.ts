@@ -2,28 +2,34 @@ import { compare, type Row } from '../compare.js';
 import { keysOf, type Opener } from '../limiter/contender.js';
 import { callAll, cpuNanoseconds, measureEach, ROOMY } from '../limiter/measure.js';
 import { MEMORY_PEERS, RLF } from '../limiter/memory-peers.js';
-import { ALGORITHMS, ours } from '../limiter/ours.js';
+import { ALGORITHMS, ours, stacked } from '../limiter/ours.js';
 
-const CALLS = 200_000;
+const SCALE = { target: 2, unit: 'ns', better: 'lower' } as const;
 const { throttler, ...fastPeers } = MEMORY_PEERS;
 const [, ...OTHER_ALGORITHMS] = ALGORITHMS;
+const USUAL = {
+  kind: 'addresses',
+  count: 1000,
+  fresh: false,
+  others: [],
+  peers: fastPeers,
+} as const;
 
+// A reused string carries the hash that a Map needs; one read from a request does not.
 const CASES = [
   // A leaky bucket makes a call wait when its key comes round within the millisecond.
-  {
-    kind: 'addresses',
-    count: 1000,
-    others: OTHER_ALGORITHMS.slice(0, -1),
-    peers: { ...fastPeers, throttler },
-  },
-  { kind: 'ids', count: 1000, others: [], peers: fastPeers },
-  { kind: 'addresses', count: 100_000, others: OTHER_ALGORITHMS, peers: fastPeers },
-  { kind: 'ids', count: 100_000, others: [], peers: fastPeers },
-  { kind: 'addresses', count: 1_000_000, others: ['sliding-window'], peers: fastPeers },
+  { ...USUAL, others: OTHER_ALGORITHMS.slice(0, -1), peers: { ...fastPeers, throttler } },
+  { ...USUAL, fresh: true },
+  { ...USUAL, kind: 'ids' },
+  { ...USUAL, count: 100_000, others: OTHER_ALGORITHMS },
+  { ...USUAL, count: 100_000, fresh: true },
+  { ...USUAL, count: 100_000, kind: 'ids' },
+  { ...USUAL, count: 1_000_000, others: ['sliding-window'] },
 ] as const;
 
-export default async function* (): AsyncIterable<Row> {
-  for (const { kind, count, others, peers } of CASES) {
+async function* oneRule(): AsyncIterable<Row> {
+  const calls = 200_000;
+  for (const { kind, count, fresh, others, peers } of CASES) {
     const keys = keysOf(kind, count);
     const openers: Record<string, Opener> = { ...peers };
     for (const algorithm of ['fixed-window', ...others] as const)
@@ -34,19 +40,49 @@ export default async function* (): AsyncIterable<Row> {
       count > 100_000 ? 2 : 5,
       async (contender) => {
         await callAll(contender, keys, Math.max(count, 50_000));
-        return (await cpuNanoseconds(() => callAll(contender, keys, CALLS))) / CALLS;
+        const timedKeys = fresh ? keysOf(kind, count, calls) : keys;
+        globalThis.gc?.();
+        return (await cpuNanoseconds(() => callAll(contender, timedKeys, calls))) / calls;
       },
     );
+    const input = `${count.toLocaleString('en-US')} ${kind}, ${fresh ? 'fresh' : 'reused'} strings`;
     const row = (algorithm: string, against: string[]): Row =>
       compare(samples, {
-        case: `Memory decision, ${algorithm}, ${count.toLocaleString('en-US')} ${kind}`,
-        target: 2,
-        unit: 'ns',
-        better: 'lower',
+        ...SCALE,
+        case: `Memory decision, ${algorithm}, ${input}`,
         ours: algorithm,
         peers: against,
       });
     yield row('fixed-window', Object.keys(peers));
     for (const algorithm of others) yield row(algorithm, [RLF]);
   }
+}
+
+function rlfStack(rules: number): Opener {
+  return (rule) => {
+    const limiters = Array.from({ length: rules }, () => MEMORY_PEERS[RLF](rule));
+    return {
+      call: (key) => Promise.all(limiters.map((limiter) => limiter.call(key))),
+      isAllowed: () => true,
+      close: () => Promise.all(limiters.map((limiter) => limiter.close())),
+    };
+  };
+}
+
+async function stackedRules(rules: number): Promise<Row> {
+  const keys = keysOf('ids', 1000);
+  const calls = 150_000 / rules;
+  const openers = { ours: stacked(rules), [RLF]: rlfStack(rules) };
+  const samples = await measureEach(openers, ROOMY, 5, async (contender) => {
+    await callAll(contender, keys, calls / 2);
+    return (await cpuNanoseconds(() => callAll(contender, keys, calls))) / calls;
+  });
+  const name = `Memory decision, a method under ${rules} sliding-window rules`;
+  return compare(samples, { ...SCALE, case: name, peers: [RLF] });
+}
+
+export default async function* (): AsyncIterable<Row> {
+  yield* oneRule();
+  yield await stackedRules(3);
+  yield await stackedRules(30);
 }

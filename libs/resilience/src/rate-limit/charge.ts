@@ -42,9 +42,9 @@ export class Charge {
 
 /** The outcome of one stage of charges. */
 export interface Verdict {
-  /** Of the charges that refuse, the one with the longest wait. */
+  /** Of the charges that refuse, the one with the longest wait; or else one whose store failed. */
   readonly refusedBy: Charge | undefined;
-  /** Redis failed a policy that has `onStoreError: 'deny'`. */
+  /** It is refused because Redis failed a policy that has `onStoreError: 'deny'`. */
   readonly storeUnavailable: boolean;
   /** How long an admitted call must wait its turn in a leaky bucket. */
   readonly delayMs: number;

@@ -7,6 +7,7 @@ import {
   oneOf,
   optionsObject,
   readFunction,
+  readHeaderName,
   readWholeNumber,
   readWord,
   wholeNumber,
@@ -45,9 +46,8 @@ export const costSchema = accepting<number | OptionFunction>(
 
 function readHeaderKey(value: unknown): KeySetting | undefined {
   const { header, ...others } = (value ?? {}) as { header?: unknown };
-  if (typeof header !== 'string' || Object.keys(others).length > 0) return undefined;
-  const name = header.trim().toLowerCase();
-  return /^[\w!#$%&'*+.^`|~-]+$/.test(name) ? { header: name } : undefined;
+  const name = readHeaderName(header);
+  return name && Object.keys(others).length === 0 ? { header: name } : undefined;
 }
 
 const keySchema = accepting<KeySetting>(

@@ -2,6 +2,7 @@ import { ResilienceConfigError } from '../common/config-error.js';
 import { readWholeNumber, show } from '../common/option-schemas.js';
 import { keyOfAddressOrValue } from './keys/client-key.js';
 import type { RateLimitPolicy } from './rate-limit-policy.js';
+import { keyText } from './rules/key-text.js';
 
 export function misuse(policyName: unknown, cause: string): ResilienceConfigError {
   return new ResilienceConfigError(`RateLimiter, policy ${show(policyName)}`, cause);
@@ -17,11 +18,13 @@ export function readKey(policy: RateLimitPolicy, key: unknown): string {
 }
 
 function readOtherKey(policy: RateLimitPolicy, key: unknown): string {
-  if (typeof key === 'bigint' || Number.isFinite(key)) return readKey(policy, String(key));
+  const readable = typeof key === 'bigint' || Number.isFinite(key) || Array.isArray(key);
+  const text = readable ? keyText(key, policy.identity.place) : undefined;
+  if (text !== undefined) return readKey(policy, text);
   const address = (key as { address?: unknown } | null | undefined)?.address;
   if (typeof address === 'string' && address !== '') return policy.keyOfAddress(address);
   const given = typeof key === 'object' && key !== null ? 'another object' : show(key);
-  const expected = 'a text that is not empty, a number or { address }';
+  const expected = 'a text that is not empty, a number, a list of those or { address }';
   throw misuse(policy.identity.name, `the key must be ${expected}, but is ${given}`);
 }
 

@@ -1,4 +1,4 @@
-import { StoreUnavailableError } from '../common/errors.js';
+import { OverloadedError, rejectSoon, StoreUnavailableError } from '../common/errors.js';
 import { duration, parseOptions, type Duration, type Numeric } from '../common/option-schemas.js';
 import { Charge, type Adjustment, type Verdict } from './charge.js';
 import type { RateLimitPolicy } from './rate-limit-policy.js';
@@ -11,7 +11,7 @@ import type { RateLimits } from './rate-limits.js';
  * What the policy is keyed by: an address, a user's id, an API key, or any id of your own.
  * `{ address }` is the quota of callers who had no user or API key.
  */
-export type RateLimiterKey = string | number | bigint | { address: string };
+export type RateLimiterKey = string | string[] | number | bigint | { address: string };
 
 export interface ConsumeOptions {
   /** Default: the policy's `cost` if that is a number, or else 1. */
@@ -34,9 +34,8 @@ export class RateLimiter {
     const charge = this.chargeOf(this.policyOf(policy), key, cost);
     // No outcome will follow, so the call counts as settled.
     charge.refusalBlocks = charge.policy.settings.blockMs > 0;
-    const verdict = this.limits.decide([charge]);
-    if (verdict instanceof Promise) return verdict.then((known) => this.answer(charge, known));
-    return this.answer(charge, verdict);
+    const verdict = this.limits.decideAlone(charge);
+    return 'then' in verdict ? this.answerLater(charge, verdict) : this.answer(charge, verdict);
   }
 
   /** Says whether a call of cost 1 would pass, and spends nothing. */
@@ -70,8 +69,10 @@ export class RateLimiter {
   }
 
   private policyOf(name: string): RateLimitPolicy {
-    const policy = this.limits.byName.get(name);
-    if (policy) return policy;
+    return this.limits.byName.get(name) ?? this.refuseName(name);
+  }
+
+  private refuseName(name: string): never {
     const named = [...this.limits.byName.values()].filter(({ identity }) => !identity.generated);
     const names = named.map(({ identity }) => identity.name).join(', ') || 'none';
     throw misuse(name, `no rate limit has this name (defined: ${names})`);
@@ -95,21 +96,30 @@ export class RateLimiter {
     return new Charge(policy, readKey(policy, key), limit, cost);
   }
 
+  private answerLater(charge: Charge, verdict: Promise<Verdict>): Answer {
+    return verdict.then((known) => this.answer(charge, known));
+  }
+
   private answer(charge: Charge, { storeUnavailable, delayMs }: Verdict): Answer {
     if (storeUnavailable) return unavailable(charge);
     const decision = publicDecision(charge, charge.decision);
-    if (delayMs === 0) return decision;
-    return new Promise((resolve) => {
-      const leave = (): void => {
-        resolve({ ...decision, resetMs: Math.max(0, decision.resetMs - delayMs) });
-      };
-      this.limits.context.clock.setTimer(leave, delayMs, true);
-    });
+    return delayMs === 0 ? decision : this.afterTurn(charge, decision, delayMs);
+  }
+
+  private async afterTurn(
+    { policy }: Charge,
+    decision: RateLimitDecision,
+    delayMs: number,
+  ): Promise<RateLimitDecision> {
+    const { pauses } = this.limits;
+    await pauses.wait(delayMs, undefined);
+    if (pauses.closed) throw new OverloadedError('shutting_down', policy.identity.publicName);
+    return { ...decision, resetMs: Math.max(0, decision.resetMs - delayMs) };
   }
 
   private adjust(charge: Charge, adjustment: Adjustment): Answer {
     const answer = this.limits.adjust(charge, adjustment);
-    if (!(answer instanceof Promise)) return publicDecision(charge, answer);
+    if (!('then' in answer)) return publicDecision(charge, answer);
     return answer.then((decision) => {
       const denied = !decision && charge.policy.settings.onStoreError === 'deny';
       return denied ? unavailable(charge) : publicDecision(charge, decision);
@@ -118,7 +128,7 @@ export class RateLimiter {
 }
 
 function unavailable({ policy }: Charge): Promise<never> {
-  return Promise.reject(new StoreUnavailableError(policy.identity.publicName));
+  return rejectSoon(new StoreUnavailableError(policy.identity.publicName));
 }
 
 /** A shadow rule never refuses, and neither does a failed store under `'allow'`. */

@@ -125,6 +125,17 @@ it.each([
   expect(() => limiterRig({ rule: options })).toThrow(cause);
 });
 
+it('refuses calls that are waiting their turn at shutdown', async () => {
+  const { limits, limiter, clock } = limiterRig({
+    paced: { algorithm: 'leaky-bucket', limit: 2, window: '1h' },
+  });
+  limiter.consume('paced', 'ann');
+  const waiting = limiter.consume('paced', 'ann');
+  await limits.close();
+  await expect(waiting).rejects.toMatchObject({ code: 'shutting_down' });
+  expect(clock.pendingTimers).toBe(0);
+});
+
 it('reads options as people type them', () => {
   const { limits } = limiterRig({
     typed: {

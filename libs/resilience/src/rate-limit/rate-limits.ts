@@ -1,4 +1,5 @@
 import { parseOptions } from '../common/option-schemas.js';
+import { Pauses } from '../common/pauses.js';
 import type { RateLimitStats } from '../common/policy-stats.js';
 import type { FeatureContext, PolicyIdentity, RawOptions } from '../common/policy.js';
 import type { RedisConnection } from '../redis/redis-connection.js';
@@ -19,15 +20,17 @@ export interface RateLimitsContext extends FeatureContext {
 }
 
 const ADMITTED: Verdict = { refusedBy: undefined, storeUnavailable: false, delayMs: 0 };
-const UNAVAILABLE: Verdict = { ...ADMITTED, storeUnavailable: true };
 
 /** All of an application's rate-limit policies. */
 export class RateLimits {
   readonly byName = new Map<string, RateLimitPolicy>();
+  /** For `RateLimiter` calls that wait their turn. */
+  readonly pauses: Pauses;
   private readonly policies: RateLimitPolicy[] = [];
   private readonly store: RedisStore | undefined;
 
-  constructor(readonly context: RateLimitsContext) {
+  constructor(private readonly context: RateLimitsContext) {
+    this.pauses = new Pauses(context.clock);
     this.store = context.redis && new RedisStore(context.redis, context.maxKeys);
   }
 
@@ -45,6 +48,7 @@ export class RateLimits {
   decide(charges: readonly Charge[]): Verdict | Promise<Verdict> {
     const { store } = this;
     if (!store) {
+      if (charges.length === 1 && charges[0]) return this.decideAlone(charges[0]);
       takeInMemory(charges);
       return this.conclude(charges, undefined);
     }
@@ -55,6 +59,16 @@ export class RateLimits {
         resolve(this.conclude(charges, decideWithoutRedis(charges)));
       });
     });
+  }
+
+  /** As `decide` for a stage of one, which in memory needs no list. */
+  decideAlone(charge: Charge): Verdict | Promise<Verdict> {
+    if (this.store) return this.decide([charge]);
+    const { memory, counts } = charge.policy;
+    const { allowed } = memory.decide(charge, memory.now(), true);
+    if (!allowed || charge.delayMs > 0) return this.conclude([charge], undefined);
+    counts.allowed++;
+    return ADMITTED;
   }
 
   /** Ends a call under a policy that counts only failures or successes. */
@@ -97,6 +111,7 @@ export class RateLimits {
 
   /** Sends Redis what it is still owed, so call it before the connection closes. */
   async close(): Promise<void> {
+    this.pauses.close();
     for (const { memory, shared } of this.policies) {
       memory.clear();
       shared?.close();
@@ -119,7 +134,7 @@ export class RateLimits {
     const { counts, identity } = refuser.policy;
     counts.refused++;
     this.context.events.refused(identity.name, refusedBy ? 'rate_limited' : 'store_unavailable');
-    return refusedBy ? { refusedBy, storeUnavailable: false, delayMs: 0 } : UNAVAILABLE;
+    return { refusedBy: refuser, storeUnavailable: !refusedBy, delayMs: 0 };
   }
 
   private admit(charges: readonly Charge[]): Verdict {

@@ -88,7 +88,11 @@ export class RedisLink {
       this.lastReplyAt = performance.now();
       return result;
     } catch (error) {
-      if (error instanceof RedisUnavailableError) this.fail(this.serverOf(key), key, error);
+      if (error instanceof RedisUnavailableError) {
+        this.fail(this.serverOf(key), key, error);
+        // One slow reply should not cost a whole round of checks.
+        if (error.mayHaveRun) this.probeOutages();
+      }
       throw error;
     }
   }

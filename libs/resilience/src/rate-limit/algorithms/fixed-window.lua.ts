@@ -1,20 +1,18 @@
-export const FIXED_WINDOW_LUA = `
-local function fixedWindow()
-  local function used() return amount end
+import { LATEST } from './algorithm.js';
+import { CLEAR_USAGE, type LuaAlgorithm } from './algorithm.lua.js';
 
-  local function msUntil() return expiresAt - now end
+export const FIXED_WINDOW_LUA: LuaAlgorithm = {
+  used: 'used = amount',
 
-  local function take(cost)
+  msUntil: 'ms = expiresAt - now',
+
+  take: `
     if amount == 0 then expiresAt = now + window end
-    amount = amount + cost
-    return 0
-  end
+    amount = amount + quantity`,
 
-  local function refund(cost, chargedAt)
-    if chargedAt ~= LATEST and chargedAt < expiresAt - window then return end
-    amount = amount - cost
-    if amount <= 0 then clearUsage() end
-  end
-
-  return used, msUntil, take, refund
-end`;
+  refund: `
+    if chargedAt == ${LATEST} or chargedAt >= expiresAt - window then
+      amount = amount - quantity
+      if amount <= 0 then ${CLEAR_USAGE} end
+    end`,
+};

@@ -1,18 +1,16 @@
-export const LEAKY_BUCKET_LUA = `
-local function leakyBucket()
-  local used, msUntil, takeTokens, refundTokens, debt = tokenBucket()
+import { LATEST } from './algorithm.js';
+import type { LuaAlgorithm } from './algorithm.lua.js';
+import { FIND_DEBT, TOKEN_BUCKET_LUA } from './token-bucket.lua.js';
 
-  local function take(cost)
-    local delay = ceil(debt() / limit)
-    takeTokens(cost)
-    return delay
-  end
+export const LEAKY_BUCKET_LUA: LuaAlgorithm = {
+  ...TOKEN_BUCKET_LUA,
 
-  local function refund(cost, turnAt)
-    if turnAt == LATEST or turnAt + ceil(cost * window / limit) >= expiresAt then
-      refundTokens(cost)
-    end
-  end
+  take: `${FIND_DEBT}
+    delay = ceil(debt / limit)
+    ${TOKEN_BUCKET_LUA.take}`,
 
-  return used, msUntil, take, refund
-end`;
+  refund: `
+    if chargedAt == ${LATEST} or chargedAt + ceil(quantity * window / limit) >= expiresAt then
+      ${TOKEN_BUCKET_LUA.refund}
+    end`,
+};

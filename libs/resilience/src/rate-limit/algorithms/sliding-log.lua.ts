@@ -1,73 +1,89 @@
-/** The log is groups `first` to `last` of the key's own value, read and written in place. */
-export const SLIDING_LOG_LUA = `
-local function slidingLog(slice)
-  local function isLaterSlice(time, other) return time - time % slice > other end
+import { LATEST } from './algorithm.js';
+import { CLEAR_USAGE, type LuaAlgorithm } from './algorithm.lua.js';
 
-  local function logNewest()
-    last = last + 1
-    writeGroups(last, pack(GROUP, expiresAt, amount - logged))
-    logged = amount
-  end
+// The log is groups `first` to `last` of the key's own value, read and written in place.
+// Each is two doubles, its expiry and its count. `logged` is the sum of the counts.
 
-  local function findOldest()
-    if logged > 0 then mark = readGroup(first) else mark, first, last = expiresAt, 1, 0 end
-  end
+/** The bytes before the first group. */
+export const LOG_START = 48;
 
-  local function used()
-    if logged == 0 or mark > now then return amount end
-    while first <= last do
-      local expiry, count = readGroup(first)
-      if expiry > now then break end
-      amount, logged, first = amount - count, logged - count, first + 1
+const offsetOf = (index: string): string => `${LOG_START} + (${index} - 1) * 16`;
+
+export const readGroups = (from: string, to: string): string =>
+  `call('GETRANGE', key, ${offsetOf(from)}, ${offsetOf(to)} + 15)`;
+
+const readGroup = (index: string): string => `unpackBytes('<dd', ${readGroups(index, index)})`;
+
+const writeGroups = (from: string, bytes: string): string =>
+  `call('SETRANGE', key, format('%d', ${offsetOf(from)}), ${bytes})`;
+
+const LOG_NEWEST = `
+  last = last + 1
+  ${writeGroups('last', `pack('<dd', expiresAt, amount - logged)`)}
+  logged = amount`;
+
+const FIND_OLDEST = `
+  if logged > 0 then mark = ${readGroup('first')} else mark, first, last = expiresAt, 1, 0 end`;
+
+/** `slice` is a Lua expression: hits within one slice of time share a group. */
+export const slidingLua = (slice: string): LuaAlgorithm => ({
+  used: `
+    if logged > 0 and mark <= now then
+      while first <= last do
+        local expiry, count = ${readGroup('first')}
+        if expiry > now then break end
+        amount, logged, first = amount - count, logged - count, first + 1
+      end
+      ${FIND_OLDEST}
+      changed = true
     end
-    findOldest()
-    changed = true
-    return amount
-  end
+    used = amount`,
 
-  local function msUntil(target)
+  msUntil: `
     local excess = amount - target
-    if excess == 1 then return mark - now end
-    for index = first, last do
-      local expiry, count = readGroup(index)
-      excess = excess - count
-      if excess <= 0 then return expiry - now end
-    end
-    return expiresAt - now
-  end
+    if excess == 1 then
+      ms = mark - now
+    else
+      ms = expiresAt - now
+      for index = first, last do
+        local expiry, count = ${readGroup('index')}
+        excess = excess - count
+        if excess <= 0 then ms = expiry - now break end
+      end
+    end`,
 
-  local function take(cost)
+  take: `
     local expiry = now + window
-    if amount > 0 and isLaterSlice(expiry, expiresAt) then logNewest() end
+    if amount > 0 and expiry - expiry % ${slice} > expiresAt then ${LOG_NEWEST} end
     -- After a failover, Redis's clock may be behind the one that wrote this key.
     if expiry > expiresAt then expiresAt = expiry end
-    amount = amount + cost
-    if logged == 0 then mark = expiresAt end
-    return 0
-  end
+    amount = amount + quantity
+    if logged == 0 then mark = expiresAt end`,
 
-  local function refund(cost, chargedAt)
-    if amount == 0 then return end
-    logNewest()
+  refund: `
+    if amount > 0 then ${LOG_NEWEST} end
+    local owed, latest = quantity, chargedAt == ${LATEST}
     for index = last, first, -1 do
-      local expiry, count = readGroup(index)
-      if cost == 0 or (chargedAt ~= LATEST and expiry < chargedAt + window) then break end
-      if chargedAt == LATEST or not isLaterSlice(expiry, chargedAt + window) then
-        local returned = min(cost, count)
-        cost, amount = cost - returned, amount - returned
+      local expiry, count = ${readGroup('index')}
+      if owed == 0 or (not latest and expiry < chargedAt + window) then break end
+      if latest or expiry - expiry % ${slice} <= chargedAt + window then
+        local returned = min(owed, count)
+        owed, amount = owed - returned, amount - returned
         if returned < count then
-          writeGroups(index, pack(GROUP, expiry, count - returned))
+          ${writeGroups('index', `pack('<dd', expiry, count - returned)`)}
         else
-          if index < last then writeGroups(index, readGroups(index + 1, last)) end
+          if index < last then ${writeGroups('index', readGroups('index + 1', 'last'))} end
           last = last - 1
         end
       end
     end
-    if amount == 0 then return clearUsage() end
-    local expiry, count = readGroup(last)
-    expiresAt, logged, last = expiry, amount - count, last - 1
-    findOldest()
-  end
+    if amount == 0 then
+      ${CLEAR_USAGE}
+    else
+      local expiry, count = ${readGroup('last')}
+      expiresAt, logged, last = expiry, amount - count, last - 1
+      ${FIND_OLDEST}
+    end`,
+});
 
-  return used, msUntil, take, refund
-end`;
+export const SLIDING_LOG_LUA = slidingLua('1');

@@ -1,6 +1,4 @@
-import { SLICES_PER_WINDOW } from './sliding-window.js';
+import { slidingLua } from './sliding-log.lua.js';
 
-export const SLIDING_WINDOW_LUA = `
-local function slidingWindow()
-  return slidingLog(ceil(window / ${SLICES_PER_WINDOW}))
-end`;
+/** The script's `slice` is a sixtieth of the window. */
+export const SLIDING_WINDOW_LUA = slidingLua('slice');

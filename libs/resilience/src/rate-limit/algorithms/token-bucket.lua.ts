@@ -1,32 +1,26 @@
+import { CLEAR_USAGE, type LuaAlgorithm } from './algorithm.lua.js';
 import { LONGEST_REFILL_MS } from './token-bucket.js';
 
-export const TOKEN_BUCKET_LUA = `
-local function tokenBucket()
-  local function debt()
-    local left = now > mark and amount - (now - mark) * limit or amount
-    return left > 0 and left or 0
-  end
+export const FIND_DEBT = `
+  local debt = now > mark and amount - (now - mark) * limit or amount
+  if debt < 0 then debt = 0 end`;
 
-  local function setDebt(owed)
-    amount, mark = owed, now
-    expiresAt = now + min(ceil(owed / limit), ${LONGEST_REFILL_MS})
-  end
+const SET_DEBT = `
+  amount, mark = debt, now
+  expiresAt = now + min(ceil(debt / limit), ${LONGEST_REFILL_MS})`;
 
-  local function used() return ceil(debt() / window) end
+export const TOKEN_BUCKET_LUA: LuaAlgorithm = {
+  used: `${FIND_DEBT}
+    used = ceil(debt / window)`,
 
-  local function msUntil(target)
-    return min(ceil((debt() - target * window) / limit), expiresAt - now)
-  end
+  msUntil: `${FIND_DEBT}
+    ms = min(ceil((debt - target * window) / limit), expiresAt - now)`,
 
-  local function take(cost)
-    setDebt(debt() + cost * window)
-    return 0
-  end
+  take: `${FIND_DEBT}
+    debt = debt + quantity * window
+    ${SET_DEBT}`,
 
-  local function refund(cost)
-    local owed = debt() - cost * window
-    if owed > 0 then setDebt(owed) else clearUsage() end
-  end
-
-  return used, msUntil, take, refund, debt
-end`;
+  refund: `${FIND_DEBT}
+    debt = debt - quantity * window
+    if debt > 0 then ${SET_DEBT} else ${CLEAR_USAGE} end`,
+};

@@ -12,6 +12,7 @@ const ZERO = 48;
 const NINE = 57;
 const EQUALS = 61;
 const MAPPED = '::ffff:';
+const NAT64 = ipaddr.IPv6.parseCIDR('64:ff9b::/96');
 
 /** Text that is meant as an address. A bare number is valid IPv4, but is far likelier an id. */
 const ADDRESS_SHAPE = /^(?:(?:\d\w*\.){3}\d\w*$|[\da-f]{0,4}:[\da-f]{0,4}:)/i;
@@ -49,6 +50,8 @@ export function keyOfAddress(text: string): string {
   if (!ipaddr.isValid(bare)) return `<${text}`;
   const address = ipaddr.process(bare);
   if (address instanceof ipaddr.IPv4) return address.toString();
+  // A NAT64 gateway puts every IPv4 client in one /64, with its address in the last four bytes.
+  if (address.match(NAT64)) return address.toByteArray().slice(-4).join('.');
   const network = address.parts.slice(0, 4).map((part) => part.toString(16));
   return `/${network.join(':')}`;
 }
@@ -63,7 +66,10 @@ export function keyOfAddressOrValue(text: string): string {
 
 /** The key as it may leave the process: an address as it is, any other text as a digest. */
 export function storedKeyOf(key: string): string {
-  if (key.charCodeAt(0) <= NINE) return key;
+  return key.charCodeAt(0) <= NINE ? key : digestOfText(key);
+}
+
+export function digestOfText(text: string): string {
   // UTF-8 would turn every lone surrogate into the same character.
-  return /\p{Surrogate}/u.test(key) ? `~${digest(JSON.stringify(key))}` : `#${digest(key)}`;
+  return /\p{Surrogate}/u.test(text) ? `~${digest(JSON.stringify(text))}` : `#${digest(text)}`;
 }

@@ -114,6 +114,8 @@ async function play(rules, commands, clock, redis) {
     else clock.advanceSync(Math.ceil(step.windowShare * rules[0].window) || 1);
   }
   await limits.close();
+  // The local stand-in would give the same answers, and so hide a script that fails.
+  expect(limits.stats().map(({ storeErrors }) => storeErrors)).toEqual([0, 0, 0]);
 }
 
 let server: RedisServer;

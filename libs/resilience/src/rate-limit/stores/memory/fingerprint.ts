@@ -1,52 +1,43 @@
 import { getRandomValues } from 'node:crypto';
+import { digestOfText } from '../../keys/client-key.js';
+
+/** The most characters whose weighted sum is still exact in a double. */
+const LONGEST_TEXT = 60;
+
+/** Two secret 31-bit weights for each position in a text, and two for its length. */
+const WEIGHTS = Float64Array.from(
+  getRandomValues(new Uint32Array(2 * LONGEST_TEXT + 2)),
+  (random) => random >>> 1,
+);
 
 /**
- * A 64-bit keyed hash of a text, by HalfSipHash-1-3's rounds over its UTF-16 units. Tables hold it
- * in place of the text, so no secret is kept and a long key costs no memory. Its key is random,
- * so a client cannot aim at another's entry. `node:crypto` would cost several whole decisions.
+ * A 64-bit hash of a text, from two randomly weighted sums of its characters. Tables hold it in
+ * place of the text, so no secret is kept and a long key costs no memory. Without the weights, no
+ * choice of two texts makes them likelier to meet. SHA-256 would cost several whole decisions.
  */
 export class Fingerprint {
   high = 0;
   /** Never 0, which marks an empty slot. */
   low = 1;
-  private readonly secret = getRandomValues(new Int32Array(2));
 
-  read(text: string): void {
-    const { length } = text;
-    let v0 = this.secret[0] ?? 0;
-    let v1 = this.secret[1] ?? 0;
-    let v2 = v0 ^ 0x6c796765;
-    let v3 = v1 ^ 0x74656462;
-    v1 ^= 0xee;
-    const pairs = length >> 1;
-    for (let round = 0; round < pairs + 7; round++) {
-      let word = 0;
-      if (round < pairs) {
-        word = text.charCodeAt(2 * round) | (text.charCodeAt(2 * round + 1) << 16);
-      } else if (round === pairs) {
-        word = (length << 16) | (length & 1 ? text.charCodeAt(length - 1) : 0);
-      } else if (round === pairs + 1) {
-        v2 ^= 0xee;
-      } else if (round === pairs + 4) {
-        this.high = v1 ^ v3;
-        v1 ^= 0xdd;
-      }
-      v3 ^= word;
-      v0 = (v0 + v1) | 0;
-      v1 = rotate(v1, 5) ^ v0;
-      v2 = (v2 + v3) | 0;
-      v3 = rotate(v3, 8) ^ v2;
-      v0 = (rotate(v0, 16) + v3) | 0;
-      v3 = rotate(v3, 7) ^ v0;
-      v2 = (v2 + v1) | 0;
-      v1 = rotate(v1, 13) ^ v2;
-      v2 = rotate(v2, 16);
-      v0 ^= word;
+  read(key: string): void {
+    const text = key.length > LONGEST_TEXT ? digestOfText(key) : key;
+    const lengthCode = Math.min(key.length, LONGEST_TEXT + 1);
+    let one = lengthCode * (WEIGHTS[0] ?? 0);
+    let other = lengthCode * (WEIGHTS[1] ?? 0);
+    for (let index = 0; index < text.length; index++) {
+      const code = text.charCodeAt(index);
+      one += code * (WEIGHTS[2 * index + 2] ?? 0);
+      other += code * (WEIGHTS[2 * index + 3] ?? 0);
     }
-    this.low = v1 ^ v3 || 1;
+    this.high = scramble(one);
+    this.low = scramble(other) || 1;
   }
 }
 
-function rotate(word: number, bits: number): number {
-  return (word << bits) | (word >>> (32 - bits));
+/** Folds a sum into 32 bits, so that neighbouring keys do not land in neighbouring slots. */
+function scramble(sum: number): number {
+  let bits = sum ^ Math.imul(sum * 2 ** -32, 0x9e3779b1);
+  bits = Math.imul(bits ^ (bits >>> 16), 0x85ebca6b);
+  return bits ^ (bits >>> 15);
 }

@@ -43,6 +43,16 @@ it('holds no more than maxKeys, on one timer, and empties unaided', () => {
   expect([table.size, clock.pendingTimers]).toEqual([0, 0]);
 });
 
+it('sweeps brief keys on time after a deletion, beside a lasting key', () => {
+  const clock = new ManualClock();
+  const table = new KeyTable(clock, 100);
+  for (const key of ['lasting', 'deleted']) put(table, key, 0, { expiresAt: 1e9 });
+  table.delete('deleted', 0);
+  put(table, 'brief', 0, { expiresAt: 1000 });
+  clock.advanceSync(1500);
+  expect(table.size).toBe(1);
+});
+
 it('evicts an expired key before a live one', () => {
   const table = new KeyTable(new ManualClock(), 500);
   for (let key = 0; key < 499; key++) put(table, `k${key}`, 0, { expiresAt: 9000, amount: 1 });
@@ -84,11 +94,16 @@ it('admits a new key when every other is blocked, and ends the shortest block', 
   expect(passes).toEqual([true, false, false, false]);
 });
 
-it('fingerprints similar texts apart, and differently in each table', () => {
-  const [one, other] = [new Fingerprint(), new Fingerprint()];
-  const print = (by, text) => (by.read(text), `${by.high}:${by.low}`);
-  const texts = ['', '\0', '\0\0', '\0\0\0', 'a', 'a\0', '\0a', '\ud800', '\ud801'];
+it('fingerprints similar texts apart', () => {
+  const fingerprint = new Fingerprint();
+  const print = (text) => (fingerprint.read(text), `${fingerprint.high}:${fingerprint.low}`);
+  const texts = ['', 'a', 'a\0', '\0a', '\ud800', '\ud801'];
+  for (let length = 1; length < 200; length++) {
+    texts.push(
+      '\0'.repeat(length),
+      ...['a', '\ud800', '\ud801'].map((end) => '\uffff'.repeat(length) + end),
+    );
+  }
   for (let key = 0; key < 50_000; key++) texts.push(`10.0.${key >> 8}.${key & 255}`, `${key}`);
-  expect(new Set(texts.map((text) => print(one, text))).size).toBe(texts.length);
-  for (const text of ['ann', '10.0.0.1']) expect(print(one, text)).not.toBe(print(other, text));
+  expect(new Set(texts.map(print)).size).toBe(texts.length);
 });

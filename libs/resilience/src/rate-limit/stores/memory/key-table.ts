@@ -62,12 +62,11 @@ export class KeyTable<Extra> {
     const shard = (this.shards[this.fingerprint.low & (this.shards.length - 1)] ??= new Shard());
     if (keptUntil <= now) {
       shard.remove(this.slot);
-      shard.earliestExpiry = now;
       this.size--;
-      return;
+    } else {
+      if (this.slot < 0) this.slot = this.insert(shard, now);
+      shard.slots.write(this.slot, entry, now, ++this.recency);
     }
-    if (this.slot < 0) this.slot = this.insert(shard, now);
-    shard.slots.write(this.slot, entry, now, ++this.recency);
     if (keptUntil < shard.earliestExpiry) {
       shard.earliestExpiry = keptUntil;
       this.scheduleSweep(Math.max(keptUntil, now + SWEEP_EVERY_MS), now);

@@ -37,7 +37,7 @@ export class Allowance {
 /** `consistency: 'eventual'`: admits a share of each quota locally, and tells Redis afterwards. */
 export class Allowances implements ChargeHolder {
   private readonly table: KeyTable<Allowance>;
-  private readonly unsynced = new Set<Allowance>();
+  private unsynced = new Set<Allowance>();
   private timer: Timer | undefined;
 
   constructor(
@@ -119,7 +119,7 @@ export class Allowances implements ChargeHolder {
     this.timer?.cancel();
     this.timer = undefined;
     for (const allowance of this.unsynced) this.sync(allowance);
-    this.unsynced.clear();
+    this.unsynced = new Set();
   };
 
   private sync(allowance: Allowance): void {

@@ -10,8 +10,8 @@ export interface Step {
 /** Gets the script's reply and where its own steps start in it; no reply if Redis failed. */
 export type OnReply = (reply: number[] | undefined, at: number) => void;
 
-/** Keeps one script call to a few milliseconds of Redis's time. */
-const STEPS_PER_CALL = 1000;
+/** A batch this full leaves at once, so Redis works on it while the next one fills. */
+const STEPS_PER_CALL = 128;
 /** More would queue inside Redis, where the wait would count against their deadline. */
 const MOST_STEPS_IN_FLIGHT = 3000;
 const MOST_STEPS_WAITING = 300_000;
@@ -48,7 +48,7 @@ class Batch {
 
 /** Sends the steps of one turn of the event loop as one script call for each slot, in order. */
 export class Batcher {
-  private readonly filling = new Map<number, Batch>();
+  private filling = new Map<number, Batch>();
   private waiting: Batch[] = [];
   private stepsWaiting = 0;
   private stepsInFlight = 0;
@@ -65,13 +65,14 @@ export class Batcher {
     }
     const slot = this.redis.slotOf(steps[0]?.redisKey ?? '');
     let batch = this.filling.get(slot);
-    if (!batch || batch.keys.length >= STEPS_PER_CALL) {
+    if (!batch) {
       this.filling.set(slot, (batch = new Batch()));
       this.waiting.push(batch);
     }
     batch.add(steps, onReply);
     this.stepsWaiting += steps.length;
-    this.schedule();
+    if (batch.keys.length >= STEPS_PER_CALL) this.flush();
+    else this.schedule();
   }
 
   /** Fulfils once every step has been answered or has failed. */
@@ -83,20 +84,25 @@ export class Batcher {
   private schedule(): void {
     if (this.scheduled) return;
     this.scheduled = true;
-    setImmediate(this.flush);
+    setImmediate(this.endTurn);
   }
 
-  private readonly flush = (): void => {
+  private readonly endTurn = (): void => {
     this.scheduled = false;
-    this.filling.clear();
+    this.flush();
+  };
+
+  private flush(): void {
+    // A cleared Map links to its successor, which would keep every batch until a full collection.
+    this.filling = new Map();
     let sent = 0;
     for (const batch of this.waiting) {
       if (this.stepsInFlight >= MOST_STEPS_IN_FLIGHT) break;
       this.send(batch);
       sent++;
     }
-    this.waiting = this.waiting.slice(sent);
-  };
+    if (sent > 0) this.waiting = this.waiting.slice(sent);
+  }
 
   private send(batch: Batch): void {
     const steps = batch.keys.length;

@@ -61,8 +61,9 @@ export class KnownRefusals {
     return repeat(refusal, now, charge.limit);
   }
 
-  /** For an outage: a refusal of any age that covers this call. */
+  /** A refusal of any age that covers this call. */
   standing(key: string, limit: number, cost: number): RateLimitDecision | undefined {
+    if (this.table.size === 0) return undefined;
     const now = this.now();
     const refusal = this.table.open(key, now).extra;
     if (!refusal) return undefined;

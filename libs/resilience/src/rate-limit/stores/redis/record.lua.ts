@@ -1,64 +1,52 @@
-/**
- * Loads one key into the script's variables and saves it again. The value is four doubles: expiry,
- * amount, mark and end of block. A sliding log follows them with its total, its range, its groups.
- */
-export const RECORD_LUA = `
-local call, pack, unpackBytes = redis.call, struct.pack, struct.unpack
-local SHORT, LONG, GROUP = '<dddd', '<dddddI4I4', '<dd'
-local SHORT_SIZE, LONG_SIZE, GROUP_SIZE = 32, 48, 16
+import { CLEAR_USAGE } from '../../algorithms/algorithm.lua.js';
+import { LOG_START, readGroups } from '../../algorithms/sliding-log.lua.js';
 
-local key, changed
-local expiresAt, amount, mark, blockedUntil, logged, first, last
-local saved = {}
+// A key's value is four doubles: expiry, amount, mark and end of block. A sliding log follows them
+// with its total, its range and its groups.
+const SHORT = `'<dddd'`;
+const SHORT_SIZE = 32;
+const LONG = `'<dddddI4I4'`;
 
-local function clearUsage()
-  expiresAt, amount, mark, logged, first, last = 0, 0, 0, 0, 1, 0
-end
+/** A key's expiry is rounded up to a slice, so that most writes can leave it alone. */
+const findKeptUntil = (variable: string): string => `
+  local ${variable} = expiresAt > blockedUntil and expiresAt or blockedUntil
+  ${variable} = ${variable} > now and ${variable} + -${variable} % slice or 0`;
 
-local function readGroups(from, to)
-  return call('GETRANGE', key, LONG_SIZE + (from - 1) * GROUP_SIZE, LONG_SIZE + to * GROUP_SIZE - 1)
-end
+/** Declares the variables of `key`, from its `value`. */
+export const LOAD_RECORD = `
+  local expiresAt, amount, mark, blockedUntil, logged, first, last = 0, 0, 0, 0, 0, 1, 0
+  local size, changed = value and #value or 0, false
+  if size == ${SHORT_SIZE} then
+    expiresAt, amount, mark, blockedUntil = unpackBytes(${SHORT}, value)
+  elseif size >= ${LOG_START} then
+    expiresAt, amount, mark, blockedUntil, logged, first, last = unpackBytes(${LONG}, value)
+    -- A refund can leave zeros and an unused group behind a short value.
+    if logged == 0 then first = 1 end
+  end
+  ${findKeptUntil('wasKeptUntil')}
+  if expiresAt <= now then ${CLEAR_USAGE} end`;
 
-local function readGroup(index) return unpackBytes(GROUP, readGroups(index, index)) end
-
-local function writeGroups(from, bytes)
-  call('SETRANGE', key, LONG_SIZE + (from - 1) * GROUP_SIZE, bytes)
-end
-
-local function load(name, value)
-  key, changed = name, false
-  value = saved[name] or value
-  local size = value and #value or 0
-  if size >= LONG_SIZE then
-    expiresAt, amount, mark, blockedUntil, logged, first, last = unpackBytes(LONG, value)
-  elseif size == SHORT_SIZE then
-    expiresAt, amount, mark, blockedUntil = unpackBytes(SHORT, value)
-    logged, first, last = 0, 1, 0
+/** Writes the variables to `key`, and leaves in `value` what a later step should load. */
+export const SAVE_RECORD = `
+  ${findKeptUntil('keptUntil')}
+  local inPlace, groups = size == ${SHORT_SIZE} and keptUntil == wasKeptUntil, nil
+  if logged > 0 then
+    inPlace = first <= last / 2 + 1
+    if not inPlace then groups, first, last = ${readGroups('first', 'last')}, 1, last - first + 1 end
+    value = pack(${LONG}, expiresAt, amount, mark, blockedUntil, logged, first, last)
   else
-    expiresAt, blockedUntil = 0, 0
+    value = keptUntil > 0 and pack(${SHORT}, expiresAt, amount, mark, blockedUntil) or ''
   end
-  if expiresAt <= now then clearUsage() end
-end
-
-local lastTtl, lastTtlText
-
-local function save()
-  local ttl = (expiresAt > blockedUntil and expiresAt or blockedUntil) - now
-  if ttl <= 0 then
-    saved[key] = ''
-    return call('DEL', key)
-  end
-  if ttl ~= lastTtl then lastTtl, lastTtlText = ttl, string.format('%d', ttl) end
-  if logged == 0 then
-    local value = pack(SHORT, expiresAt, amount, mark, blockedUntil)
-    saved[key] = value
-    return call('PSETEX', key, lastTtlText, value)
-  end
-  local groups
-  if first > last / 2 + 1 then groups, first, last = readGroups(first, last), 1, last - first + 1 end
-  local header = pack(LONG, expiresAt, amount, mark, blockedUntil, logged, first, last)
-  saved[key] = header
-  if groups then return call('PSETEX', key, lastTtlText, header .. groups) end
-  call('SETRANGE', key, '0', header)
-  call('PEXPIRE', key, lastTtlText)
-end`;
+  if keptUntil == 0 then
+    call('DEL', key)
+  elseif inPlace and keptUntil == wasKeptUntil then
+    call('SETRANGE', key, '0', value)
+  else
+    if keptUntil ~= ttlEnd then ttlEnd, ttl = keptUntil, format('%d', keptUntil - now) end
+    if inPlace then
+      call('SETRANGE', key, '0', value)
+      call('PEXPIRE', key, ttl)
+    else
+      call('PSETEX', key, ttl, groups and value .. groups or value)
+    end
+  end`;

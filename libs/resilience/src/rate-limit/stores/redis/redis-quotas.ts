@@ -31,7 +31,7 @@ export interface TakeStep extends Step {
 /** One policy's quotas in Redis. */
 export class RedisQuotas implements ChargeHolder {
   readonly refusals: KnownRefusals;
-  readonly allowances: Allowances | undefined;
+  private readonly allowances: Allowances | undefined;
   private readonly keyStart: string;
   private lastTake: Terms | undefined;
 
@@ -52,6 +52,13 @@ export class RedisQuotas implements ChargeHolder {
 
   /** The client is the hash tag, so all of its rules share a Cluster slot. */
   readonly redisKeyOf = (key: string): string => `${this.keyStart}${storedKeyOf(key)}}`;
+
+  /** A block can outlast this instance's view of the quota, so a refused client gets no share. */
+  takeFromAllowance(charge: Charge): boolean {
+    const { allowances, refusals } = this;
+    if (!allowances || refusals.standing(charge.key, charge.limit, charge.cost)) return false;
+    return allowances.take(charge);
+  }
 
   takeStep(charge: Charge): TakeStep {
     const { limit, cost } = charge;

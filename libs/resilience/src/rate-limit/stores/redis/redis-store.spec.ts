@@ -181,6 +181,13 @@ describe("consistency 'eventual'", () => {
     expect((await limiter.peek('rule', 'ann')).remaining).toBe(200);
   });
 
+  it('gives no share to a client that it knows to be blocked', async () => {
+    const { limiter, admitted } = await instance(eventual());
+    await limiter.block('rule', 'ann', '1h');
+    await sleep(600);
+    expect(await admitted('rule', 'ann', 5)).toBe(0);
+  });
+
   it('asks Redis about keys that it has no room for', async () => {
     const { limiter } = await instance(eventual(), { maxKeys: 1 });
     expect(limiter.consume('rule', 'ann')).not.toBeInstanceOf(Promise);

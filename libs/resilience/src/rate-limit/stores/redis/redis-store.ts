@@ -35,7 +35,7 @@ export class RedisStore {
       if (!quotas || charge.decision) continue;
       if (!available && this.redis.isDownAt(quotas.redisKeyOf(charge.key)))
         charge.storeFailed = true;
-      else if (!quotas.allowances?.take(charge)) steps.push(quotas.takeStep(charge));
+      else if (!quotas.takeFromAllowance(charge)) steps.push(quotas.takeStep(charge));
     }
     return steps;
   }

@@ -1,5 +1,6 @@
 import { LATEST } from '../../algorithms/algorithm.js';
 import { ALGORITHMS } from '../../algorithms/algorithms.js';
+import { sliceOf } from '../../algorithms/sliding-window.js';
 import type { Adjustment } from '../../charge.js';
 import { capacityOf, type RateLimitSettings } from '../../rate-limit.settings.js';
 
@@ -23,7 +24,8 @@ export class Terms {
     chargedAt = LATEST,
   ) {
     const { algorithm, windowMs, shadow } = settings;
-    const rule = [ALGORITHMS[algorithm].tag, windowMs, limit, capacityOf(settings, limit)];
+    const slice = algorithm === 'fixed-window' ? 1 : sliceOf(windowMs);
+    const rule = [ALGORITHMS[algorithm].tag, windowMs, slice, limit, capacityOf(settings, limit)];
     this.json = JSON.stringify([...rule, blockMs, shadow, action, amount, chargedAt]);
   }
 }
