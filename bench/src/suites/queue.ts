@@ -72,7 +72,7 @@ export default async function* queue(): AsyncIterable<Row> {
     ...peers(),
   };
 
-  for (const callers of [100, 1000]) {
+  for (const callers of [100, 1000, 10_000]) {
     const rounds = Object.entries(contenders).map(
       ([name, contender]) => [name, () => nsPerTask(contender, callers)] as const,
     );

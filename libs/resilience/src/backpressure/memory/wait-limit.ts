@@ -35,8 +35,8 @@ export class WaitLimit {
   }
 
   private readonly expire = (): void => {
-    const next = this.expireListed() ?? this.expireListed(this.list());
     this.timer = undefined;
+    const next = this.expireListed() ?? this.expireListed(this.list());
     if (next) this.armFor(next);
   };
 
@@ -60,6 +60,8 @@ export class WaitLimit {
 
   private armFor(ticket: Ticket): void {
     const dueAt = this.dueAt(ticket);
-    if (dueAt < Infinity) this.timer = this.clock.setTimer(this.expire, dueAt - this.clock.now());
+    if (dueAt === Infinity) return;
+    this.timer?.cancel();
+    this.timer = this.clock.setTimer(this.expire, dueAt - this.clock.now());
   }
 }
