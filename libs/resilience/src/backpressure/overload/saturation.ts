@@ -8,6 +8,9 @@ const FEWEST_LATE_SAMPLES = 3;
 /** Work that follows I/O runs in batches. Under overload each is a pause longer than the last. */
 const ESCALATION = 1.5;
 const ESCALATING_PAUSES = 2;
+/** A pause is long from this many times the allowed delay. */
+const LONG_PAUSE = 3;
+const LONGEST_GRACE_MS = 1000;
 
 /** Tells lasting saturation of the event loop from a burst or a single long pause. */
 export class Saturation {
@@ -32,8 +35,8 @@ export class Saturation {
     if (delayMs <= maxDelayMs) return false;
 
     this.lateSamples++;
-    this.graceMs = Math.max(this.graceMs, elapsedMs / 2);
-    const isLongPause = elapsedMs > 3 * maxDelayMs;
+    this.graceMs = Math.min(Math.max(this.graceMs, elapsedMs / 2), LONGEST_GRACE_MS);
+    const isLongPause = elapsedMs > LONG_PAUSE * maxDelayMs;
     if (isLongPause && elapsedMs > ESCALATION * this.longestPauseMs) this.escalations++;
     const pauseMs = (this.longestPauseMs = Math.max(this.longestPauseMs, elapsedMs));
     if (this.escalations >= ESCALATING_PAUSES) return this.busyMs > afterMs;
