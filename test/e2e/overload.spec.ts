@@ -1,5 +1,6 @@
 import { describe, expect, it } from '@jest/globals';
 import { Controller, Get } from '@nestjs/common';
+import { HealthCheck } from '@nestjs/terminus';
 import { Priority } from 'nestjs-breakwater';
 import { ADAPTERS, bootApp } from '../support/app.js';
 import { countStatuses } from '../support/http-client.js';
@@ -24,6 +25,12 @@ class Routes {
     return 'checkout';
   }
 
+  @Get('live')
+  @HealthCheck({ swaggerDocumentation: false })
+  live() {
+    return 'up';
+  }
+
   @Get('pause')
   pause() {
     block(1200);
@@ -31,7 +38,7 @@ class Routes {
 }
 
 describe.each(ADAPTERS)('overload, on %s', (adapter) => {
-  it('sheds while the event loop is saturated, spares critical routes, and recovers', async () => {
+  it('sheds while the event loop is saturated, spares what is vital, and recovers', async () => {
     const overload = { maxEventLoopDelay: '10ms', after: '100ms' };
     const { request } = await bootApp({ adapter, controllers: [Routes], resilience: { overload } });
     const hog = setInterval(block, 1, 60);
@@ -43,8 +50,9 @@ describe.each(ADAPTERS)('overload, on %s', (adapter) => {
       });
       expect(refusal.body).toMatchObject({ statusCode: 503, error: 'overloaded' });
       expect(refusal.headers['retry-after']).toBe(`${refusal.body.retryAfterSeconds}`);
-      const critical = await Promise.all([1, 2, 3, 4, 5].map(() => request('GET', '/checkout')));
-      expect(countStatuses(critical)).toEqual({ 200: 5 });
+      const vital = Array(5).fill(['/checkout', '/live']).flat();
+      const answers = await Promise.all(vital.map((path) => request('GET', path)));
+      expect(countStatuses(answers)).toEqual({ 200: 10 });
     } finally {
       clearInterval(hog);
     }
