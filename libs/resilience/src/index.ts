@@ -46,6 +46,7 @@ export type { OverloadOptions } from './backpressure/overload/overload.options.j
 export { QueueRegistry, type QueueHandle } from './backpressure/queue-registry.js';
 
 export { ResilienceConfigError } from './common/config-error.js';
+export { JobTooLargeError } from './common/job-too-large.error.js';
 export {
   CallTimeoutError,
   CircuitOpenError,
