@@ -53,7 +53,11 @@ export const KEY_KINDS = {
   ids: (index: number) => ['user', index].join('-'),
 };
 
-/** Goes round `count` keys, in an order that favours no table's layout. Each is a new string. */
-export function keysOf(kind: keyof typeof KEY_KINDS, count: number, length = count): string[] {
-  return Array.from({ length }, (_, index) => KEY_KINDS[kind]((index * 7919) % count));
+export function keysOf(kind: keyof typeof KEY_KINDS, count: number): string[] {
+  return Array.from({ length: count }, (_, index) => KEY_KINDS[kind](index));
+}
+
+/** Clients do not come back in the order they first came, which is a Map's order in memory. */
+export function reordered(keys: string[]): string[] {
+  return keys.map((_, index) => keys[(index * 104_729) % keys.length] ?? '');
 }

@@ -20,7 +20,7 @@ export default async function* (): AsyncIterable<Row> {
     ['expiring', 1],
   ] as const) {
     const results: FloodResult[] = [];
-    for (let round = 0; round < 3; round++) {
+    for (let round = 0; round < 2; round++) {
       const args = [
         '--expose-gc',
         `--max-old-space-size=${HEAP_CAP_MB}`,

@@ -1,5 +1,5 @@
 import { compare, type Row } from '../compare.js';
-import { keysOf, type Opener } from '../limiter/contender.js';
+import { keysOf, reordered, type Opener } from '../limiter/contender.js';
 import { callAll, cpuNanoseconds, measureEach, ROOMY } from '../limiter/measure.js';
 import { MEMORY_PEERS, RLF } from '../limiter/memory-peers.js';
 import { ALGORITHMS, ours, stacked } from '../limiter/ours.js';
@@ -27,21 +27,30 @@ const CASES = [
   { ...USUAL, count: 1_000_000, others: ['sliding-window'] },
 ] as const;
 
+function freshCopies(keys: string[], length: number): string[] {
+  return Array.from({ length }, (_, index) =>
+    Buffer.from(keys[index % keys.length] ?? '').toString(),
+  );
+}
+
 async function* oneRule(): AsyncIterable<Row> {
   const calls = 200_000;
   for (const { kind, count, fresh, others, peers } of CASES) {
-    const keys = keysOf(kind, count);
+    const firstVisits = keysOf(kind, count);
+    const keys = reordered(firstVisits);
     const openers: Record<string, Opener> = { ...peers };
     for (const algorithm of ['fixed-window', ...others] as const)
       openers[algorithm] = ours({ algorithm });
     const samples = await measureEach(
       openers,
       ROOMY,
-      count > 100_000 ? 2 : 5,
+      count > 100_000 ? 2 : count > 1000 ? 3 : 5,
       async (contender) => {
-        await callAll(contender, keys, Math.max(count, 50_000));
-        const timedKeys = fresh ? keysOf(kind, count, calls) : keys;
+        await callAll(contender, firstVisits, count);
+        const timedKeys = fresh ? freshCopies(keys, calls) : keys;
         globalThis.gc?.();
+        // A full collection discards optimised code.
+        await callAll(contender, keys, calls / 2);
         return (await cpuNanoseconds(() => callAll(contender, timedKeys, calls))) / calls;
       },
     );

@@ -65,7 +65,9 @@ export class RateLimits {
   decideAlone(charge: Charge): Verdict | Promise<Verdict> {
     if (this.store) return this.decide([charge]);
     const { memory, counts } = charge.policy;
-    const { allowed } = memory.decide(charge, memory.now(), true);
+    const now = memory.now();
+    const allowed = memory.check(charge, now);
+    memory.finish(charge, now, allowed);
     if (!allowed || charge.delayMs > 0) return this.conclude([charge], undefined);
     counts.allowed++;
     return ADMITTED;

@@ -7,7 +7,7 @@ import { LeakyBucket } from './leaky-bucket.js';
 import { LEAKY_BUCKET_LUA } from './leaky-bucket.lua.js';
 import { SlidingLog } from './sliding-log.js';
 import { SLIDING_LOG_LUA } from './sliding-log.lua.js';
-import { SlidingWindow } from './sliding-window.js';
+import { slidingWindow } from './sliding-window.js';
 import { SLIDING_WINDOW_LUA } from './sliding-window.lua.js';
 import { TokenBucket } from './token-bucket.js';
 import { TOKEN_BUCKET_LUA } from './token-bucket.lua.js';
@@ -15,14 +15,14 @@ import { TOKEN_BUCKET_LUA } from './token-bucket.lua.js';
 interface AlgorithmEntry {
   /** Names it in Redis keys and in the script. */
   readonly tag: string;
-  readonly InMemory: new (windowMs: number) => Algorithm;
+  readonly inMemory: (windowMs: number) => Algorithm;
   readonly lua: LuaAlgorithm;
 }
 
 export const ALGORITHMS: Record<RateLimitAlgorithm, AlgorithmEntry> = {
-  'sliding-window': { tag: 'sw', InMemory: SlidingWindow, lua: SLIDING_WINDOW_LUA },
-  'sliding-log': { tag: 'sl', InMemory: SlidingLog, lua: SLIDING_LOG_LUA },
-  'fixed-window': { tag: 'fw', InMemory: FixedWindow, lua: FIXED_WINDOW_LUA },
-  'token-bucket': { tag: 'tb', InMemory: TokenBucket, lua: TOKEN_BUCKET_LUA },
-  'leaky-bucket': { tag: 'lb', InMemory: LeakyBucket, lua: LEAKY_BUCKET_LUA },
+  'sliding-window': { tag: 'sw', inMemory: slidingWindow, lua: SLIDING_WINDOW_LUA },
+  'sliding-log': { tag: 'sl', inMemory: (ms) => new SlidingLog(ms), lua: SLIDING_LOG_LUA },
+  'fixed-window': { tag: 'fw', inMemory: (ms) => new FixedWindow(ms), lua: FIXED_WINDOW_LUA },
+  'token-bucket': { tag: 'tb', inMemory: (ms) => new TokenBucket(ms), lua: TOKEN_BUCKET_LUA },
+  'leaky-bucket': { tag: 'lb', inMemory: (ms) => new LeakyBucket(ms), lua: LEAKY_BUCKET_LUA },
 };

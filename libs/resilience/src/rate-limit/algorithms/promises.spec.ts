@@ -2,7 +2,7 @@ import { expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import { limiterRig } from '../../../../../test/support/limiter-rig.js';
 import { ALGORITHMS } from './algorithms.js';
-import { SlidingWindow } from './sliding-window.js';
+import { slidingWindow } from './sliding-window.js';
 
 const traffic = fc.record({
   limit: fc.integer({ min: 1, max: 20 }),
@@ -67,7 +67,7 @@ it.each(Object.keys(ALGORITHMS))('%s gives the exact wait', (algorithm) => {
 });
 
 it('sliding-window keeps a small log whatever the limit', () => {
-  const algorithm = new SlidingWindow(60_000);
+  const algorithm = slidingWindow(60_000);
   const usage = { expiresAt: 0, amount: 0, mark: 0, extra: undefined };
   let longest = 0;
   for (let now = 0; now < 300_000; now++) {

@@ -7,7 +7,7 @@ const KEYS_PER_SHARD = 32_768;
 const MOST_SHARDS = 4096;
 const SWEEP_EVERY_MS = 500;
 const SLOTS_PER_SWEEP = 30_000;
-/** When full, a shard is swept for room at most once in this many slots' worth of milliseconds. */
+/** The pace at which a full table may sweep for room before it evicts. */
 const SLOTS_PER_MS = 1000;
 
 /**
@@ -16,14 +16,16 @@ const SLOTS_PER_MS = 1000;
  */
 export class KeyTable<Extra> {
   size = 0;
+  /** The one that is open. */
+  readonly entry = new Entry<Extra>();
   private readonly shards: (Shard<Extra> | undefined)[];
   private readonly fingerprint = new Fingerprint();
-  private readonly entry = new Entry<Extra>();
   private slot = -1;
   private recency = 0;
   private timer: Timer | undefined;
   private sweepAt = Infinity;
   private nextToSweep = 0;
+  private maySweepForRoomAt = 0;
 
   constructor(
     private readonly clock: Clock,
@@ -94,8 +96,10 @@ export class KeyTable<Extra> {
   }
 
   private makeRoom(shard: Shard<Extra>, now: number): void {
-    const maySweep = now - shard.sweptAt >= shard.slots.capacity / SLOTS_PER_MS;
-    if (maySweep && shard.earliestExpiry <= now) this.size -= shard.sweep(now);
+    if (shard.earliestExpiry <= now && this.maySweepForRoomAt <= now) {
+      this.maySweepForRoomAt = now + shard.slots.capacity / SLOTS_PER_MS;
+      this.size -= shard.sweep(now);
+    }
     if (this.size < this.maxKeys) return;
     (shard.size > 0 ? shard : this.shards.find((other) => other?.size))?.evict(now);
     this.size--;

@@ -15,29 +15,37 @@ export class MemoryQuotas implements ChargeHolder {
   private readonly table: KeyTable<number[]>;
   /** Charges that were kept when their call ended: only these start a block. */
   private confirmed: KeyTable<number[]> | undefined;
+  // Of the open quota, between `measure` and `conclude`.
+  private used = 0;
+  private waitMs = 0;
 
   constructor(
     private readonly settings: RateLimitSettings,
     private readonly clock: Clock,
     maxKeys: number,
   ) {
-    this.algorithm = new ALGORITHMS[settings.algorithm].InMemory(settings.windowMs);
+    this.algorithm = ALGORITHMS[settings.algorithm].inMemory(settings.windowMs);
     this.table = new KeyTable(clock, maxKeys);
   }
 
-  /** Decides the charge. A refusal may start a block; permits are spent only with `spend`. */
-  decide(charge: Charge, now: number, spend: boolean): RateLimitDecision {
+  /** Whether the charge fits. A refusal may start a block. `finish` must come next. */
+  check({ key, limit, cost, refusalBlocks }: Charge, now: number): boolean {
+    const quota = this.table.open(key, now);
+    const waitMs = this.measure(quota, now, limit, cost);
+    if (waitMs > 0 && refusalBlocks && this.canFit(limit, cost))
+      this.startBlock(quota, now, waitMs);
+    return waitMs === 0 && quota.blockedUntil <= now;
+  }
+
+  /** Gives the checked charge its decision. With `spend`, it is spent if it fits. */
+  finish(charge: Charge, now: number, spend: boolean): void {
     const { limit, cost } = charge;
-    const quota = this.table.open(charge.key, now);
-    let used = this.algorithm.used(quota, now, limit);
-    const waitMs = this.waitMs(quota, now, limit, used, cost);
-    if (waitMs > 0) {
-      if (charge.refusalBlocks && this.canFit(limit, cost)) this.startBlock(quota, now, waitMs);
-    } else if (spend && cost > 0 && quota.blockedUntil <= now) {
+    const quota = this.table.entry;
+    if (spend && cost > 0 && this.waitMs === 0 && quota.blockedUntil <= now) {
       charge.hold(this, now, this.algorithm.take(quota, now, limit, cost));
-      used += cost;
+      this.used += cost;
     }
-    return (charge.decision = this.conclude(quota, now, limit, used, waitMs));
+    charge.decision = this.conclude(quota, now, limit);
   }
 
   release({ key, limit, cost, chargedAt }: Charge): void {
@@ -65,8 +73,8 @@ export class MemoryQuotas implements ChargeHolder {
     }
     const quota = this.table.open(key, now);
     if (action === 'block') quota.blockedUntil = Math.max(quota.blockedUntil, now + amount);
-    const used = this.algorithm.used(quota, now, limit);
-    return this.conclude(quota, now, limit, used, this.waitMs(quota, now, limit, used, 1));
+    this.measure(quota, now, limit, 1);
+    return this.conclude(quota, now, limit);
   }
 
   clear(): void {
@@ -82,10 +90,13 @@ export class MemoryQuotas implements ChargeHolder {
     return limit > 0 && cost <= capacityOf(this.settings, limit);
   }
 
-  private waitMs(quota: Quota, now: number, limit: number, used: number, cost: number): number {
-    if (!this.canFit(limit, cost)) return this.settings.windowMs;
+  /** Finds the open quota's use, and the time until `cost` fits in it. */
+  private measure(quota: Quota, now: number, limit: number, cost: number): number {
+    const used = (this.used = this.algorithm.used(quota, now, limit));
+    if (!this.canFit(limit, cost)) return (this.waitMs = this.settings.windowMs);
     const target = capacityOf(this.settings, limit) - cost;
-    return cost === 0 || used <= target ? 0 : this.algorithm.msUntil(quota, now, limit, target);
+    const fits = cost === 0 || used <= target;
+    return (this.waitMs = fits ? 0 : this.algorithm.msUntil(quota, now, limit, target));
   }
 
   /** It lasts until the call fits, or a retry in between would start another. */
@@ -109,13 +120,9 @@ export class MemoryQuotas implements ChargeHolder {
   }
 
   /** Saves the open quota and describes it. */
-  private conclude(
-    quota: Quota,
-    now: number,
-    limit: number,
-    used: number,
-    waitMs: number,
-  ): RateLimitDecision {
+  private conclude(quota: Quota, now: number, limit: number): RateLimitDecision {
+    const { used } = this;
+    let { waitMs } = this;
     let remaining = 0;
     let resetMs = 0;
     if (quota.blockedUntil > now) {
@@ -132,18 +139,11 @@ export class MemoryQuotas implements ChargeHolder {
 
 /** Spends from every quota, or from none. */
 export function takeInMemory(charges: readonly Charge[]): void {
-  const [first] = charges;
-  if (!first) return;
-  const now = first.policy.memory.now();
+  const now = charges[0]?.policy.memory.now() ?? 0;
   let admitted = true;
   for (const charge of charges) {
     const { memory, settings } = charge.policy;
-    if (charge === first) continue;
-    if (!memory.decide(charge, now, false).allowed && !settings.shadow) admitted = false;
+    if (!memory.check(charge, now) && !settings.shadow) admitted = false;
   }
-  first.policy.memory.decide(first, now, admitted);
-  if (!admitted || first.refuses) return;
-  for (const charge of charges) {
-    if (charge !== first) charge.policy.memory.decide(charge, now, true);
-  }
+  for (const charge of charges) charge.policy.memory.finish(charge, now, admitted);
 }

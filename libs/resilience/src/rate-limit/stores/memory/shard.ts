@@ -1,18 +1,19 @@
 import { Rank } from './entry.js';
 import { RANK_STEP, Slots } from './slots.js';
 
-const LEAST_CAPACITY = 8;
 const EVICTION_SAMPLE = 24;
 /** How far the search goes on while every key seen is a refused or blocked client's. */
 const LONGEST_EVICTION_SAMPLE = 1024;
 
+/** Half full; a small shard is emptier still, since short searches cost it few bytes. */
+const roomFor = (keys: number): number => 2 * keys + Math.min(8 + 4 * keys, 160);
+
 /** An open-addressing hash table, small enough to be rebuilt or swept in about a millisecond. */
 export class Shard<Extra> {
-  slots = new Slots<Extra>(LEAST_CAPACITY);
+  slots = new Slots<Extra>(roomFor(0));
   size = 0;
   /** Nothing in it expires before this. */
   earliestExpiry = Infinity;
-  sweptAt = -Infinity;
 
   /** The slot that holds this fingerprint, or else the empty one where it belongs. */
   locate(high: number, low: number): number {
@@ -26,7 +27,7 @@ export class Shard<Extra> {
   }
 
   insert(high: number, low: number): number {
-    if (++this.size > this.slots.capacity * 0.75) this.rebuild();
+    if (roomFor(++this.size) > this.slots.capacity * 1.5) this.rebuild();
     const slot = this.locate(high, low);
     this.slots.label(slot, high, low);
     return slot;
@@ -75,8 +76,7 @@ export class Shard<Extra> {
       if (slots.low(slot) !== 0) earliest = Math.min(earliest, slots.keptUntil(slot));
     }
     this.earliestExpiry = earliest;
-    this.sweptAt = now;
-    if (slots.capacity > Math.max(LEAST_CAPACITY, this.size * 5)) this.rebuild();
+    if (slots.capacity > roomFor(this.size) * 2.5) this.rebuild();
     return size - this.size;
   }
 
@@ -90,7 +90,7 @@ export class Shard<Extra> {
 
   private rebuild(): void {
     const old = this.slots;
-    this.slots = new Slots(Math.max(LEAST_CAPACITY, this.size * 2));
+    this.slots = new Slots(roomFor(this.size));
     for (let slot = 0; slot < old.capacity; slot++) {
       const low = old.low(slot);
       if (low !== 0) this.slots.copy(this.locate(old.high(slot), low), old, slot);

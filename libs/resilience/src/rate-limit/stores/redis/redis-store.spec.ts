@@ -67,6 +67,19 @@ it('reads a value in format 1', async () => {
   expect((await limiter.consume('rule', '1.2.3.4', 3)).retryAfterMs / 30_000).toBeCloseTo(2, 0);
 });
 
+it('starts a log on a value that a refund has padded', async () => {
+  const { limiter, limits } = await instance({
+    rule: { limit: 5, window: '1d', algorithm: 'sliding-log' },
+  });
+  await limiter.consume('rule', 'ann', 2);
+  await limiter.refund('rule', 'ann');
+  await sleep(3);
+  await limiter.consume('rule', 'ann');
+  expect((await limiter.refund('rule', 'ann')).remaining).toBe(4);
+  expect((await limiter.consume('rule', 'ann', 5)).retryAfterMs).toBeGreaterThan(86_000_000);
+  expect(limits.stats()[0].storeErrors).toBe(0);
+});
+
 it('counts once across SCRIPT FLUSH', async () => {
   const { limiter } = await instance(FIVE);
   await limiter.consume('rule', 'ann');
