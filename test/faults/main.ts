@@ -1,0 +1,37 @@
+// npm run test:faults -- [--short] [--seed TEXT] [--rounds N] [fault ...]
+import assert from 'node:assert/strict';
+import { randomInt } from 'node:crypto';
+import { parseArgs } from 'node:util';
+import { FAULTS } from './faults.js';
+import { Random } from './random.js';
+import { survives } from './trial.js';
+
+const { values, positionals: chosen } = parseArgs({
+  options: { short: { type: 'boolean' }, seed: { type: 'string' }, rounds: { type: 'string' } },
+  allowPositionals: true,
+});
+const seed = values.seed ?? (values.short ? '1' : `${randomInt(1e9)}`);
+const rounds = Number(values.rounds ?? (values.short ? 1 : 2));
+assert(Number.isInteger(rounds) && rounds > 0, '--rounds must be a whole number above 0');
+const names = FAULTS.map(({ name }) => name);
+for (const name of chosen) assert(names.includes(name), `${name} is none of ${names.join(', ')}`);
+
+const faults = FAULTS.filter(({ name, longOnly }) =>
+  chosen.length > 0 ? chosen.includes(name) : !(values.short && longOnly),
+);
+// One fleet lives through every fault of a single server. A failover uses its replica up.
+const onOneServer = faults.filter(({ topology }) => topology === 'single');
+const failovers = faults.filter(({ topology }) => topology !== 'single').map((fault) => [fault]);
+
+console.log(`Seed ${seed}`);
+let passed = true;
+for (let round = 1; round <= rounds; round++) {
+  const roundSeed = `${seed}/${round}`;
+  for (const series of [new Random(roundSeed).shuffle(onOneServer), ...failovers]) {
+    if (series.length > 0 && !(await survives(series, roundSeed))) passed = false;
+  }
+}
+console.log(
+  `${passed ? 'Passed' : 'Failed'} in ${Math.round(process.uptime())} s with --seed ${seed}`,
+);
+process.exitCode = passed ? 0 : 1;
