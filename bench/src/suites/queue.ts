@@ -11,7 +11,8 @@ type Contender = (input: number) => Promise<number>;
 
 const CONCURRENCY = 8;
 const MAX_DEPTH = 20_000;
-const TASKS = 300_000;
+// The collection between rounds discards optimised code, so a short round would time the compiler.
+const TASKS = 1_000_000;
 const TENANTS = Array.from({ length: 50 }, (_, index) => `tenant-${index}`);
 const PEERS = ['p-limit', 'cockatiel', 'p-queue'];
 
@@ -76,7 +77,7 @@ export default async function* queue(): AsyncIterable<Row> {
     const rounds = Object.entries(contenders).map(
       ([name, contender]) => [name, () => nsPerTask(contender, callers)] as const,
     );
-    const samples = await inRounds(Object.fromEntries(rounds));
+    const samples = await inRounds(Object.fromEntries(rounds), callers === 100 ? 5 : 3);
     const title = `In-process queue, ${callers} callers, ${CONCURRENCY} at once`;
     const cheaper = { unit: 'ns', better: 'lower', peers: PEERS } as const;
     yield compare(samples, { ...cheaper, case: title, target: 2 });
