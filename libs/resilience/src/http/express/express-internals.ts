@@ -26,5 +26,8 @@ export interface Route {
 export interface ExpressApp {
   readonly router: { readonly stack: Layer[] };
   readonly settings: Record<string, unknown>;
+  /** The prototype that Express gives each request. */
+  readonly request: object;
+  handle: (request: ExpressRequest, response: ServerResponse, done?: Next) => void;
   use(middleware: Middleware): void;
 }

@@ -1,10 +1,8 @@
-import type { ServerResponse } from 'node:http';
 import type { AbstractHttpAdapter, ApplicationConfig } from '@nestjs/core';
-import type { Gate, Next, Platform } from '../platform.js';
-import type { ExpressApp, ExpressRequest, Layer } from './express-internals.js';
-import { RouteTable } from './route-table.js';
+import type { Gate, Platform } from '../platform.js';
+import { ExpressGate } from './express-gate.js';
+import type { ExpressApp, Layer } from './express-internals.js';
 
-const BODY_PARSERS = ['jsonParser', 'urlencodedParser', 'textParser', 'rawParser'];
 const TRUST_PROXY_IS_DEFAULT = '@@symbol:trust_proxy_default';
 
 interface ExpressAdapter extends AbstractHttpAdapter {
@@ -13,6 +11,8 @@ interface ExpressAdapter extends AbstractHttpAdapter {
 
 export class ExpressPlatform implements Platform {
   private readonly app: ExpressApp;
+  /** The adapter begins every app with one layer, for hooks that most apps do not set. */
+  private readonly hookLayer: Layer | undefined;
 
   constructor(
     private readonly adapter: AbstractHttpAdapter,
@@ -20,6 +20,8 @@ export class ExpressPlatform implements Platform {
     bodyLimit: number | undefined,
   ) {
     this.app = adapter.getInstance<ExpressApp>();
+    const { stack } = this.app.router;
+    this.hookLayer = stack.length === 1 ? stack[0] : undefined;
     if (bodyLimit !== undefined) this.sizeDefaultParsers(bodyLimit);
   }
 
@@ -29,29 +31,10 @@ export class ExpressPlatform implements Platform {
   }
 
   mountGate(gate: Gate): void {
-    const { stack } = this.app.router;
-    const firstParser = stack.findIndex(({ name }) => BODY_PARSERS.includes(name));
-    const position = firstParser < 0 ? stack.length : firstParser;
-    // An app that set up a parser before CORS would otherwise refuse with no CORS headers.
-    const laterCors = stack.slice(position).find(({ name }) => name === 'corsMiddleware');
-    let routes: RouteTable | undefined;
-
-    const breakwaterGate = (
-      request: ExpressRequest,
-      response: ServerResponse,
-      next: Next,
-    ): void => {
-      if (!gate.isActive) {
-        next();
-        return;
-      }
-      routes ??= new RouteTable(stack, gate, this.adapter, this.config.getVersioning());
-      gate.pass(routes.planFor(request), request, response, next);
-    };
-    this.app.use(breakwaterGate);
-    const gateLayer = stack.pop() as Layer;
-    if (laterCors) stack.splice(stack.indexOf(laterCors), 1);
-    stack.splice(position, 0, ...(laterCors ? [laterCors, gateLayer] : [gateLayer]));
+    const { app, adapter, config, hookLayer } = this;
+    const { onRequestHook, onResponseHook } = adapter as unknown as Record<string, unknown>;
+    const hasHook = (onRequestHook ?? onResponseHook) !== undefined;
+    new ExpressGate(app, gate, adapter, config).mount(hasHook ? undefined : hookLayer);
   }
 
   /** Nest's default parsers stop at 100 kB, which would overrule a larger `bodyLimit`. */

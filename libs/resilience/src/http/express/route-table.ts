@@ -1,6 +1,7 @@
 import type { VersioningOptions } from '@nestjs/common';
 import { VERSION_METADATA } from '@nestjs/common/constants.js';
 import type { AbstractHttpAdapter } from '@nestjs/core';
+import { POINT } from '../../rate-limit/rules/staged-rules.js';
 import { handlerRefOf, methodOf, type HandlerPlan, type HandlerRef } from '../handler-plan.js';
 import { hostFilterOf, type RequestFilter } from '../host-filter.js';
 import type { Gate } from '../platform.js';
@@ -51,16 +52,31 @@ export class RouteTable {
   }
 
   planFor(request: ExpressRequest): HandlerPlan {
+    const reached = this.candidates(request, request).find(({ filters }) =>
+      passes(request, filters),
+    );
+    return reached?.plan ?? this.unrouted;
+  }
+
+  /** For a request that is not yet Express's. Gives no plan where the app's code needs one that is. */
+  planForPlain(request: ExpressRequest, expressPrototype: object): HandlerPlan | undefined {
+    const [first] = this.candidates(request, expressPrototype);
+    if (first && first.filters.length > 0) return undefined;
+    const { rules, handler } = first?.plan ?? this.unrouted;
+    const due = handler ? rules.at[POINT.early] : rules.all;
+    return due.some((rule) => rule.hasFunction) ? undefined : (first?.plan ?? this.unrouted);
+  }
+
+  private candidates(request: ExpressRequest, pathSource: object): readonly Entry[] {
     const method = request.method.toLowerCase();
     try {
-      for (const { methods, filters, plan } of this.matching(request.path)) {
-        const takesMethod = methods[method] ?? methods._all ?? (method === 'head' && methods.get);
-        if (takesMethod && filters.every((accepts) => accepts(request))) return plan;
-      }
+      return this.matching(Reflect.get(pathSource, 'path', request) as string).filter(
+        ({ methods }) => methods[method] ?? methods._all ?? (method === 'head' && methods.get),
+      );
     } catch {
-      // A malformed path or a failing version extractor: Express meets the same error and answers.
+      // A malformed path: Express meets the same error and answers.
+      return [];
     }
-    return this.unrouted;
   }
 
   private add(path: string, entry: Entry): void {
@@ -97,4 +113,13 @@ export class RouteTable {
 
 function firstSegment(path: string): string | undefined {
   return PLAIN_START.exec(path)?.[1]?.toLowerCase();
+}
+
+function passes(request: ExpressRequest, filters: readonly RequestFilter[]): boolean {
+  try {
+    return filters.every((accepts) => accepts(request));
+  } catch {
+    // A failing version extractor: Nest meets the same error and answers.
+    return false;
+  }
 }

@@ -21,7 +21,7 @@ const valueOf = (option: Option, subject: Subject): unknown =>
 /** A policy at one place of use. It works out what a call is to be charged. */
 export class Rule {
   private readonly options: readonly [limit: Option, cost: Option, key: Option];
-  private readonly hasFunction: boolean;
+  readonly hasFunction: boolean;
 
   constructor(
     readonly policy: RateLimitPolicy,
