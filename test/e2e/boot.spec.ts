@@ -1,5 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
-import { Controller, Get, Injectable, Module } from '@nestjs/common';
+import { Controller, Get, Injectable, Module, Res } from '@nestjs/common';
 import { Test } from '@nestjs/testing';
 import fc from 'fast-check';
 import {
@@ -85,6 +85,11 @@ describe('a mistake stops the boot, naming the place and the cause', () => {
     class Ranked {
       @Priority('low') async work() {}
     }
+    @Controller()
+    class Answering {
+      @Get() @Backpressure({ respond: 'accepted', durable: false }) work(@Res() _response) {}
+    }
+    await expect(bootApp({ controllers: [Answering] })).rejects.toThrow('cannot take @Res()');
     await expect(bootApp({ providers: [NothingAsync] })).rejects.toThrow('would protect nothing');
     await expect(bootApp({ providers: [Ranked] })).rejects.toThrow('ranks HTTP routes only');
     await expect(bootApp({ controllers: [routeWith(Retry(), Retry())] })).rejects.toThrow('once');

@@ -1,22 +1,19 @@
-import { types } from 'node:util';
 import type { Type } from '@nestjs/common';
-import { Observable } from 'rxjs';
-import { coverClass, wrapOn } from '../common/class-coverage.js';
+import { wrapOn } from '../common/class-coverage.js';
 import { methodsOf, prototypeChain, transportsOf } from '../common/class-methods.js';
-import { ResilienceConfigError } from '../common/config-error.js';
-import { ownClassDeclarations, signalIndexAt, type Declaration } from '../common/declarations.js';
+import { ownClassDeclarations, signalIndexAt } from '../common/declarations.js';
 import { siteAt, type Method, type MethodSite } from '../common/method-site.js';
 import type { ProtectedMethod } from '../common/policy.js';
-import type { HandlerPlan } from '../http/handler-plan.js';
-import { markHandler } from '../http/handler-plan.js';
+import { markHandler, type HandlerPlan } from '../http/handler-plan.js';
 import { isOperational } from '../http/operational-route.js';
 import type { Rule } from '../rate-limit/rules/rule.js';
 import { stageRules } from '../rate-limit/rules/staged-rules.js';
 import { CallerSignals } from './caller-signals.js';
 import type { Catalogs } from './catalogs.js';
 import type { Features } from './features.js';
-import { MethodRunner, type ReturnKind } from './method-runner.js';
+import { declaredReturnKind, MethodRunner } from './method-runner.js';
 import { composePipeline } from './pipeline.js';
+import { coveredSites, refuseOwnResponse, refusePriority } from './placement-checks.js';
 import { resolvePolicies, type Levels, type MethodPolicies } from './policy-resolver.js';
 import { ProtectedCall } from './protected-call.js';
 import { askForRequest, takesHttpObjects } from './route-arguments.js';
@@ -102,6 +99,9 @@ export class ClassBinder {
     const isTiedToRequest = isRoute && site !== undefined && bound.calls.has(site);
     if (isTiedToRequest) askForRequest(site, signalIndexAt(site.holder, key));
     const { circuit, queue, rules, priority = 'normal' } = policies;
+    const answersAccepted =
+      queue !== undefined && this.features.queues.answersAccepted(queue.policy, queue.use);
+    if (answersAccepted && isTiedToRequest) refuseOwnResponse(site, name);
     const isOn = !this.features.testHooks?.policiesOff;
     bound.handlers.set(key, {
       handler: markHandler(owner, key, method),
@@ -112,10 +112,7 @@ export class ClassBinder {
       isTiedToRequest,
       hasCircuit: circuit !== undefined,
       hasQueue: queue !== undefined,
-      answersAccepted:
-        isOn &&
-        queue !== undefined &&
-        this.features.queues.answersAccepted(queue.policy, queue.use),
+      answersAccepted: isOn && answersAccepted,
     });
   }
 
@@ -146,29 +143,4 @@ export class ClassBinder {
       new ProtectedCall(site, signalIndex, runner, pipeline, this.callerSignals),
     );
   }
-}
-
-function coveredSites(prototype: object, declarations: readonly Declaration[]): Set<MethodSite> {
-  const [first] = declarations;
-  const covered = new Set(first ? coverClass(prototype) : []);
-  if (!first || covered.size > 0) return covered;
-  throw new ResilienceConfigError(
-    first.place,
-    `would protect nothing: ${prototype.constructor.name} has no handler and no async method`,
-  );
-}
-
-function refusePriority(declarations: readonly Declaration[]): void {
-  const priority = declarations.find(({ decorator }) => decorator === 'Priority');
-  if (!priority) return;
-  throw new ResilienceConfigError(
-    priority.place,
-    'ranks HTTP routes only. In a queue, use the priority option of @Backpressure',
-  );
-}
-
-function declaredReturnKind({ holder, key, original }: MethodSite): ReturnKind {
-  const type = Reflect.getOwnMetadata('design:returntype', holder, key) as Type | undefined;
-  if (types.isAsyncFunction(original) || type === Promise) return 'promise';
-  return type === Observable || type?.prototype instanceof Observable ? 'observable' : 'unknown';
 }

@@ -1,10 +1,18 @@
+import { types } from 'node:util';
+import type { Type } from '@nestjs/common';
 import { isObservable, Observable, takeUntil } from 'rxjs';
 import { RESTART_AS_STREAM, type Call, type ValueSink } from '../common/call.js';
 import { Cancellation } from '../common/cancellation.js';
-import type { Method } from '../common/method-site.js';
+import type { Method, MethodSite } from '../common/method-site.js';
 
 /** `unknown` until a method that declares no return type has returned once. */
 export type ReturnKind = 'promise' | 'observable' | 'unknown';
+
+export function declaredReturnKind({ holder, key, original }: MethodSite): ReturnKind {
+  const type = Reflect.getOwnMetadata('design:returntype', holder, key) as Type | undefined;
+  if (types.isAsyncFunction(original) || type === Promise) return 'promise';
+  return type === Observable || type?.prototype instanceof Observable ? 'observable' : 'unknown';
+}
 
 interface Unsubscribed {
   readonly source: Observable<unknown>;

@@ -3,7 +3,7 @@ import { ROUTE_ARGS_METADATA } from '@nestjs/common/constants.js';
 import { RouteParamtypes } from '@nestjs/common/enums/route-paramtypes.enum.js';
 import type { MethodSite } from '../common/method-site.js';
 
-const HTTP_OBJECTS = [RouteParamtypes.REQUEST, RouteParamtypes.RESPONSE, RouteParamtypes.NEXT];
+const { REQUEST, RESPONSE, NEXT } = RouteParamtypes;
 
 function parametersOf({ prototype, key }: MethodSite): [string, { index: number }][] {
   const parameters = Reflect.getMetadata(ROUTE_ARGS_METADATA, prototype.constructor, key) as
@@ -11,11 +11,19 @@ function parametersOf({ prototype, key }: MethodSite): [string, { index: number 
   return Object.entries(parameters ?? {});
 }
 
-export function takesHttpObjects(site: MethodSite): boolean {
+function takesAny(site: MethodSite, types: RouteParamtypes[]): boolean {
   return parametersOf(site).some(
     ([id, { index }]) =>
-      index !== site.requestIndex && HTTP_OBJECTS.some((type) => id.startsWith(`${type}:`)),
+      index !== site.requestIndex && types.some((type) => id.startsWith(`${type}:`)),
   );
+}
+
+export function takesHttpObjects(site: MethodSite): boolean {
+  return takesAny(site, [REQUEST, RESPONSE, NEXT]);
+}
+
+export function takesResponse(site: MethodSite): boolean {
+  return takesAny(site, [RESPONSE, NEXT]);
 }
 
 /**
