@@ -105,6 +105,19 @@ const REDIS_FAULTS: Omit<Fault, 'topology'>[] = [
       await outage(random);
     },
   },
+  {
+    // The connection that probes Redis stays up, so no outage gives the others away.
+    name: 'subscriptions-silenced',
+    healthy: true,
+    longOnly: true,
+    strike: async ({ proxy }) => proxy.silence((sent) => /subscribe/i.test(sent)),
+  },
+  {
+    name: 'workers-silenced',
+    healthy: true,
+    longOnly: true,
+    strike: async ({ proxy }) => proxy.silence((sent) => !/subscribe|:probe/i.test(sent)),
+  },
 ];
 
 function processFault(signal: Instance['signal']): Fault {
@@ -120,6 +133,18 @@ function processFault(signal: Instance['signal']): Fault {
     },
   };
 }
+
+/** A deploy in the middle of an outage: instances stop and start without Redis. */
+const DEPLOY_IN_OUTAGE: Fault = {
+  name: 'deploy-in-outage',
+  topology: 'single',
+  longOnly: true,
+  async strike(scene) {
+    scene.master.freeze();
+    await processFault('SIGTERM').strike(scene);
+    scene.master.thaw();
+  },
+};
 
 /** The old master never comes back. A frozen one closes no connection, like a host that is gone. */
 function failovers(topology: Fault['topology']): Fault[] {
@@ -139,6 +164,7 @@ export const FAULTS: Fault[] = [
   ...REDIS_FAULTS.map((fault): Fault => ({ ...fault, topology: 'single' })),
   processFault('SIGKILL'),
   processFault('SIGTERM'),
+  DEPLOY_IN_OUTAGE,
   ...failovers('sentinel'),
   ...failovers('cluster'),
 ];

@@ -4,7 +4,7 @@ import { randomInt } from 'node:crypto';
 import { parseArgs } from 'node:util';
 import { FAULTS } from './faults.js';
 import { Random } from './random.js';
-import { survives } from './trial.js';
+import { strikeInTurn } from './trial.js';
 
 const { values, positionals: chosen } = parseArgs({
   options: { short: { type: 'boolean' }, seed: { type: 'string' }, rounds: { type: 'string' } },
@@ -24,14 +24,14 @@ const onOneServer = faults.filter(({ topology }) => topology === 'single');
 const failovers = faults.filter(({ topology }) => topology !== 'single').map((fault) => [fault]);
 
 console.log(`Seed ${seed}`);
-let passed = true;
+const results: boolean[] = [];
 for (let round = 1; round <= rounds; round++) {
   const roundSeed = `${seed}/${round}`;
   for (const series of [new Random(roundSeed).shuffle(onOneServer), ...failovers]) {
-    if (series.length > 0 && !(await survives(series, roundSeed))) passed = false;
+    if (series.length > 0) results.push(...(await strikeInTurn(series, roundSeed)));
   }
 }
-console.log(
-  `${passed ? 'Passed' : 'Failed'} in ${Math.round(process.uptime())} s with --seed ${seed}`,
-);
-process.exitCode = passed ? 0 : 1;
+const failed = results.filter((passed) => !passed).length;
+const took = `${Math.round(process.uptime())} s`;
+console.log(`${results.length - failed} passed, ${failed} failed, in ${took} with --seed ${seed}`);
+process.exitCode = failed === 0 ? 0 : 1;

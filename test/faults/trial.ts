@@ -28,18 +28,19 @@ interface Stage {
 }
 
 /** Strikes one fleet with each fault in turn, and stops at the first that breaks a promise. */
-export async function survives(faults: Fault[], seed: string): Promise<boolean> {
+export async function strikeInTurn(faults: Fault[], seed: string): Promise<boolean[]> {
   const topology = await TOPOLOGIES[faults[0].topology]();
   const upstream = await Upstream.start();
   const fleet = new Fleet({ redis: topology.target, upstream: upstream.url });
   try {
     await fleet.start();
     await after.everyInstanceServes(fleet);
+    const results: boolean[] = [];
     for (const fault of faults) {
-      if (!(await trial(fault, { topology, fleet, upstream }, `${seed}/${fault.name}`)))
-        return false;
+      results.push(await trial(fault, { topology, fleet, upstream }, `${seed}/${fault.name}`));
+      if (!results.at(-1)) break;
     }
-    return true;
+    return results;
   } finally {
     await fleet.stop();
     await topology.stop();

@@ -7,6 +7,7 @@ export class TcpProxy {
   replies: 'pass' | 'drop' | 'cut-once' = 'pass';
   private readonly sockets = new Set<Socket>();
   private readonly silenced = new WeakSet<Socket>();
+  private readonly openings = new WeakMap<Socket, string>();
   private readonly server = createServer((client) => this.relay(client));
 
   private constructor(private readonly targetPort: number) {}
@@ -22,8 +23,10 @@ export class TcpProxy {
   }
 
   /** Present connections stay open and carry nothing, as after a firewall forgets them. */
-  silence(): void {
-    for (const socket of this.sockets) this.silenced.add(socket);
+  silence(chosen: (firstBytesSent: string) => boolean = () => true): void {
+    for (const socket of this.sockets) {
+      if (chosen(this.openings.get(socket) ?? '')) this.silenced.add(socket);
+    }
   }
 
   cut(): void {
@@ -46,7 +49,11 @@ export class TcpProxy {
         upstream.destroy();
       });
     }
-    client.on('data', (bytes) => this.silenced.has(client) || upstream.write(bytes));
+    client.on('data', (bytes) => {
+      const opening = this.openings.get(client) ?? '';
+      if (opening.length < 4096) this.openings.set(client, opening + bytes);
+      if (!this.silenced.has(client)) upstream.write(bytes);
+    });
     upstream.on('data', (bytes) => {
       if (this.replies === 'cut-once') {
         this.replies = 'pass';

@@ -1,4 +1,4 @@
-import { setTimeout as sleep } from 'node:timers/promises';
+import { Heartbeat } from '../../common/heartbeat.js';
 import { loadPeer } from '../../common/optional-peer.js';
 import { isCluster, reconnect, type RedisClient } from '../../redis/redis-clients.js';
 import type { RedisConnection } from '../../redis/redis-connection.js';
@@ -11,19 +11,21 @@ export interface OpenLink {
   readonly connection: RedisClient;
 }
 
-const PING_TIMEOUT_MS = 1000;
-
 /** BullMQ itself, and the one connection that an application's workers share. */
 export class BullMqLink {
   private opened: Promise<OpenLink> | undefined;
   private connection: RedisClient | undefined;
+  private heartbeat: Heartbeat<RedisClient> | undefined;
   private readonly copies: RedisClient[] = [];
 
   constructor(
     private readonly redis: RedisConnection,
     private readonly place: string,
   ) {
-    redis.onRecovery(() => void this.revive());
+    redis.onRecovery(() => {
+      const { connection } = this;
+      if (connection?.status === 'ready' && isCluster(connection)) connection.refreshSlotsCache();
+    });
   }
 
   open(): Promise<OpenLink> {
@@ -32,6 +34,7 @@ export class BullMqLink {
 
   async close(): Promise<void> {
     await this.opened?.catch(() => undefined);
+    this.heartbeat?.stop();
     this.connection?.disconnect();
     this.connection = undefined;
     for (const copy of this.copies.splice(0)) copy.disconnect();
@@ -46,6 +49,7 @@ export class BullMqLink {
       reconnectOnError: ({ message }) => (message.includes('READONLY') ? 2 : false),
     });
     this.ownCopiesOf(this.connection);
+    this.heartbeat = this.watch(this.connection);
     return { bullmq, connection: this.connection.setMaxListeners(0) };
   }
 
@@ -67,18 +71,20 @@ export class BullMqLink {
     Object.assign(connection, { duplicate: duplicateAndOwn });
   }
 
-  /** After a failover, this connection may still be waiting on a server that went silent. */
-  private async revive(): Promise<void> {
-    const { connection } = this;
-    if (connection?.status !== 'ready') return;
-    if (isCluster(connection)) {
-      connection.refreshSlotsCache();
-      return;
-    }
-    const answered = await Promise.race([
-      connection.ping().catch(() => 'failed'),
-      sleep(PING_TIMEOUT_MS, undefined, { ref: false }),
-    ]);
-    if (!answered && this.connection) reconnect(connection);
+  /** While Redis itself is away, silence says nothing, and a resend could take a job twice. */
+  private watch(connection: RedisClient): Heartbeat<RedisClient> {
+    const cluster = isCluster(connection) ? connection : undefined;
+    return new Heartbeat<RedisClient>(this.redis.clock, {
+      connections: () => {
+        const all = this.redis.available ? (cluster?.nodes('master') ?? [connection]) : [];
+        return all.filter(({ status }) => status === 'ready' || status === 'connect');
+      },
+      ping: (client) => client.ping(),
+      replace: (client) => {
+        // A Cluster opens another connection to the node by itself.
+        if (cluster) client.disconnect();
+        else reconnect(client);
+      },
+    });
   }
 }
