@@ -1,7 +1,11 @@
+/** The package tests take minutes, so they run only when their folder is named. */
+const leftOut = process.argv.some((arg) => arg.includes('test/package')) ? [] : ['/test/package/'];
+
 export default {
   testEnvironment: 'node',
   roots: ['<rootDir>/libs', '<rootDir>/test'],
   testMatch: ['**/*.spec.ts'],
+  testPathIgnorePatterns: ['/node_modules/', ...leftOut],
   extensionsToTreatAsEsm: ['.ts'],
   transform: { '\\.ts$': ['ts-jest', { useESM: true, tsconfig: 'test/tsconfig.json' }] },
   moduleNameMapper: {

@@ -1,7 +1,15 @@
-// Builds the package and the benchmark, then runs it. Set-up output goes to stderr.
-import { execSync, execFileSync } from 'node:child_process';
+// Builds the package and the benchmark, then runs it.
+import { buildPackageIfStale, compile } from './lib/compile.js';
+import { installPackages } from './lib/install.js';
+import { provideRedisServer } from './lib/redis-server.js';
+import { node } from './lib/run.js';
 
-execSync('npm run build && npx tsc -p bench', { stdio: ['ignore', 2, 2] });
-execFileSync(process.execPath, ['bench/dist/bench/src/main.js', ...process.argv.slice(2)], {
-  stdio: 'inherit',
-});
+installPackages();
+installPackages('bench');
+provideRedisServer();
+buildPackageIfStale();
+compile('bench', 'bench/dist');
+
+// npm keeps a `--json` that comes before `--` for itself.
+const format = process.env.npm_config_json === 'true' ? ['--json'] : [];
+node(['bench/dist/bench/src/main.js', ...format, ...process.argv.slice(2)], { stdio: 'inherit' });
