@@ -1,0 +1,35 @@
+import { Body, Controller, HttpCode, Inject, Post, UnauthorizedException } from '@nestjs/common';
+import { JwtService } from '@nestjs/jwt';
+import { ApiProperty } from '@nestjs/swagger';
+import { IsString } from 'class-validator';
+import { RateLimit } from 'nestjs-breakwater';
+import { CONFIG, type Config } from '../config.js';
+import { matchesSecret } from './matches-secret.js';
+
+class Credentials {
+  @ApiProperty({ example: 'demo' })
+  @IsString()
+  username!: string;
+
+  @ApiProperty({ example: 'demo' })
+  @IsString()
+  password!: string;
+}
+
+@Controller('auth')
+export class AuthController {
+  constructor(
+    @Inject(CONFIG) private readonly config: Config,
+    private readonly jwt: JwtService,
+  ) {}
+
+  @Post('login')
+  @HttpCode(200)
+  @RateLimit({ name: 'login', limit: 5, window: '1m', block: '10m', count: 'failures' })
+  async login(@Body() { username, password }: Credentials) {
+    if (!matchesSecret(password, this.config.password) || username !== this.config.username) {
+      throw new UnauthorizedException('Wrong username or password');
+    }
+    return { token: await this.jwt.signAsync({ sub: username }) };
+  }
+}

@@ -1,0 +1,45 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import { Inject, Injectable, type CanActivate, type ExecutionContext } from '@nestjs/common';
+import { JwtService } from '@nestjs/jwt';
+import { CONFIG, type Config } from '../config.js';
+import { matchesSecret } from './matches-secret.js';
+
+interface Caller {
+  id: string;
+  tier: 'member' | 'premium';
+}
+
+export interface CallerRequest {
+  headers: IncomingHttpHeaders;
+  user?: Caller;
+}
+
+/** Lets everybody in, and sets `request.user` only for a key or token that it could verify. */
+@Injectable()
+export class IdentifyGuard implements CanActivate {
+  constructor(
+    @Inject(CONFIG) private readonly config: Config,
+    private readonly jwt: JwtService,
+  ) {}
+
+  canActivate(context: ExecutionContext): boolean {
+    const request = context.switchToHttp().getRequest<CallerRequest>();
+    request.user = this.byApiKey(request.headers) ?? this.byToken(request.headers);
+    return true;
+  }
+
+  private byApiKey(headers: IncomingHttpHeaders): Caller | undefined {
+    const isKnown = matchesSecret(headers['x-api-key'], this.config.premiumApiKey);
+    return isKnown ? { id: 'key:premium', tier: 'premium' } : undefined;
+  }
+
+  private byToken({ authorization = '' }: IncomingHttpHeaders): Caller | undefined {
+    const token = /^bearer +(\S+)$/i.exec(authorization)?.[1];
+    if (!token) return undefined;
+    try {
+      return { id: `user:${this.jwt.verify<{ sub: string }>(token).sub}`, tier: 'member' };
+    } catch {
+      return undefined;
+    }
+  }
+}
