@@ -1,0 +1,51 @@
+import type { Invoke } from '../common/call.js';
+import { SystemClock, type Clock } from '../common/clock.js';
+import { Pauses } from '../common/pauses.js';
+import type { ProtectedMethod } from '../common/policy.js';
+import type { TestHooks } from '../common/test-hooks.js';
+
+interface Fault<T> {
+  readonly value: T;
+  callsLeft: number;
+}
+
+/** Uses up one call of the first target that has a fault. */
+function take<T>(faults: Map<string, Fault<T>>, targets: readonly string[]): Fault<T> | undefined {
+  for (const target of targets) {
+    const fault = faults.get(target);
+    if (!fault) continue;
+    if (--fault.callsLeft === 0) faults.delete(target);
+    return fault;
+  }
+  return undefined;
+}
+
+/** Holds one application's injected faults, and applies them just outside each method. */
+export class FaultHooks implements TestHooks {
+  readonly targets = new Set<string>();
+  readonly failures = new Map<string, Fault<unknown>>();
+  readonly delays = new Map<string, Fault<number>>();
+  readonly pauses: Pauses;
+
+  constructor(
+    readonly clock: Clock | undefined,
+    readonly policiesOff: boolean,
+  ) {
+    this.pauses = new Pauses(clock ?? new SystemClock());
+  }
+
+  aroundMethod(method: ProtectedMethod, policyNames: readonly string[], next: Invoke): Invoke {
+    const targets = [method.name, ...policyNames];
+    for (const target of targets) this.targets.add(target);
+    return (call) => {
+      const delay = take(this.delays, targets);
+      const failure = take(this.failures, targets);
+      const proceed = () => (failure ? Promise.reject(failure.value) : next(call));
+      if (!delay) return proceed();
+      const { cancellation } = call;
+      return this.pauses
+        .wait(delay.value, cancellation)
+        .then(() => (cancellation?.cancelled ? Promise.reject(cancellation.reason) : proceed()));
+    };
+  }
+}

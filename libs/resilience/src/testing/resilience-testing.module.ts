@@ -1,0 +1,66 @@
+import { Inject, Module, Optional, type DynamicModule, type OnModuleDestroy } from '@nestjs/common';
+import * as v from 'valibot';
+import { Runtime } from '../binding/runtime.js';
+import { ResilienceConfigError } from '../common/config-error.js';
+import { ManualClock } from '../common/manual-clock.js';
+import { accepting, flag, optionsObject, parseOptions } from '../common/option-schemas.js';
+import { TEST_HOOKS } from '../common/test-hooks.js';
+import { FaultHooks } from './fault-hooks.js';
+import { FaultInjector } from './fault-injector.js';
+import type { ResilienceTestingOptions } from './testing.options.js';
+
+const PLACE = 'ResilienceTestingModule';
+
+const optionsSchema = optionsObject({
+  clock: v.optional(
+    accepting('a ManualClock', (value) => (value instanceof ManualClock ? value : undefined)),
+  ),
+  policiesOff: v.optional(flag),
+});
+
+function createInjector(hooks: FaultHooks, runtime: Runtime | undefined): FaultInjector {
+  if (!runtime) throw new ResilienceConfigError(PLACE, 'needs ResilienceModule in the same app');
+  if (runtime.features.testHooks !== hooks) {
+    throw new ResilienceConfigError(PLACE, 'is set up more than once');
+  }
+  return new FaultInjector(hooks, runtime.binder);
+}
+
+@Module({})
+class TestHooksModule {}
+
+/** Import `forRoot()` beside the app's own module in a test. */
+@Module({})
+export class ResilienceTestingModule implements OnModuleDestroy {
+  /** @internal */
+  @Inject(TEST_HOOKS) private readonly hooks!: FaultHooks;
+  /** @internal */
+  @Optional() @Inject(Runtime) private readonly runtime?: Runtime;
+
+  static forRoot(options: ResilienceTestingOptions = {}): DynamicModule {
+    const { clock, policiesOff = false } = parseOptions(optionsSchema, options, PLACE);
+    const hooks: DynamicModule = {
+      module: TestHooksModule,
+      global: true,
+      providers: [
+        { provide: TEST_HOOKS, useFactory: () => new FaultHooks(clock, policiesOff) },
+        {
+          provide: FaultInjector,
+          useFactory: createInjector,
+          inject: [TEST_HOOKS, { token: Runtime, optional: true }],
+        },
+      ],
+      exports: [TEST_HOOKS, FaultInjector],
+    };
+    return { module: ResilienceTestingModule, imports: [hooks] };
+  }
+
+  /** This module is not global, so Nest calls it before the queues start to wait for their work. */
+  onModuleDestroy(): void {
+    this.hooks.pauses.close();
+    if (!this.hooks.clock) return;
+    // Nobody will move the clock again, so these waits would never end.
+    this.runtime?.features.pauses.close();
+    this.runtime?.features.retries.close();
+  }
+}
