@@ -19,6 +19,7 @@ import { ResilienceEvents } from './common/events.js';
 import { POLICY_HOST } from './common/method-site.js';
 import { TEST_HOOKS } from './common/test-hooks.js';
 import { HANDLER_LIMITS } from './http/rate-limit.guard.js';
+import { EventLog } from './observability/event-log.js';
 import { RateLimiter } from './rate-limit/rate-limiter.js';
 
 export interface ResilienceOptionsFactory {
@@ -47,6 +48,7 @@ const SERVICES = [
   fromRuntime(CircuitRegistry, ({ features }) => new CircuitRegistry(features.circuits)),
   fromRuntime(QueueRegistry, ({ features }) => new QueueRegistry(features.queues)),
   fromRuntime(ResilienceEvents, ({ features }) => features.context.events),
+  fromRuntime(EventLog, ({ features }) => new EventLog(features.context)),
   fromRuntime(HANDLER_LIMITS, ({ http }) => http.limits),
 ];
 

@@ -1,0 +1,1 @@
+export { ResilienceDashboardModule, type DashboardOptions } from './resilience-dashboard.module.js';

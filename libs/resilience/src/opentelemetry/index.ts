@@ -1,0 +1,4 @@
+export {
+  ResilienceOpenTelemetryModule,
+  type OpenTelemetryOptions,
+} from './resilience-opentelemetry.module.js';

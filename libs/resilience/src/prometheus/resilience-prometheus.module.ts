@@ -1,0 +1,33 @@
+import { Module, type DynamicModule, type ModuleMetadata } from '@nestjs/common';
+import { parseOptions } from '../common/option-schemas.js';
+import { loadPeer } from '../common/optional-peer.js';
+import { Observer, ObserverModule } from '../observability/observer.js';
+import { routeController } from '../observability/route-controller.js';
+import { PLACE, PrometheusExporter } from './prometheus-exporter.js';
+import type { PrometheusOptions } from './prometheus.options.js';
+import { prometheusSchema } from './prometheus.settings.js';
+
+function metadataFor(options: PrometheusOptions): ModuleMetadata {
+  const { path, registry, imports, ...access } = parseOptions(prometheusSchema, options, PLACE);
+  const createExporter = async (observer: Observer) => {
+    const { Registry } = await loadPeer('prom-client', PLACE, () => import('prom-client'));
+    return new PrometheusExporter(observer, registry ?? new Registry());
+  };
+  return {
+    imports: [ObserverModule, ...imports],
+    providers: [{ provide: PrometheusExporter, useFactory: createExporter, inject: [Observer] }],
+    controllers: path === false ? [] : [routeController({ path, ...access }, PrometheusExporter)],
+  };
+}
+
+/** Nest adds a dynamic module's metadata to its class's, which would keep the default route. */
+@Module({})
+class ConfiguredPrometheusModule {}
+
+/** Imported as it is, it serves `GET /metrics`. */
+@Module(metadataFor({}))
+export class ResiliencePrometheusModule {
+  static forRoot(options: PrometheusOptions = {}): DynamicModule {
+    return { module: ConfiguredPrometheusModule, ...metadataFor(options) };
+  }
+}

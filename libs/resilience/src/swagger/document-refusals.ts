@@ -1,0 +1,75 @@
+import type { INestApplicationContext } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
+import type { OpenAPIObject } from '@nestjs/swagger';
+import { Runtime } from '../binding/runtime.js';
+import { ResilienceConfigError } from '../common/config-error.js';
+import { methodOf, type HandlerRef } from '../http/handler-plan.js';
+import { describeOperation, type Operation } from './describe-operation.js';
+import { InjectedRefusals } from './injected-refusals.js';
+import { REFUSAL_SCHEMA, REFUSAL_SCHEMA_NAME } from './openapi-parts.js';
+import { refusalsOf } from './route-refusals.js';
+
+const EXTENSIONS = 'swagger/apiExtension';
+const HANDLER_INDEX = 'x-breakwater-handler';
+
+/** Makes the app's OpenAPI document with `createDocument`, and adds each route's refusals. */
+export function documentRefusals(
+  app: INestApplicationContext,
+  createDocument: () => OpenAPIObject,
+): OpenAPIObject {
+  if (typeof createDocument !== 'function') {
+    const cause = 'needs a function, such as () => SwaggerModule.createDocument(app, config)';
+    throw new ResilienceConfigError('documentRefusals', cause);
+  }
+  const modules = app.get(ModulesContainer);
+  if (![...modules.values()].some((module) => module.hasProvider(Runtime))) {
+    const cause = 'needs ResilienceModule: import ResilienceModule.forRoot() in the root module';
+    throw new ResilienceConfigError('documentRefusals', cause);
+  }
+  const { handlers, binder, features } = app.get(Runtime);
+  const { settings } = features;
+  const refs = handlers.map(({ handler }) => handler);
+  const document = whileMarked(refs, createDocument);
+  const injected = new InjectedRefusals(modules);
+
+  for (const operation of operationsOf(document)) {
+    const handler = refs[operation[HANDLER_INDEX] ?? -1];
+    Reflect.deleteProperty(operation, HANDLER_INDEX);
+    if (!handler) continue;
+    const plan = binder.planOf(handler);
+    const codes = refusalsOf(plan, injected.of(handler.owner), Boolean(settings.overload));
+    describeOperation(operation, plan, codes, settings);
+  }
+  if (!settings.refusalBody) {
+    const components = (document.components ??= {});
+    components.schemas = { [REFUSAL_SCHEMA_NAME]: REFUSAL_SCHEMA, ...components.schemas };
+  }
+  return document;
+}
+
+/**
+ * Swagger copies a handler's extensions to its operations, whatever their path, version or id.
+ * Classes are shared by all applications, so the marks are taken off again.
+ */
+function whileMarked<T>(handlers: readonly HandlerRef[], run: () => T): T {
+  const methods = handlers.map(methodOf);
+  const own = methods.map(
+    (method) => Reflect.getMetadata(EXTENSIONS, method) as object | undefined,
+  );
+  methods.forEach((method, index) => {
+    Reflect.defineMetadata(EXTENSIONS, { ...own[index], [HANDLER_INDEX]: index }, method);
+  });
+  try {
+    return run();
+  } finally {
+    methods.forEach((method, index) => {
+      Reflect.defineMetadata(EXTENSIONS, own[index], method);
+    });
+  }
+}
+
+function operationsOf({ paths }: OpenAPIObject): (Operation & { [HANDLER_INDEX]?: number })[] {
+  return Object.values(paths)
+    .flatMap((item): unknown[] => Object.values(item))
+    .filter((part): part is Operation => HANDLER_INDEX in Object(part));
+}

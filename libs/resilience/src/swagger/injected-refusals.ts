@@ -1,0 +1,48 @@
+import type { Type } from '@nestjs/common';
+import type { ModulesContainer } from '@nestjs/core';
+import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
+import { appClasses } from '../binding/app-classes.js';
+import { sitesOn } from '../binding/class-binder.js';
+import { prototypeChain } from '../common/class-methods.js';
+import { ownClassDeclarations, type DecoratorName } from '../common/declarations.js';
+
+/** Finds the decorators of the providers that a controller injects, however indirectly. */
+export class InjectedRefusals {
+  private readonly owners = new Map<InstanceWrapper, Type<object>>();
+  private readonly controllers = new Map<Type<object>, InstanceWrapper>();
+  private readonly found = new Map<Type<object>, DecoratorName[]>();
+
+  constructor(modules: ModulesContainer) {
+    for (const { owner, wrapper, isController } of appClasses(modules)) {
+      if (isController) this.controllers.set(owner, wrapper);
+      else this.owners.set(wrapper, owner);
+    }
+  }
+
+  of(controller: Type<object>): DecoratorName[] {
+    const decorators = this.found.get(controller) ?? this.search(controller);
+    this.found.set(controller, decorators);
+    return decorators;
+  }
+
+  private search(controller: Type<object>): DecoratorName[] {
+    const reached = new Set(dependenciesOf(this.controllers.get(controller)));
+    for (const wrapper of reached) for (const next of dependenciesOf(wrapper)) reached.add(next);
+    const providers = [...reached].flatMap((wrapper) => this.owners.get(wrapper) ?? []);
+    return [...new Set(providers.flatMap(decoratorsOn))];
+  }
+}
+
+function dependenciesOf(wrapper: InstanceWrapper | undefined): InstanceWrapper[] {
+  const byProperty = wrapper?.getPropertiesMetadata()?.map((property) => property.wrapper);
+  return [wrapper?.getCtorMetadata() ?? [], byProperty ?? []].flat();
+}
+
+function decoratorsOn(owner: Type<object>): DecoratorName[] {
+  return [...prototypeChain(owner.prototype as object)]
+    .flatMap((link) => [
+      ...ownClassDeclarations(link.constructor),
+      ...sitesOn(link).flatMap(({ declarations }) => declarations),
+    ])
+    .map(({ decorator }) => decorator);
+}
