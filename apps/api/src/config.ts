@@ -35,7 +35,7 @@ export function readConfig(env: NodeJS.ProcessEnv) {
     adapter: readAdapter(read('HTTP_ADAPTER') ?? 'express'),
     redisUrl: readRedisUrl(read('REDIS_URL')),
     // On a public address, production mode does not start until the choice is made.
-    trustProxy: read('TRUST_PROXY') ?? (LOOPBACK_HOSTS.includes(host) ? false : undefined),
+    trustProxy: read('TRUST_PROXY') ?? (LOOPBACK_HOSTS.includes(host) ? 0 : undefined),
     shutdownDelay: read('SHUTDOWN_DELAY') ?? (isProduction ? '5s' : 0),
     username: read('LOGIN_USERNAME') ?? 'demo',
     password: secret('LOGIN_PASSWORD'),
