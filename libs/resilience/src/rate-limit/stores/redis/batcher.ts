@@ -12,6 +12,8 @@ export type OnReply = (reply: number[] | undefined, at: number) => void;
 
 /** A batch this full leaves at once, so Redis works on it while the next one fills. */
 const STEPS_PER_CALL = 128;
+/** An idle Redis gets its work sooner, or it and this process would only take turns. */
+const STEPS_FOR_IDLE_REDIS = 48;
 /** More would queue inside Redis, where the wait would count against their deadline. */
 const MOST_STEPS_IN_FLIGHT = 3000;
 const MOST_STEPS_WAITING = 300_000;
@@ -71,7 +73,8 @@ export class Batcher {
     }
     batch.add(steps, onReply);
     this.stepsWaiting += steps.length;
-    if (batch.keys.length >= STEPS_PER_CALL) this.flush();
+    const enough = this.stepsInFlight === 0 ? STEPS_FOR_IDLE_REDIS : STEPS_PER_CALL;
+    if (batch.keys.length >= enough) this.flush();
     else this.schedule();
   }
 

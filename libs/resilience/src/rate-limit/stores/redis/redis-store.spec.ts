@@ -21,10 +21,10 @@ async function instance(policies, options = {}) {
 
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 
-it('admits exactly the limit across instances, with one script call each', async () => {
+it('admits exactly the limit across instances, with two script calls each', async () => {
   const fleet = [await instance(FIVE), await instance(FIVE)];
   expect(sum(await Promise.all(fleet.map((one) => one.admitted('rule', 'ann', 100))))).toBe(5);
-  expect(fleet.map(({ scriptCalls }) => scriptCalls.length)).toEqual([1, 1]);
+  expect(fleet.map(({ scriptCalls }) => scriptCalls.length)).toEqual([2, 2]);
 });
 
 it('decides a burst far larger than one script call', async () => {
