@@ -1,6 +1,5 @@
 import { NestFactory } from '@nestjs/core';
 import {
-  RateLimit,
   RateLimiter,
   ResilienceModule,
   type RateLimitAlgorithm,
@@ -42,28 +41,5 @@ export function ours(policy: RateLimitOptions, module: ResilienceOptions = {}, r
       close,
     };
     return rules === 1 ? one : several;
-  };
-}
-
-/** A service method under `rules` stacked rules, which are charged together or not at all. */
-export function stacked(rules: number): Opener {
-  return async ({ limit, windowSeconds }) => {
-    const rule = { limit, window: windowSeconds * 1000, key: (key: string) => key };
-
-    class Service {
-      @RateLimit(...ruleNames(rules).map((name) => ({ ...rule, name })))
-      async work(key: string): Promise<string> {
-        return key;
-      }
-    }
-
-    const root = {
-      module: class Root {},
-      imports: [ResilienceModule.forRoot()],
-      providers: [Service],
-    };
-    const app = await NestFactory.createApplicationContext(root, { logger: false });
-    const service = app.get(Service);
-    return { call: (key) => service.work(key), isAllowed: () => true, close: () => app.close() };
   };
 }

@@ -19,7 +19,8 @@ import { ALGORITHMS } from '../limiter/ours.js';
 
 type Call = (key: string) => Promise<string>;
 
-const CALLS = 100_000;
+// The collection between rounds discards optimised code, so a short round would time the compiler.
+const CALLS = 500_000;
 const LIMIT = 1_000_000_000;
 const RULE: RateLimitOptions = { limit: LIMIT, window: '10m', key: (key: string) => key };
 const work: Call = async (key) => key;
@@ -125,10 +126,13 @@ export default async function* (): AsyncIterable<Row> {
   for (const [title, decorators, peer, keyCount = 1000] of CASES) {
     const keys = keysOf('ids', keyCount);
     const calls = title === '30 rules' ? CALLS / 10 : CALLS;
-    const samples = await inRounds({
-      ours: measure(await ours(...decorators()), keys, calls),
-      'rate-limiter-flexible': measure(peer(), keys, calls),
-    });
+    const samples = await inRounds(
+      {
+        ours: measure(await ours(...decorators()), keys, calls),
+        'rate-limiter-flexible': measure(peer(), keys, calls),
+      },
+      5,
+    );
     for (const close of closers.splice(0)) await close();
     yield compare(samples, {
       case: `@RateLimit on a provider, ${title}`,

@@ -2,7 +2,7 @@ import { compare, type Row } from '../compare.js';
 import { keysOf, reordered, type Opener } from '../limiter/contender.js';
 import { callAll, cpuNanoseconds, measureEach, ROOMY } from '../limiter/measure.js';
 import { MEMORY_PEERS, RLF } from '../limiter/memory-peers.js';
-import { ALGORITHMS, ours, stacked } from '../limiter/ours.js';
+import { ALGORITHMS, ours } from '../limiter/ours.js';
 
 const SCALE = { target: 2, unit: 'ns', better: 'lower' } as const;
 const { throttler, ...fastPeers } = MEMORY_PEERS;
@@ -33,7 +33,7 @@ function freshCopies(keys: string[], length: number): string[] {
   );
 }
 
-async function* oneRule(): AsyncIterable<Row> {
+export default async function* (): AsyncIterable<Row> {
   const calls = 200_000;
   for (const { kind, count, fresh, others, peers } of CASES) {
     const firstVisits = keysOf(kind, count);
@@ -65,33 +65,4 @@ async function* oneRule(): AsyncIterable<Row> {
     yield row('fixed-window', Object.keys(peers));
     for (const algorithm of others) yield row(algorithm, [RLF]);
   }
-}
-
-function rlfStack(rules: number): Opener {
-  return (rule) => {
-    const limiters = Array.from({ length: rules }, () => MEMORY_PEERS[RLF](rule));
-    return {
-      call: (key) => Promise.all(limiters.map((limiter) => limiter.call(key))),
-      isAllowed: () => true,
-      close: () => Promise.all(limiters.map((limiter) => limiter.close())),
-    };
-  };
-}
-
-async function stackedRules(rules: number): Promise<Row> {
-  const keys = keysOf('ids', 1000);
-  const calls = 150_000 / rules;
-  const openers = { ours: stacked(rules), [RLF]: rlfStack(rules) };
-  const samples = await measureEach(openers, ROOMY, 5, async (contender) => {
-    await callAll(contender, keys, calls / 2);
-    return (await cpuNanoseconds(() => callAll(contender, keys, calls))) / calls;
-  });
-  const name = `Memory decision, a method under ${rules} sliding-window rules`;
-  return compare(samples, { ...SCALE, case: name, peers: [RLF] });
-}
-
-export default async function* (): AsyncIterable<Row> {
-  yield* oneRule();
-  yield await stackedRules(3);
-  yield await stackedRules(30);
 }
