@@ -109,13 +109,11 @@ const REDIS_FAULTS: Omit<Fault, 'topology'>[] = [
     // The connection that probes Redis stays up, so no outage gives the others away.
     name: 'subscriptions-silenced',
     healthy: true,
-    longOnly: true,
     strike: async ({ proxy }) => proxy.silence((sent) => /subscribe/i.test(sent)),
   },
   {
     name: 'workers-silenced',
     healthy: true,
-    longOnly: true,
     strike: async ({ proxy }) => proxy.silence((sent) => !/subscribe|:probe/i.test(sent)),
   },
 ];

@@ -72,10 +72,14 @@ export function copyClient(template: RedisClient, overrides: RedisOptions): Redi
   return client;
 }
 
+export function isConnected({ status }: RedisClient): boolean {
+  return status === 'ready' || status === 'connect';
+}
+
 /** Replaces a connection that may be dead without having closed. */
 export function reconnect(client: RedisClient): void {
   if (client.status === 'end') client.connect().catch(() => undefined);
-  else if (client.status === 'ready' || client.status === 'connect') client.disconnect(true);
+  else if (isConnected(client)) client.disconnect(true);
 }
 
 export function hidePassword(text: string, client: RedisClient): string {

@@ -32,7 +32,7 @@ export class RedisConnection {
   /** Real time, which passes in Redis whatever clock the app runs on. */
   readonly clock: Clock = new SystemClock();
   private readonly recoveryListeners: (() => void)[] = [];
-  private readonly subscriber = new RedisSubscriber(() => {
+  private readonly subscriber = new RedisSubscriber(this.clock, () => {
     if (this.available) this.recovered();
   });
   private state: 'starting' | 'up' | 'down' | 'closed' = 'starting';
@@ -138,9 +138,6 @@ export class RedisConnection {
       },
       up: () => {
         this.change('up');
-      },
-      replaced: () => {
-        this.subscriber.reconnect();
       },
     });
     this.connectSubscriber();

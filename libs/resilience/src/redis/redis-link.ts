@@ -27,8 +27,6 @@ interface Outage {
 export interface LinkListener {
   down(reason: string): void;
   up(): void;
-  /** The connection was replaced because it may have been dead. */
-  replaced(): void;
 }
 
 /** One client and the state of each server behind it: calls fail fast until a probe passes. */
@@ -158,7 +156,6 @@ export class RedisLink {
     } else {
       reconnect(this.client);
     }
-    this.listener.replaced();
   }
 
   private probeOf(key: string): ScriptRequest {

@@ -1,4 +1,6 @@
-import { reconnect, type RedisClient } from './redis-clients.js';
+import type { Clock } from '../common/clock.js';
+import { Heartbeat } from '../common/heartbeat.js';
+import { isConnected, reconnect, type RedisClient } from './redis-clients.js';
 
 export type MessageListener = (message: string) => void;
 
@@ -6,9 +8,13 @@ export type MessageListener = (message: string) => void;
 export class RedisSubscriber {
   private readonly listeners = new Map<string, MessageListener[]>();
   private client: RedisClient | undefined;
+  private heartbeat: Heartbeat<RedisClient> | undefined;
 
   /** `onSubscribed` runs whenever messages start to flow, since earlier ones were missed. */
-  constructor(private readonly onSubscribed: () => void) {}
+  constructor(
+    private readonly clock: Clock,
+    private readonly onSubscribed: () => void,
+  ) {}
 
   get needsClient(): boolean {
     return !this.client && this.listeners.size > 0;
@@ -27,13 +33,16 @@ export class RedisSubscriber {
     client.on('message', (channel: string, message: string) => {
       for (const listener of this.listeners.get(channel) ?? []) listener(message);
     });
-  }
-
-  reconnect(): void {
-    if (this.client) reconnect(this.client);
+    this.heartbeat = new Heartbeat(this.clock, {
+      connections: () => [client].filter(isConnected),
+      // On Cluster, a PING would not travel on the connection that holds the subscriptions.
+      ping: () => client.subscribe(...[...this.listeners.keys()].slice(0, 1)),
+      replace: reconnect,
+    });
   }
 
   close(): void {
+    this.heartbeat?.stop();
     this.client?.disconnect();
   }
 

@@ -1,6 +1,6 @@
 import { Heartbeat } from '../../common/heartbeat.js';
 import { loadPeer } from '../../common/optional-peer.js';
-import { isCluster, reconnect, type RedisClient } from '../../redis/redis-clients.js';
+import { isCluster, isConnected, reconnect, type RedisClient } from '../../redis/redis-clients.js';
 import type { RedisConnection } from '../../redis/redis-connection.js';
 import { ignoreFailure } from './durable-context.js';
 
@@ -77,7 +77,7 @@ export class BullMqLink {
     return new Heartbeat<RedisClient>(this.redis.clock, {
       connections: () => {
         const all = this.redis.available ? (cluster?.nodes('master') ?? [connection]) : [];
-        return all.filter(({ status }) => status === 'ready' || status === 'connect');
+        return all.filter(isConnected);
       },
       ping: (client) => client.ping(),
       replace: (client) => {
