@@ -1,0 +1,52 @@
+import assert from 'node:assert/strict';
+import { fork, type ChildProcess } from 'node:child_process';
+import { once } from 'node:events';
+import { freePort } from '../support/free-port.js';
+import { send } from '../support/http-client.js';
+import type { RedisServer } from '../support/redis-server.js';
+import { eventually } from '../support/wait.js';
+
+const PROBE = new URL('./probe.js', import.meta.url).href;
+
+export type Reading = Record<string, number>;
+
+/** The built sample in its own process, with a probe inside. */
+export class Sample {
+  readonly readings: Reading[] = [];
+  private child: ChildProcess;
+  url: string;
+
+  constructor(
+    readonly name: string,
+    private readonly redis?: RedisServer,
+  ) {}
+
+  async start(mainFile: string): Promise<void> {
+    const port = await freePort();
+    this.url = `http://127.0.0.1:${port}`;
+    this.child = fork(mainFile, {
+      env: { ...process.env, NODE_ENV: '', PORT: `${port}`, REDIS_URL: this.redis?.url ?? '' },
+      execArgv: ['--expose-gc', '--import', PROBE],
+      stdio: ['ignore', 'ignore', 'inherit', 'ipc'],
+    });
+    await eventually(async () => {
+      assert.equal((await send(this.url, 'GET', '/health/live')).status, 200);
+    }, 60_000);
+  }
+
+  async measure(): Promise<Reading> {
+    assert(this.child.connected, `The sample (${this.name}) has ended`);
+    this.child.send('measure');
+    const [reading] = await once(this.child, 'message', { signal: AbortSignal.timeout(20_000) });
+    if (this.redis) {
+      const info = await this.redis.client.info('clients');
+      reading.redisClients = Number(/connected_clients:(\d+)/.exec(info)[1]);
+    }
+    this.readings.push(reading);
+    return reading;
+  }
+
+  stop(): void {
+    this.child?.kill('SIGKILL');
+  }
+}
