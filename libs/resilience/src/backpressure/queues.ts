@@ -23,18 +23,25 @@ import type { Queue } from './queue.js';
 
 export type { QueuePolicy };
 
+export interface QueuesContext extends FeatureContext {
+  readonly redis: RedisConnection | undefined;
+  /** Runs durable queues in process too, for an app's own tests. */
+  readonly inProcessOnly: boolean;
+}
+
 /** All of one application's queues. */
 export class Queues implements Feature<QueuePolicy> {
   private readonly policies: QueuePolicy[] = [];
   private durableBackend: DurableBackend | undefined;
 
-  constructor(private readonly context: FeatureContext & { redis: RedisConnection | undefined }) {}
+  constructor(private readonly context: QueuesContext) {}
 
   define(identity: PolicyIdentity, options: RawOptions): QueuePolicy {
     const settings = parseQueueSettings(options, identity.place);
-    const queue = settings.durable
-      ? this.createDurable(identity, settings)
-      : new MemoryQueue(identity, settings, this.context);
+    const queue =
+      settings.durable && !this.context.inProcessOnly
+        ? this.createDurable(identity, settings)
+        : new MemoryQueue(identity, settings, this.context);
     const policy = new QueuePolicy(identity, settings, queue, this.context);
     this.policies.push(policy);
     return policy;

@@ -49,7 +49,7 @@ export class Features {
     this.pauses = new Pauses(clock);
     this.circuits = new Circuits({ ...context, redis });
     this.retries = new Retries(context);
-    this.queues = new Queues({ ...context, redis: queueRedis ?? redis });
+    this.queues = new Queues({ ...context, redis: queueRedis ?? redis, inProcessOnly: !isOn });
     this.overload = overload && isOn ? new OverloadGate(context, overload) : undefined;
   }
 
