@@ -32,7 +32,7 @@ const circuitRates = (interval: Interval, totalOf: (circuit: CircuitStats) => nu
 const refusals: Panel = {
   title: 'Who is being refused',
   chartTitle: 'Refusals a second',
-  columns: ['Policy', 'Reason', 'A second', 'Since boot'],
+  columns: ['Policy', 'Reason', 'Per second', 'Since boot'],
   whenEmpty: 'Nothing has been refused.',
   plot: refusalRates,
   rows(interval) {
@@ -48,7 +48,7 @@ const refusals: Panel = {
 const circuits: Panel = {
   title: 'Which dependency is down',
   chartTitle: 'Failed and short-circuited calls a second',
-  columns: ['Circuit', 'State', 'Calls a second', 'Failing', 'Mean time'],
+  columns: ['Circuit', 'State', 'Calls/s', 'Failing', 'Mean time'],
   whenEmpty: 'There are no circuits.',
   plot: (interval) => circuitRates(interval, (c) => c.failures + c.shortCircuited),
   rows(interval) {
@@ -78,19 +78,25 @@ function stateOf({ state, circuits, critical }: CircuitStats): string {
 const queues: Panel = {
   title: 'Which queue is backing up',
   chartTitle: 'Calls waiting',
-  columns: ['Queue', 'Waiting', 'Oldest', 'Running', 'Done a second'],
+  columns: ['Queue', 'Waiting', 'Oldest', 'Running', 'Done/s', 'Shed/s'],
   whenEmpty: 'There are no queues.',
   plot: ({ now }) => now.queues.map(({ name, depth, deferred }) => [name, depth + deferred]),
   rows(interval) {
     const done = interval.rates(({ queues }) => queues.map((q) => [q.name, q.completed]));
+    const shed = interval.rates(({ queues }) =>
+      queues.map((q) => [q.name, q.refused + q.dropped + q.expired]),
+    );
     return interval.now.queues.map((queue) => {
       const { name, depth, maxDepth, deferred, running, concurrency, oldestAgeMs } = queue;
       const waiting = `${depth} of ${maxDepth}${deferred > 0 ? `, ${deferred} deferred` : ''}`;
       const working = `${running} of ${concurrency}`;
+      // A queue that sheds its stale waiters stays short, however far behind it is.
+      const isBehind = depth > maxDepth / 2 || Boolean(shed.get(name));
+      const rates = [amount(done.get(name)), amount(shed.get(name))];
       return {
-        tone: isFull(queue) ? 'bad' : warnIf(depth > maxDepth / 2),
+        tone: isFull(queue) ? 'bad' : warnIf(isBehind),
         weight: depth,
-        cells: [name, waiting, time(oldestAgeMs), working, amount(done.get(name))],
+        cells: [name, waiting, time(oldestAgeMs), working, ...rates],
       };
     });
   },

@@ -33,7 +33,13 @@ export class InjectedRefusals {
   }
 }
 
-function dependenciesOf(wrapper: InstanceWrapper | undefined): InstanceWrapper[] {
+/** Nest leaves each list unset when it would be empty, whatever its types say. */
+interface Dependent {
+  getCtorMetadata(): InstanceWrapper[] | undefined;
+  getPropertiesMetadata(): { wrapper: InstanceWrapper }[] | undefined;
+}
+
+function dependenciesOf(wrapper: Dependent | undefined): InstanceWrapper[] {
   const byProperty = wrapper?.getPropertiesMetadata()?.map((property) => property.wrapper);
   return [wrapper?.getCtorMetadata() ?? [], byProperty ?? []].flat();
 }
