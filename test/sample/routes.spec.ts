@@ -1,0 +1,117 @@
+import { beforeAll, describe, expect, it } from '@jest/globals';
+import { JwtService } from '@nestjs/jwt';
+import { countStatuses } from '../support/http-client.js';
+import { RawClient } from '../support/raw-client.js';
+import { eventually } from '../support/wait.js';
+import { ADAPTERS, atOnce, BOOT_TIMEOUT_MS, bootSample, inTurn, type Sample } from './sample.js';
+
+describe.each(ADAPTERS)('the sample on %s', (adapter) => {
+  let sample: Sample;
+  const from = (client: number) => ({ 'x-forwarded-for': `127.0.1.${client}` });
+  const pay = (json: unknown = { amount: 5 }) => sample.call('POST /payments', { json });
+  const setUpstream = (mode: string) => sample.call('PUT /demo/upstream', { json: { mode } });
+  const upstreamCalls = async () => (await sample.call('GET /demo/upstream')).body.calls;
+  const circuits = async () =>
+    (await sample.call('GET /health/ready')).body.details.resilience.circuits;
+  const logIn = (password: string, client: number) =>
+    sample.call('POST /auth/login', {
+      json: { username: 'demo', password },
+      headers: from(client),
+    });
+
+  beforeAll(async () => {
+    sample = await bootSample({ HTTP_ADAPTER: adapter, TRUST_PROXY: 'loopback' });
+  }, BOOT_TIMEOUT_MS);
+
+  it('serves 100 of 110 calls for products, and tells the rest when to retry', async () => {
+    const answers = await inTurn(110, () => sample.call('GET /products'));
+    expect(countStatuses(answers)).toEqual({ 200: 100, 429: 10 });
+    for (const { headers } of answers.slice(100)) expect(headers['retry-after']).toMatch(/^[1-9]/);
+  });
+
+  it.each(['/health/live', '/health/ready', '/metrics', '/dashboard', '/docs'])(
+    'serves %s with no limit',
+    async (path) => {
+      const { status, headers } = await sample.call(`GET ${path}`);
+      expect([status, headers['x-ratelimit-limit']]).toEqual([200, undefined]);
+    },
+  );
+
+  it('blocks an address after five failed logins, and counts no good one', async () => {
+    expect(countStatuses(await inTurn(7, () => logIn('demo', 1)))).toEqual({ 200: 7 });
+    expect(countStatuses(await inTurn(6, () => logIn('guess', 1)))).toEqual({ 401: 5, 429: 1 });
+    const blocked = await logIn('demo', 1);
+    expect(blocked.status).toBe(429);
+    expect(blocked.body.retryAfterSeconds).toBeGreaterThan(500);
+  });
+
+  it('gives each tier of search its own limit', async () => {
+    const { token } = (await logIn('demo', 2)).body;
+    const tiers = [{}, { authorization: `Bearer ${token}` }, { 'x-api-key': 'demo-premium' }];
+    const answers = await inTurn(3, (i) => sample.call('GET /search?q=BUO', { headers: tiers[i] }));
+    expect(answers.map(({ headers }) => headers['x-ratelimit-limit'])).toEqual([
+      '10',
+      '100',
+      '1000',
+    ]);
+    expect(answers[0].body).toMatchObject([{ name: 'Buoy' }]);
+  });
+
+  it('gives no fresh quota for an unknown key or a bad token', async () => {
+    const forge = (sub: string) => new JwtService({ secret: 'another' }).sign({ sub });
+    const answers = await inTurn(15, (i) => {
+      const claims = [{ 'x-api-key': `key${i}` }, { authorization: `Bearer ${forge(`u${i}`)}` }];
+      return sample.call('GET /search', { headers: { ...from(3), ...claims[i % 3] } });
+    });
+    expect(countStatuses(answers)).toEqual({ 200: 10, 429: 5 });
+  });
+
+  it('refuses bad bodies with 400, which never opens the circuit', async () => {
+    const bodies = [{}, [], [{ amount: 5 }], { amount: '5' }, { amount: -1 }, null, 'text', 5];
+    for (const route of ['POST /payments', 'POST /exports', 'PUT /demo/upstream']) {
+      const answers = await inTurn(bodies.length, (i) => sample.call(route, { json: bodies[i] }));
+      answers.push(await sample.call(route));
+      expect([route, countStatuses(answers)]).toEqual([route, { 400: answers.length }]);
+    }
+    expect(await upstreamCalls()).toBe(0);
+    expect(await circuits()).toEqual({});
+  });
+
+  it('opens the circuit on a failing upstream, and closes it with a probe', async () => {
+    await setUpstream('failing');
+    expect(countStatuses(await inTurn(10, () => pay()))).toEqual({ 502: 5, 503: 5 });
+    expect(await upstreamCalls()).toBe(5);
+    expect(await circuits()).toEqual({ payments: 'open' });
+    await setUpstream('healthy');
+    await eventually(async () => expect((await pay()).body).toMatchObject({ amount: 5 }), 20_000);
+    expect(await circuits()).toEqual({});
+  });
+
+  it('answers 504 for a slow upstream', async () => {
+    await setUpstream('slow');
+    expect((await pay()).body).toMatchObject({ statusCode: 504, error: 'timeout' });
+  });
+
+  it('accepts exports until the queue is full, and completes them', async () => {
+    const answers = await atOnce(30, () => sample.call('POST /exports', { json: { rows: 100 } }));
+    expect(Object.keys(countStatuses(answers))).toEqual(['202', '503']);
+    for (const { body } of answers.filter(({ status }) => status === 202)) {
+      await eventually(async () => {
+        const job = await sample.call(`GET /exports/${body.jobId}`);
+        expect(job.body).toMatchObject({ state: 'completed', result: { rows: 100 } });
+      });
+    }
+    expect((await sample.call('GET /exports/unknown')).status).toBe(404);
+  });
+
+  it('refuses an oversized body unread', async () => {
+    const client = await RawClient.connect(sample.url);
+    client.sendHead('POST /payments', { 'content-length': 200_000 });
+    expect(await client.answer()).toMatch(/^HTTP\/1.1 413/);
+    client.close();
+  });
+
+  it('ends cleanly on SIGTERM', async () => {
+    expect(await sample.stop('SIGTERM')).toBe(0);
+  });
+});
