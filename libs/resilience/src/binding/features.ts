@@ -4,7 +4,7 @@ import { Queues } from '../backpressure/queues.js';
 import { Circuits } from '../circuit-breaker/circuits.js';
 import { SystemClock } from '../common/clock.js';
 import { ResilienceEvents } from '../common/events.js';
-import { Pauses } from '../common/pauses.js';
+import type { Pauses } from '../common/pauses.js';
 import type { FeatureContext } from '../common/policy.js';
 import type { TestHooks } from '../common/test-hooks.js';
 import { RateLimits } from '../rate-limit/rate-limits.js';
@@ -46,7 +46,7 @@ export class Features {
     this.context = context;
     this.stores = isOn ? [redis, queueRedis].filter((store) => store !== undefined) : [];
     this.rateLimits = new RateLimits({ ...context, redis: isOn ? redis : undefined, maxKeys });
-    this.pauses = new Pauses(clock);
+    this.pauses = this.rateLimits.pauses;
     this.circuits = new Circuits({ ...context, redis });
     this.retries = new Retries(context);
     this.queues = new Queues({ ...context, redis: queueRedis ?? redis, inProcessOnly: !isOn });

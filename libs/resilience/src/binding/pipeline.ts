@@ -24,6 +24,6 @@ export function composePipeline(
   if (queue) next = queues.protect(queue.policy, queue.use, method, next);
   if (circuit && isStacked)
     next = circuits.refuseWhileOpen(circuit.policy, circuit.use, method, next);
-  if (rules.length > 0) next = limitCalls(features, rules, next, runner.mayRestart);
+  if (rules.length > 0) next = limitCalls(features.rateLimits, rules, next, runner.mayRestart);
   return testHooks?.policiesOff ? innermost : next;
 }

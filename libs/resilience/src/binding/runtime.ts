@@ -35,7 +35,7 @@ export class Runtime
     config: ApplicationConfig,
     private readonly adapterHost: HttpAdapterHost,
   ) {
-    const { settings, context, overload } = features;
+    const { settings, context, overload, rateLimits } = features;
     this.handlers = discoverHandlers(appClasses(modules));
     this.binder = new Binder(features, modules);
     this.shutdown = new Shutdown(features);
@@ -44,7 +44,7 @@ export class Runtime
       context,
       overload,
       config,
-      limiting: features,
+      rateLimits,
       handlers: this.handlers,
       planOf: this.binder.planOf,
     });

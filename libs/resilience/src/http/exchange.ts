@@ -3,7 +3,7 @@ import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-hos
 import { Cancellation } from '../common/cancellation.js';
 import { isRefusal, type ResilienceError } from '../common/errors.js';
 import type { MaybePromise } from '../common/maybe-promise.js';
-import type { Limiting } from '../rate-limit/rules/ledger.js';
+import type { RateLimits } from '../rate-limit/rate-limits.js';
 import type { Refusal } from '../rate-limit/rules/refusal.js';
 import { StagedLedger, type Point } from '../rate-limit/rules/staged-rules.js';
 import type { Subject } from '../rate-limit/rules/subject.js';
@@ -16,7 +16,7 @@ const EXCHANGE = Symbol('exchange');
 const CLIENT_CLOSED_REQUEST = 499;
 
 export interface ExchangeServices {
-  readonly limiting: Limiting;
+  readonly rateLimits: RateLimits;
   readonly clientAddress: ClientAddress;
   readonly headers: RateLimitHeaders;
 }
@@ -39,7 +39,7 @@ export class Exchange implements Subject {
     private readonly request: Request,
     private readonly response: Response,
   ) {
-    this.ledger = new StagedLedger(services.limiting, this, plan.rules);
+    this.ledger = new StagedLedger(services.rateLimits, this, plan.rules);
     this.shown = this.ledger.charges;
     // A closed socket forgets its address, and hanging up must not change whose quota is spent.
     this.peer = request.socket.remoteAddress;

@@ -63,10 +63,10 @@ export class HandlerLimits {
   }
 
   private messageOf(context: ExecutionContext, { rules }: HandlerPlan): MessageCall {
-    const { limiting, clientAddress } = this.services;
+    const { rateLimits, clientAddress } = this.services;
     const args = context.getArgs();
     const call =
-      this.messageCalls.get(args) ?? new MessageCall(context, rules, limiting, clientAddress);
+      this.messageCalls.get(args) ?? new MessageCall(context, rules, rateLimits, clientAddress);
     this.messageCalls.set(args, call);
     return call;
   }

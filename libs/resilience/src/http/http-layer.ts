@@ -7,7 +7,7 @@ import {
 import type { OverloadGate } from '../backpressure/overload/overload-gate.js';
 import { ResilienceConfigError } from '../common/config-error.js';
 import type { FeatureContext } from '../common/policy.js';
-import type { Limiting } from '../rate-limit/rules/ledger.js';
+import type { RateLimits } from '../rate-limit/rate-limits.js';
 import { isByAddress } from '../rate-limit/rules/rule.js';
 import { ClientAddress, type AddressUse } from './client-address.js';
 import { EarlyGate } from './early-gate.js';
@@ -28,7 +28,7 @@ import { TransportErrors } from './transport-errors.js';
 export interface HttpLayerContext {
   readonly settings: HttpSettings;
   readonly context: FeatureContext;
-  readonly limiting: Limiting;
+  readonly rateLimits: RateLimits;
   readonly overload: OverloadGate | undefined;
   readonly config: ApplicationConfig;
   readonly handlers: readonly DiscoveredHandler[];
@@ -43,10 +43,10 @@ export class HttpLayer {
   private readonly mounted = new WeakSet<AbstractHttpAdapter>();
 
   constructor(private readonly app: HttpLayerContext) {
-    const { settings, context, limiting, overload, planOf, config } = app;
+    const { settings, context, rateLimits, overload, planOf, config } = app;
     const services = {
       context,
-      limiting,
+      rateLimits,
       overload,
       bodyLimit: settings.http.bodyLimit,
       clientAddress: new ClientAddress(settings.trustProxy, settings.clientIpHeader),

@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { ExecutionContext } from '@nestjs/common';
-import type { Limiting } from '../rate-limit/rules/ledger.js';
+import type { RateLimits } from '../rate-limit/rate-limits.js';
 import { StagedLedger, type StagedRules } from '../rate-limit/rules/staged-rules.js';
 import type { Subject } from '../rate-limit/rules/subject.js';
 import type { ClientAddress } from './client-address.js';
@@ -74,10 +74,10 @@ export class MessageCall implements Subject {
   constructor(
     private readonly context: ExecutionContext,
     rules: StagedRules,
-    limiting: Limiting,
+    rateLimits: RateLimits,
     private readonly clientAddress: ClientAddress,
   ) {
-    this.ledger = new StagedLedger(limiting, this, rules);
+    this.ledger = new StagedLedger(rateLimits, this, rules);
     this.caller = callerOf(context);
   }
 

@@ -1,4 +1,4 @@
-import { OverloadedError, rejectSoon, StoreUnavailableError } from '../common/errors.js';
+import { rejectSoon, StoreUnavailableError } from '../common/errors.js';
 import { duration, parseOptions, type Duration, type Numeric } from '../common/option-schemas.js';
 import { Charge, type Adjustment, type Verdict } from './charge.js';
 import type { RateLimitPolicy } from './rate-limit-policy.js';
@@ -103,17 +103,14 @@ export class RateLimiter {
   private answer(charge: Charge, { storeUnavailable, delayMs }: Verdict): Answer {
     if (storeUnavailable) return unavailable(charge);
     const decision = publicDecision(charge, charge.decision);
-    return delayMs === 0 ? decision : this.afterTurn(charge, decision, delayMs);
+    return delayMs === 0 ? decision : this.afterTurn(decision, delayMs);
   }
 
   private async afterTurn(
-    { policy }: Charge,
     decision: RateLimitDecision,
     delayMs: number,
   ): Promise<RateLimitDecision> {
-    const { pauses } = this.limits;
-    await pauses.wait(delayMs, undefined);
-    if (pauses.closed) throw new OverloadedError('shutting_down', policy.identity.publicName);
+    await this.limits.waitForTurn(delayMs);
     return { ...decision, resetMs: Math.max(0, decision.resetMs - delayMs) };
   }
 

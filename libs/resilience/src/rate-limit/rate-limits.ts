@@ -1,3 +1,5 @@
+import type { Cancellation } from '../common/cancellation.js';
+import { OverloadedError } from '../common/errors.js';
 import { parseOptions } from '../common/option-schemas.js';
 import { Pauses } from '../common/pauses.js';
 import type { RateLimitStats } from '../common/policy-stats.js';
@@ -24,7 +26,7 @@ const ADMITTED: Verdict = { refusedBy: undefined, storeUnavailable: false, delay
 /** All of an application's rate-limit policies. */
 export class RateLimits {
   readonly byName = new Map<string, RateLimitPolicy>();
-  /** For `RateLimiter` calls that wait their turn. */
+  /** Calls that wait their turn in a leaky bucket. */
   readonly pauses: Pauses;
   private readonly policies: RateLimitPolicy[] = [];
   private readonly store: RedisStore | undefined;
@@ -71,6 +73,15 @@ export class RateLimits {
     if (!allowed || charge.delayMs > 0) return this.conclude([charge], undefined);
     counts.allowed++;
     return ADMITTED;
+  }
+
+  /** Waits out a verdict's delay. Rejects if the caller gives up or the app closes. */
+  async waitForTurn(delayMs: number, cancellation?: Cancellation): Promise<undefined> {
+    await this.pauses.wait(delayMs, cancellation);
+    if (cancellation?.cancelled) throw cancellation.reason;
+    if (!this.pauses.closed) return undefined;
+    this.context.events.refused('shutdown', 'shutting_down');
+    throw new OverloadedError('shutting_down', 'shutdown');
   }
 
   /** Ends a call under a policy that counts only failures or successes. */

@@ -1,7 +1,6 @@
 import { RESTART_AS_STREAM } from '../../common/call.js';
-import { isRefusal, OverloadedError } from '../../common/errors.js';
+import { isRefusal } from '../../common/errors.js';
 import { mapSettled, type MaybePromise } from '../../common/maybe-promise.js';
-import type { Pauses } from '../../common/pauses.js';
 import type { Charge, Verdict } from '../charge.js';
 import type { RateLimitPolicy } from '../rate-limit-policy.js';
 import type { RateLimits } from '../rate-limits.js';
@@ -10,11 +9,6 @@ import { isByAddress, type Rule } from './rule.js';
 import type { Subject } from './subject.js';
 
 export type Outcome = 'success' | 'failure' | 'refused';
-
-export interface Limiting {
-  readonly rateLimits: RateLimits;
-  readonly pauses: Pauses;
-}
 
 const NONE: readonly never[] = [];
 
@@ -27,7 +21,7 @@ export class Ledger {
   charges: readonly Charge[] = NONE;
 
   constructor(
-    private readonly limiting: Limiting,
+    private readonly rateLimits: RateLimits,
     private readonly subject: Subject,
   ) {}
 
@@ -41,7 +35,7 @@ export class Ledger {
   /** Gives back the charges of the policies that match. */
   release(matches: (policy: RateLimitPolicy) => boolean): void {
     for (const charge of this.charges) {
-      if (matches(charge.policy)) this.limiting.rateLimits.release(charge);
+      if (matches(charge.policy)) this.rateLimits.release(charge);
     }
     this.charges = this.charges.filter(({ policy }) => !matches(policy));
   }
@@ -53,7 +47,7 @@ export class Ledger {
 
   settle(outcome: Outcome): void {
     for (const charge of this.charges) {
-      if (dependsOnOutcome(charge)) this.limiting.rateLimits.settle(charge, outcome);
+      if (dependsOnOutcome(charge)) this.rateLimits.settle(charge, outcome);
     }
     this.charges = NONE;
   }
@@ -70,7 +64,7 @@ export class Ledger {
   private spend(results: readonly (Charge | undefined)[]): MaybePromise<Refusal | undefined> {
     const charges = results.every(isDue) ? results : results.filter(isDue);
     if (charges.length === 0) return undefined;
-    const verdict = this.limiting.rateLimits.decide(charges);
+    const verdict = this.rateLimits.decide(charges);
     if (verdict instanceof Promise) return this.recordLater(charges, verdict);
     return this.record(charges, verdict);
   }
@@ -95,21 +89,13 @@ export class Ledger {
       return { charge: refusedBy, storeUnavailable };
     }
     this.charges = this.charges === NONE ? charges : [...this.charges, ...charges];
-    return delayMs > 0 ? this.waitForTurn(delayMs) : undefined;
+    if (delayMs === 0) return undefined;
+    return this.rateLimits.waitForTurn(delayMs, this.subject.cancellation?.());
   }
 
   /** A stage can be decided in two steps, early and in a guard; it is still all or nothing. */
   private undoStageOf(refused: Charge): void {
     this.release((policy) => isByAddress(policy) === isByAddress(refused.policy));
     this.settle('refused');
-  }
-
-  private async waitForTurn(delayMs: number): Promise<undefined> {
-    const { pauses } = this.limiting;
-    const cancellation = this.subject.cancellation?.();
-    await pauses.wait(delayMs, cancellation);
-    if (cancellation?.cancelled) throw cancellation.reason;
-    if (pauses.closed) throw new OverloadedError('shutting_down', 'shutdown');
-    return undefined;
   }
 }

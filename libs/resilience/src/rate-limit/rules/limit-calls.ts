@@ -1,7 +1,8 @@
 import { RESTART_AS_STREAM, type Call, type Invoke } from '../../common/call.js';
 import type { Cancellation } from '../../common/cancellation.js';
 import { rejectSoon } from '../../common/errors.js';
-import { Ledger, type Limiting } from './ledger.js';
+import type { RateLimits } from '../rate-limits.js';
+import { Ledger } from './ledger.js';
 import { toError, type Refusal } from './refusal.js';
 import type { Rule } from './rule.js';
 import type { Subject } from './subject.js';
@@ -35,7 +36,7 @@ function settleAfter(work: Promise<unknown>, call: Call, ledger: Ledger): Promis
 
 /** The rate-limit stage of a provider's method. With `mayRestart`, a call may have to be undone. */
 export function limitCalls(
-  limiting: Limiting,
+  rateLimits: RateLimits,
   rules: readonly Rule[],
   next: Invoke,
   mayRestart: boolean,
@@ -48,7 +49,7 @@ export function limitCalls(
     decision.then((refusal) => proceed(refusal, call, ledger));
 
   return (call) => {
-    const ledger = new Ledger(limiting, new MethodCall(call));
+    const ledger = new Ledger(rateLimits, new MethodCall(call));
     try {
       const decision = ledger.decide(rules);
       return decision instanceof Promise

@@ -1,5 +1,6 @@
 import type { MaybePromise } from '../../common/maybe-promise.js';
-import { Ledger, type Limiting } from './ledger.js';
+import type { RateLimits } from '../rate-limits.js';
+import { Ledger } from './ledger.js';
 import type { Refusal } from './refusal.js';
 import { isByAddress, type Rule } from './rule.js';
 import type { Subject } from './subject.js';
@@ -29,11 +30,11 @@ export class StagedLedger extends Ledger {
   private nextPoint: number = POINT.early;
 
   constructor(
-    limiting: Limiting,
+    rateLimits: RateLimits,
     subject: Subject,
     private rules: StagedRules,
   ) {
-    super(limiting, subject);
+    super(rateLimits, subject);
   }
 
   /** Decides every rule that is due by `point` and has not been decided. */
