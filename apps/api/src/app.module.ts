@@ -39,7 +39,8 @@ export class AppModule {
           trustProxy: config.trustProxy,
           shutdownDelay: config.shutdownDelay,
           queues: { exports: { durable: config.redisUrl !== undefined } },
-          overload: true,
+          // Above the default, since a demo shares its cores with the tool that floods it.
+          overload: { maxEventLoopDelay: '250ms' },
           http: {
             bodyLimit: '100kb',
             headersTimeout: '10s',
