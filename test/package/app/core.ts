@@ -1,0 +1,14 @@
+import { ResilienceModule } from 'nestjs-breakwater';
+import { checkShop, createApp, program } from './check-shop.js';
+import { Billing, Payments, Shop } from './shop.js';
+
+program(async () => {
+  const app = await createApp({
+    imports: [ResilienceModule.forRoot({ http: { bodyLimit: '1kb' } })],
+    controllers: [Shop, Payments],
+    providers: [Billing],
+  });
+  await app.listen(0, '127.0.0.1');
+  await checkShop(app);
+  await app.close();
+});
