@@ -9,7 +9,7 @@ import type { Config } from './config.js';
 
 export async function createApp(config: Config): Promise<INestApplication> {
   const adapter = config.adapter === 'fastify' ? new FastifyAdapter() : new ExpressAdapter();
-  const app = await NestFactory.create(AppModule.forRoot(config), adapter, { abortOnError: false });
+  const app = await NestFactory.create(AppModule.forRoot(config), adapter);
   app.useGlobalPipes(new ValidationPipe({ whitelist: true }));
 
   const about = new DocumentBuilder().setTitle('nestjs-breakwater sample').addBearerAuth().build();
