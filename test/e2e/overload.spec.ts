@@ -1,9 +1,10 @@
 import { describe, expect, it } from '@jest/globals';
 import { Controller, Get } from '@nestjs/common';
 import { HealthCheck } from '@nestjs/terminus';
-import { Priority } from 'nestjs-breakwater';
+import { Priority, RateLimit, RateLimiter } from 'nestjs-breakwater';
 import { ADAPTERS, bootApp } from '../support/app.js';
-import { countStatuses } from '../support/http-client.js';
+import { countStatuses, statusesOf } from '../support/http-client.js';
+import { RawClient } from '../support/raw-client.js';
 import { eventually } from '../support/wait.js';
 
 /** Blocks the event loop as CPU-bound work does, without taking a core from other tests. */
@@ -17,6 +18,13 @@ class Routes {
   @Priority('low')
   report() {
     return 'report';
+  }
+
+  @Get('search')
+  @Priority('low')
+  @RateLimit({ name: 'search', limit: 1000, window: '1m' })
+  search() {
+    return 'search';
   }
 
   @Get('checkout')
@@ -60,6 +68,30 @@ describe.each(ADAPTERS)('overload, on %s', (adapter) => {
       const answers = await Promise.all([1, 2, 3, 4, 5].map(() => request('GET', '/report')));
       expect(countStatuses(answers)).toEqual({ 200: 5 });
     });
+  });
+
+  it('still serves other clients beside a flood that a rate limit refuses', async () => {
+    const overload = { maxEventLoopDelay: '1ms', after: '100ms' };
+    const app = await bootApp({ adapter, controllers: [Routes], resilience: { overload } });
+    const limiter = app.get(RateLimiter);
+    await limiter.block('search', '127.0.0.1', '1m');
+    const other = { from: '127.0.0.2' };
+    const hog = setInterval(block, 1, 60);
+    try {
+      await eventually(async () => expect((await app.request('GET', '/report')).status).toBe(503));
+      expect(await statusesOf(app, 2, 'GET', '/search', other)).toEqual([503, 503]);
+      expect((await limiter.peek('search', other.from)).remaining).toBe(1000);
+
+      const flooder = await RawClient.connect(app.url);
+      flooder.send('GET /search HTTP/1.1\r\nhost: localhost\r\n\r\n'.repeat(200));
+      await eventually(async () =>
+        expect((await flooder.answer()).match(/HTTP\/1.1 429/g)).toHaveLength(200),
+      );
+      flooder.close();
+      expect(await statusesOf(app, 3, 'GET', '/search', other)).toEqual([200, 200, 503]);
+    } finally {
+      clearInterval(hog);
+    }
   });
 
   it('sheds nothing for a single long pause', async () => {

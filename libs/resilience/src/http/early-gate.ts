@@ -1,6 +1,6 @@
 import type { OverloadGate } from '../backpressure/overload/overload-gate.js';
 import { OverloadedError } from '../common/errors.js';
-import { isThenable, type MaybePromise } from '../common/maybe-promise.js';
+import type { MaybePromise } from '../common/maybe-promise.js';
 import type { FeatureContext } from '../common/policy.js';
 import type { Refusal } from '../rate-limit/rules/refusal.js';
 import { POINT } from '../rate-limit/rules/staged-rules.js';
@@ -35,27 +35,31 @@ export class EarlyGate implements Gate {
   }
 
   pass(plan: HandlerPlan, request: Request, response: Response, next: Next): void {
-    const shed = plan.operational ? undefined : this.shed(plan, request, response);
-    if (shed) {
-      this.services.refusals.send(shed, request, response);
-      return;
-    }
+    const hasRules = plan.rules.all.length > 0;
+    // A client over its limit must not use up the admissions that shedding leaves for the others.
+    const shedsLast =
+      hasRules && !this.isShuttingDown && this.services.overload?.isShedding === true;
+    if (!shedsLast && this.sheds(plan, request, response)) return;
+
+    const answer = (refusal: Refusal | undefined): void => {
+      if (refusal) {
+        this.services.overload?.countLimited();
+        this.services.refusals.sendLimited(refusal, request, response);
+      } else if (shedsLast && this.sheds(plan, request, response)) {
+        Exchange.of(request)?.refundAll();
+      } else if (!this.refusesBody(request, response)) {
+        next();
+      }
+    };
     let decision: MaybePromise<Refusal | undefined>;
     try {
-      if (plan.rules.all.length > 0) decision = this.decide(plan, request, response);
+      if (hasRules) decision = this.decide(plan, request, response);
     } catch (error) {
       next(error);
       return;
     }
-    if (!isThenable(decision)) {
-      this.answer(decision, request, response, next);
-      return;
-    }
-    decision
-      .then((refusal) => {
-        this.answer(refusal, request, response, next);
-      })
-      .catch(next);
+    if (decision instanceof Promise) decision.then(answer).catch(next);
+    else answer(decision);
   }
 
   private get isShuttingDown(): boolean {
@@ -63,19 +67,22 @@ export class EarlyGate implements Gate {
     return phase === 'draining' || phase === 'closed';
   }
 
-  private shed(
-    { priority }: HandlerPlan,
-    request: Request,
-    response: Response,
-  ): OverloadedError | undefined {
-    const { overload, context } = this.services;
+  private sheds(plan: HandlerPlan, request: Request, response: Response): boolean {
+    if (plan.operational) return false;
+    const { overload, context, refusals } = this.services;
     if (this.isShuttingDown) {
       context.events.refused('shutdown', 'shutting_down');
       if (rawRequest(request).httpVersionMajor === 1) setHeader(response, 'connection', 'close');
-      return new OverloadedError('shutting_down', 'shutdown');
+      refusals.send(new OverloadedError('shutting_down', 'shutdown'), request, response);
+      return true;
     }
-    if (!overload || overload.admits(priority)) return undefined;
-    return new OverloadedError('overloaded', 'overload', overload.retryAfterMs);
+    if (!overload || overload.admits(plan.priority)) return false;
+    refusals.send(
+      new OverloadedError('overloaded', 'overload', overload.retryAfterMs),
+      request,
+      response,
+    );
+    return true;
   }
 
   private decide(
@@ -86,16 +93,6 @@ export class EarlyGate implements Gate {
     // No guard will run on a path that Nest does not route, so all of its rules are due now.
     const point = plan.handler ? POINT.early : POINT.afterGuards;
     return new Exchange(this.services, plan, request, response).decideUpTo(point);
-  }
-
-  private answer(
-    refusal: Refusal | undefined,
-    request: Request,
-    response: Response,
-    next: Next,
-  ): void {
-    if (refusal) this.services.refusals.sendLimited(refusal, request, response);
-    else if (!this.refusesBody(request, response)) next();
   }
 
   private refusesBody(request: Request, response: Response): boolean {

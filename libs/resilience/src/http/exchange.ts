@@ -57,6 +57,11 @@ export class Exchange implements Subject {
     return decision instanceof Promise ? decision.then(this.show.bind(this)) : this.show(decision);
   }
 
+  /** For a request that is turned away after all. */
+  refundAll(): void {
+    this.ledger.release(() => true);
+  }
+
   reroute(plan: HandlerPlan): void {
     this.plan = plan;
     this.ledger.switchTo(plan.rules);

@@ -16,6 +16,13 @@ const LONGEST_RETRY_AFTER_MS = 10_000;
 const CALM_UTILIZATION = 0.5;
 const CALM_MS = 500;
 
+/**
+ * A flood that rate limits refuse can keep the loop late by itself, and no shedding mends that. So
+ * this many of its refusals let one other request through, whatever the loop's state.
+ */
+const REFUSALS_PER_PASS = 100;
+const MOST_PASSES = 20;
+
 export interface OverloadStats {
   shedding: boolean;
   /** The share of recent requests that was shed, from 0 to 1. */
@@ -33,6 +40,7 @@ export class OverloadGate {
   private pacer: Pacer | undefined;
   private calmMs = 0;
   private shed = 0;
+  private refusalCredit = 0;
 
   constructor(
     private readonly context: FeatureContext,
@@ -51,6 +59,10 @@ export class OverloadGate {
     return Math.min((1000 * share) / (1 - share), LONGEST_RETRY_AFTER_MS);
   }
 
+  get isShedding(): boolean {
+    return this.pacer !== undefined;
+  }
+
   start(): void {
     this.monitor.start();
   }
@@ -62,7 +74,11 @@ export class OverloadGate {
   admits(priority: PriorityLevel): boolean {
     const delayMs = this.monitor.poll();
     const { pacer, load } = this;
-    if (!pacer || pacer.admits(priority, this.loop.now(), load.capacity, delayMs)) {
+    if (
+      !pacer ||
+      pacer.admits(priority, this.loop.now(), load.capacity, delayMs) ||
+      this.takePass()
+    ) {
       load.countAdmitted();
       return true;
     }
@@ -72,9 +88,20 @@ export class OverloadGate {
     return false;
   }
 
+  /** Notes a request that a rate limit refused at the door. */
+  countLimited(): void {
+    this.refusalCredit = Math.min(this.refusalCredit + 1, MOST_PASSES * REFUSALS_PER_PASS);
+  }
+
   stats(): OverloadStats {
-    const shedding = this.pacer !== undefined;
+    const shedding = this.isShedding;
     return { shedding, shedShare: shedding ? this.load.shedShare : 0, shed: this.shed };
+  }
+
+  private takePass(): boolean {
+    if (this.refusalCredit < REFUSALS_PER_PASS) return false;
+    this.refusalCredit -= REFUSALS_PER_PASS;
+    return true;
   }
 
   private observe(sample: EventLoopSample): void {
