@@ -148,11 +148,15 @@ const DEPLOY_IN_OUTAGE: Fault = {
 function failovers(topology: Fault['topology']): Fault[] {
   const common = { topology, forgetsMs: REPLICATION_LAG_MS };
   return [
-    { ...common, name: `${topology}-master-killed`, strike: ({ master }) => master.kill() },
+    {
+      ...common,
+      name: `${topology}-master-killed`,
+      longOnly: true,
+      strike: ({ master }) => master.kill(),
+    },
     {
       ...common,
       name: `${topology}-master-frozen`,
-      longOnly: true,
       strike: async ({ master }) => master.freeze(),
     },
   ];

@@ -39,11 +39,10 @@ export const ROUTES = {
     deadlineMs: MODULE.storeTimeout,
     outcomes: ['202', 'queue_full', 'store_unavailable'],
   },
+  // One call can wait its turn, then through a short outage, then for a lapsed job to run again.
   awaited: {
     deadlineMs:
-      MODULE.storeTimeout +
-      AWAITED.maxWait +
-      Math.max(GIVING_UP_ON_REDIS_MS, 2 * AWAITED.stallTimeout),
+      MODULE.storeTimeout + AWAITED.maxWait + GIVING_UP_ON_REDIS_MS + 2 * AWAITED.stallTimeout,
     outcomes: ['201', 'queue_full', 'queue_timeout', 'timeout', 'store_unavailable'],
   },
 };

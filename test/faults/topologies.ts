@@ -38,3 +38,22 @@ export const TOPOLOGIES = {
     return { target: cluster.nodes, master, stop: () => cluster.stop() };
   },
 };
+
+/**
+ * A slow disk can stop a Redis that syncs every write. The returned function ends the watch, and
+ * gives the longest time with no answer.
+ */
+export function watchForStalls({ client }: RedisServer): () => number {
+  let answeredAt = performance.now();
+  let longestMs = 0;
+  const measure = () => {
+    longestMs = Math.max(longestMs, performance.now() - answeredAt);
+    answeredAt = performance.now();
+  };
+  const timer = setInterval(() => client.ping().then(measure, () => undefined), 50).unref();
+  return () => {
+    clearInterval(timer);
+    measure();
+    return Math.round(longestMs);
+  };
+}

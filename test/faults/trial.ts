@@ -4,7 +4,8 @@ import * as during from './load-checks.js';
 import { tally, underLoad } from './load.js';
 import { Random } from './random.js';
 import * as after from './recovery-checks.js';
-import { TOPOLOGIES, type Topology } from './topologies.js';
+import { MODULE } from './settings.js';
+import { TOPOLOGIES, watchForStalls, type Topology } from './topologies.js';
 import { Upstream } from './upstream.js';
 
 const CHECKS = [
@@ -58,6 +59,7 @@ async function trial(fault: Fault, { topology, fleet, upstream }: Stage, seed: s
       failures.push(`${check.name}: ${error.message}`.replaceAll('\n', '\n       '));
     }
   };
+  const endWatch = fault.healthy ? watchForStalls(topology.master) : () => 0;
   let struckAt: number;
   let recoveryMs: number;
   const exchanges = await underLoad(fleet, new Random(`${seed}/load`), async () => {
@@ -70,7 +72,13 @@ async function trial(fault: Fault, { topology, fleet, upstream }: Stage, seed: s
     await attempt(after.everyInstanceServes, fleet);
     recoveryMs = Math.round(performance.now() - mendedAt);
   });
-  for (const check of CHECKS) await attempt(check, { fault, struckAt, exchanges, fleet, upstream });
+  const stallMs = endWatch();
+  const stalled = stallMs > MODULE.storeTimeout / 2;
+  if (stalled)
+    console.log(`note ${fault.name}: Redis stalled for ${stallMs} ms, so was not healthy`);
+  const met = stalled ? { ...fault, healthy: false, brief: true } : fault;
+  for (const check of CHECKS)
+    await attempt(check, { fault: met, struckAt, exchanges, fleet, upstream });
 
   const outcomes = JSON.stringify(tally(exchanges.map(({ outcome }) => outcome)));
   const verdict = failures.length === 0 ? 'pass' : 'FAIL';

@@ -55,6 +55,8 @@ export function copyClient(template: RedisClient, overrides: RedisOptions): Redi
         scaleReads: 'master',
         enableAutoPipelining: false,
         enableOfflineQueue: overrides.enableOfflineQueue ?? true,
+        // It asks any one node, and waits for ever if that one is frozen.
+        enableReadyCheck: false,
         clusterRetryStrategy: reconnectDelayMs,
         ...(overrides.autoResendUnfulfilledCommands === false && { retryDelayOnFailover: 0 }),
         redisOptions: { ...template.options.redisOptions, ...OUR_OPTIONS, ...overrides },
