@@ -59,7 +59,8 @@ async function expectToPass(app: string, program: string, [node, format, adapter
 describe('the tarball', () => {
   it('holds the present build and no source or test', async () => {
     const files = (await run(CHECKOUT, ['tar', '-tzf', tarball])).trim().split('\n');
-    const expected = /^package\/(dist\/(esm|cjs)\/.+|package\.json|LICENSE|\w+\.md)$/;
+    const expected =
+      /^package\/(dist\/(esm|cjs)\/.+|monitoring\/.+|package\.json|LICENSE|\w+\.md)$/;
     expect(files.filter((file) => !expected.test(file) || file.includes('.spec.'))).toEqual([]);
     expect(files).toContain('package/dist/esm/index.js');
     expect(files).not.toContain(`package/${STALE_FILE}`);
