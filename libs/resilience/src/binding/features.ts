@@ -4,7 +4,6 @@ import { Queues } from '../backpressure/queues.js';
 import { Circuits } from '../circuit-breaker/circuits.js';
 import { SystemClock } from '../common/clock.js';
 import { ResilienceEvents } from '../common/events.js';
-import type { Pauses } from '../common/pauses.js';
 import type { FeatureContext } from '../common/policy.js';
 import type { TestHooks } from '../common/test-hooks.js';
 import { RateLimits } from '../rate-limit/rate-limits.js';
@@ -17,7 +16,6 @@ export class Features {
   readonly context: FeatureContext;
   readonly stores: readonly RedisConnection[];
   readonly rateLimits: RateLimits;
-  readonly pauses: Pauses;
   readonly circuits: Circuits;
   readonly retries: Retries;
   readonly queues: Queues;
@@ -46,7 +44,6 @@ export class Features {
     this.context = context;
     this.stores = isOn ? [redis, queueRedis].filter((store) => store !== undefined) : [];
     this.rateLimits = new RateLimits({ ...context, redis: isOn ? redis : undefined, maxKeys });
-    this.pauses = this.rateLimits.pauses;
     this.circuits = new Circuits({ ...context, redis });
     this.retries = new Retries(context);
     this.queues = new Queues({ ...context, redis: queueRedis ?? redis, inProcessOnly: !isOn });
@@ -79,7 +76,7 @@ export class Features {
 
   /** Ends every wait, so that no caller is left hanging. */
   async stopWork(): Promise<void> {
-    this.pauses.close();
+    this.rateLimits.pauses.close();
     this.retries.close();
     await this.queues.close();
   }

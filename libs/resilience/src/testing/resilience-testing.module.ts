@@ -60,7 +60,7 @@ export class ResilienceTestingModule implements OnModuleDestroy {
     this.hooks.pauses.close();
     if (!this.hooks.clock) return;
     // Nobody will move the clock again, so these waits would never end.
-    this.runtime?.features.pauses.close();
+    this.runtime?.features.rateLimits.pauses.close();
     this.runtime?.features.retries.close();
   }
 }
