@@ -20,18 +20,24 @@ export interface GateServices extends ExchangeServices {
 
 /** Refuses at the door: during shutdown, under overload, by early rules, and by body size. */
 export class EarlyGate implements Gate {
-  private readonly hasWork: boolean;
+  private readonly alwaysCoversEveryRoute: boolean;
 
   constructor(
     private readonly services: GateServices,
     readonly planOf: (handler: HandlerRef | undefined) => HandlerPlan,
-    hasRules: boolean,
+    private readonly hasLimitedRoute: boolean,
   ) {
-    this.hasWork = hasRules || services.overload !== undefined || services.bodyLimit !== undefined;
+    const { overload, bodyLimit } = services;
+    this.alwaysCoversEveryRoute =
+      planOf(undefined).rules.all.length > 0 || overload !== undefined || bodyLimit !== undefined;
   }
 
   get isActive(): boolean {
-    return this.hasWork || this.isShuttingDown;
+    return this.hasLimitedRoute || this.coversEveryRoute;
+  }
+
+  get coversEveryRoute(): boolean {
+    return this.alwaysCoversEveryRoute || this.isShuttingDown;
   }
 
   pass(plan: HandlerPlan, request: Request, response: Response, next: Next): void {

@@ -97,10 +97,8 @@ export class HttpLayer {
       this.enhancers.bindRoute(route, planOf(route.handler));
       if (platform instanceof FastifyPlatform) markForFastify(route.handler);
     }
-    const hasRules = [undefined, ...routes.map(({ handler }) => handler)].some(
-      (handler) => planOf(handler).rules.all.length > 0,
-    );
-    platform.mountGate(new EarlyGate(services, planOf, hasRules));
+    const hasLimitedRoute = routes.some(({ handler }) => planOf(handler).rules.all.length > 0);
+    platform.mountGate(new EarlyGate(services, planOf, hasLimitedRoute));
     const defaultFilter = new BaseExceptionFilter(adapter);
     config.addGlobalFilter(
       new RefusalFilter(this.limits, config.getGlobalFilters(), defaultFilter),

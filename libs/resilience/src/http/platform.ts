@@ -5,6 +5,8 @@ import type { Request, Response } from './messages.js';
 export interface Gate {
   /** Whether any request can be refused at present. */
   readonly isActive: boolean;
+  /** Whether that goes for routes with no rule of their own, too. */
+  readonly coversEveryRoute: boolean;
   /** The plan of a handler, or with no handler of a path that Nest does not route. */
   planOf(handler: HandlerRef | undefined): HandlerPlan;
   pass(plan: HandlerPlan, request: Request, response: Response, next: Next): void;

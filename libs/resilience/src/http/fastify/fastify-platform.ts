@@ -18,6 +18,7 @@ interface RouteOptions {
   handler: object;
   config?: RouteConfig;
   bodyLimit?: number;
+  onRequest?: RequestHook | RequestHook[];
 }
 
 interface FastifyRequest extends Request {
@@ -72,6 +73,20 @@ export class FastifyPlatform implements Platform {
 
   mountGate(gate: Gate): void {
     const unrouted = gate.planOf(undefined);
+    const pass: RequestHook = (request, reply, done) => {
+      const planFor = request.routeOptions.config?.[PLAN_FOR];
+      gate.pass(planFor ? planFor(request) : unrouted, request, reply, done);
+    };
+    /** Looking up a route is not free, so unless every one needs the gate, each has its own hook. */
+    const hookFor =
+      (everyRoute: boolean): RequestHook =>
+      (request, reply, done) => {
+        const isDue = gate.coversEveryRoute === everyRoute && request.raw[AWAITING_GATE] !== false;
+        if (isDue) pass(request, reply, done);
+        else done();
+      };
+
+    this.app.addHook('onRequest', hookFor(true));
     this.app.addHook('onRoute', (route) => {
       const handler = route.config?.[HANDLER] ?? handlerRefOf(route.handler);
       if (!handler) return;
@@ -80,17 +95,9 @@ export class FastifyPlatform implements Platform {
       const planFor = (request: Request): HandlerPlan =>
         !isForHost || isForHost(request) ? plan : unrouted;
       route.config = { ...route.config, [PLAN_FOR]: planFor };
+      if (plan.rules.all.length > 0)
+        route.onRequest = [hookFor(false), route.onRequest ?? []].flat();
     });
-
-    const pass: RequestHook = (request, reply, done) => {
-      if (!gate.isActive || request.raw[AWAITING_GATE] === false) {
-        done();
-        return;
-      }
-      const planFor = request.routeOptions.config?.[PLAN_FOR];
-      gate.pass(planFor ? planFor(request) : unrouted, request, reply, done);
-    };
-    this.app.addHook('onRequest', pass);
     this.precedeNestMiddleware(pass);
   }
 
