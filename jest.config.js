@@ -16,5 +16,9 @@ export default {
     '^(\\.{1,2}/.*)\\.js$': ['$1.js', '$1.ts'],
   },
   setupFiles: ['reflect-metadata'],
-  testTimeout: 30_000,
+  // Most tests wait on real servers, so two at a time fit even on two cores.
+  maxWorkers: 2,
+  // Jest keeps each file's ES modules, which in one process would pass 2 GB.
+  workerIdleMemoryLimit: '700MB',
+  testTimeout: 60_000,
 };
