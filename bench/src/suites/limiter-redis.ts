@@ -8,13 +8,13 @@ import { ALGORITHMS, ours } from '../limiter/ours.js';
 import { measureLoad, onEmptyRedis, redisRow } from '../limiter/redis-load.js';
 import { rlfOnRedis, throttlerOnRedis } from '../limiter/redis-peers.js';
 
-const ROUNDS = 5;
+const ROUNDS = 3;
 const USUAL = {
   callers: 100,
   rules: 1,
   kind: 'addresses',
   count: 10_000,
-  calls: 30_000,
+  calls: 60_000,
   algorithms: ['sliding-window'],
   target: 2.5,
 } as const;
@@ -22,10 +22,10 @@ const USUAL = {
 const CASES = [
   { ...USUAL, algorithms: ALGORITHMS },
   { ...USUAL, kind: 'ids' },
-  { ...USUAL, count: 100_000, calls: 50_000 },
-  { ...USUAL, rules: 3, calls: 15_000, target: 3 },
-  { ...USUAL, rules: 30, calls: 1500, target: 3 },
-  { ...USUAL, callers: 1, calls: 5000, target: 1 },
+  { ...USUAL, count: 100_000, calls: 100_000 },
+  { ...USUAL, rules: 3, calls: 20_000, target: 3 },
+  { ...USUAL, rules: 30, calls: 2000, target: 3 },
+  { ...USUAL, callers: 1, calls: 10_000, target: 1 },
 ] as const;
 
 /** A long timeout, so that a busy machine cannot turn Redis's decisions into local ones. */
@@ -44,7 +44,8 @@ async function* admitted(server: RedisServer): AsyncIterable<Row> {
       openers[algorithm] = onEmptyRedis(server, open);
     }
     const samples = await measureEach(openers, ROOMY, ROUNDS, async (contender) => {
-      await callAll(contender, keys, calls / 5, callers);
+      // The collection between rounds discards optimised code, for every contender.
+      await callAll(contender, keys, calls, callers);
       return measureLoad(server, calls, () => callAll(contender, keys, calls, callers));
     });
     for (const algorithm of algorithms) {
