@@ -112,9 +112,10 @@ const REDIS_FAULTS: Omit<Fault, 'topology'>[] = [
     strike: async ({ proxy }) => proxy.silence((sent) => /subscribe/i.test(sent)),
   },
   {
+    // After an outage the main connection probes with the key that failed, so either key marks it.
     name: 'workers-silenced',
     healthy: true,
-    strike: async ({ proxy }) => proxy.silence((sent) => !/subscribe|:probe/i.test(sent)),
+    strike: async ({ proxy }) => proxy.silence((sent) => !/subscribe|:probe|:rl1:/i.test(sent)),
   },
 ];
 

@@ -51,7 +51,7 @@ export class TcpProxy {
     }
     client.on('data', (bytes) => {
       const opening = this.openings.get(client) ?? '';
-      if (opening.length < 4096) this.openings.set(client, opening + bytes);
+      if (opening.length < 256 * 1024) this.openings.set(client, opening + bytes);
       if (!this.silenced.has(client)) upstream.write(bytes);
     });
     upstream.on('data', (bytes) => {
