@@ -135,12 +135,15 @@ function formatOf(snapshot: Snapshot) {
   const ours = Object.entries(keys).filter(
     ([key, { value }]) => !/:(meta|marker)$/.test(key) && !value.meanRunMs,
   );
-  return Object.fromEntries(
-    ours.map(([key, stored]) => {
-      const isEndings = /:(completed|failed)$/.test(key);
-      return [key, isEndings ? stored.value.map(([, id]) => id) : withParsedFields(stored)];
-    }),
-  );
+  return Object.fromEntries(ours.map(([key, stored]) => [key, comparable(key, stored)]));
+}
+
+/** Redis orders members whose times tie by their random ids, so a sorted set is compared by member. */
+function comparable(key: string, stored: Snapshot['keys'][string]): object {
+  if (stored.type !== 'zset') return withParsedFields(stored);
+  const scores = Object.fromEntries(stored.value.map(([score, member]) => [member, score]));
+  const isEndings = /:(completed|failed)$/.test(key);
+  return isEndings ? Object.keys(scores).sort() : { ...stored, value: scores };
 }
 
 /** Lua writes a JSON object's fields in no fixed order. */
