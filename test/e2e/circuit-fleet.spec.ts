@@ -39,7 +39,6 @@ it('all stop within 100 ms of the first', async () => {
     await fleet[1].ask({ reset: true });
     await allBecome('closed');
     expect(Math.max(...times) - Math.min(...times)).toBeLessThan(100);
-    console.log(times.map((t) => t - times[0]));
   });
 });
 

@@ -1,10 +1,9 @@
 import type { Clock, Timer } from './clock.js';
+import { LinkedList, type Linked } from './linked-list.js';
 
-export interface Deadline<T> {
+export interface Deadline<T> extends Linked<Deadline<T>> {
   readonly item: T;
   readonly dueAt: number;
-  previous: Deadline<T> | undefined;
-  next: Deadline<T> | undefined;
   pending: boolean;
 }
 
@@ -13,8 +12,7 @@ export interface Deadline<T> {
  * so adding and removing are constant time.
  */
 export class DeadlineList<T> {
-  private first: Deadline<T> | undefined;
-  private last: Deadline<T> | undefined;
+  private readonly pending = new LinkedList<Deadline<T>>();
   private timer: Timer | undefined;
 
   constructor(
@@ -28,13 +26,11 @@ export class DeadlineList<T> {
     const deadline: Deadline<T> = {
       item,
       dueAt: now + this.durationMs,
-      previous: this.last,
+      previous: undefined,
       next: undefined,
       pending: true,
     };
-    if (this.last) this.last.next = deadline;
-    else this.first = deadline;
-    this.last = deadline;
+    this.pending.push(deadline);
     this.timer ??= this.clock.setTimer(this.fireDue, this.durationMs);
     return deadline;
   }
@@ -42,24 +38,18 @@ export class DeadlineList<T> {
   /** Returns false if the deadline has already fired or been removed. */
   remove(deadline: Deadline<T>): boolean {
     if (!deadline.pending) return false;
-    const { previous, next } = deadline;
-    if (previous) previous.next = next;
-    else this.first = next;
-    if (next) next.previous = previous;
-    else this.last = previous;
     deadline.pending = false;
-    deadline.previous = deadline.next = undefined;
+    this.pending.remove(deadline);
     return true;
   }
 
   private readonly fireDue = (): void => {
     const now = this.clock.now();
-    while (this.first && this.first.dueAt <= now) {
-      const due = this.first;
+    for (let due = this.pending.first; due && due.dueAt <= now; due = this.pending.first) {
       this.remove(due);
       this.onDue(due.item);
     }
-    this.timer =
-      this.first && this.clock.setTimer(this.fireDue, this.first.dueAt - this.clock.now());
+    const next = this.pending.first;
+    this.timer = next && this.clock.setTimer(this.fireDue, next.dueAt - this.clock.now());
   };
 }

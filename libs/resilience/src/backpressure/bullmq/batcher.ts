@@ -1,3 +1,6 @@
+import { atEndOfTurn, coalesced } from '../../common/coalesced.js';
+import { IdleWaiters } from '../../common/idle-waiters.js';
+
 const MOST_ITEMS = 64;
 const MOST_CHARACTERS = 256 * 1024;
 /** A burst waits here, so that no batch spends its deadline behind the others. */
@@ -9,8 +12,8 @@ export class Batcher<Item> {
   private characters = 0;
   private readonly sealed: Item[][] = [];
   private inFlight = 0;
-  private scheduled = false;
-  private readonly idleListeners: (() => void)[] = [];
+  private readonly idle = new IdleWaiters(this);
+  private readonly sealAtEndOfTurn = coalesced(atEndOfTurn, this.seal.bind(this));
 
   /** `send` must not reject. */
   constructor(private readonly send: (items: Item[]) => Promise<void>) {}
@@ -22,24 +25,15 @@ export class Batcher<Item> {
   add(item: Item, characters = 0): void {
     this.open.push(item);
     this.characters += characters;
-    if (this.open.length >= MOST_ITEMS || this.characters >= MOST_CHARACTERS) {
-      this.seal();
-    } else if (!this.scheduled) {
-      this.scheduled = true;
-      setImmediate(this.endTurn);
-    }
+    if (this.open.length >= MOST_ITEMS || this.characters >= MOST_CHARACTERS) this.seal();
+    else this.sealAtEndOfTurn();
   }
 
   /** Resolves when nothing is left to send. */
-  async flush(): Promise<void> {
+  flush(): Promise<void> {
     this.seal();
-    if (this.busy) await new Promise<void>((resolve) => this.idleListeners.push(resolve));
+    return this.idle.wait();
   }
-
-  private readonly endTurn = (): void => {
-    this.scheduled = false;
-    this.seal();
-  };
 
   private seal(): void {
     if (this.open.length === 0) return;
@@ -54,6 +48,6 @@ export class Batcher<Item> {
     for (let batch = this.sealed.shift(); batch; batch = this.sealed.shift())
       await this.send(batch);
     this.inFlight--;
-    if (!this.busy) for (const listener of this.idleListeners.splice(0)) listener();
+    this.idle.check();
   }
 }

@@ -2,7 +2,7 @@ import type { Clock } from '../../common/clock.js';
 import { DeadlineList, type Deadline } from '../../common/deadline-list.js';
 import type { QueueSettings } from '../backpressure.settings.js';
 import type { JobView } from '../job.js';
-import { LinkedList, type Linked } from './linked-list.js';
+import { LinkedList, type Linked } from '../../common/linked-list.js';
 
 interface FinishedJob extends Linked<FinishedJob> {
   readonly id: string;

@@ -1,4 +1,4 @@
-import { LinkedList } from './linked-list.js';
+import { LinkedList } from '../../common/linked-list.js';
 import type { Ticket } from './ticket.js';
 
 /** One tenant's waiters of one priority, oldest first. */

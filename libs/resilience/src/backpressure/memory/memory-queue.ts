@@ -92,7 +92,7 @@ export class MemoryQueue implements Queue {
   }
 
   drain(): Promise<void> {
-    return this.scheduler.whenIdle();
+    return this.scheduler.idle.wait();
   }
 
   close(): Promise<void> {

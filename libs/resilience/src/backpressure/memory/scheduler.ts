@@ -2,6 +2,7 @@ import { AsyncResource } from 'node:async_hooks';
 import { RESTART_AS_STREAM } from '../../common/call.js';
 import type { Cancellation } from '../../common/cancellation.js';
 import { OverloadedError, type OverloadCode } from '../../common/errors.js';
+import { IdleWaiters } from '../../common/idle-waiters.js';
 import type { FeatureContext, PolicyIdentity } from '../../common/policy.js';
 import type { QueueSettings } from '../backpressure.settings.js';
 import { drainTimeMs } from '../drain-rate.js';
@@ -17,10 +18,10 @@ import { WaitingRoom } from './waiting-room.js';
 export class Scheduler implements SlotListener {
   readonly counts = newQueueCounts();
   readonly slots: Slots;
+  readonly idle = new IdleWaiters(this);
   private readonly room: WaitingRoom;
   private readonly putBack: PutBackJobs;
   private readonly waitLimit: WaitLimit;
-  private idleListeners: (() => void)[] | undefined;
   private closed = false;
 
   constructor(
@@ -79,11 +80,6 @@ export class Scheduler implements SlotListener {
     return undefined;
   }
 
-  whenIdle(): Promise<void> {
-    if (!this.busy) return Promise.resolve();
-    return new Promise((resolve) => (this.idleListeners ??= []).push(resolve));
-  }
-
   close(): void {
     this.closed = true;
     for (const ticket of [...this.room.waiters(), ...this.putBack.takeAll()]) {
@@ -123,7 +119,7 @@ export class Scheduler implements SlotListener {
         ticket.context?.runInAsyncScope(slots.start, undefined, ticket, now);
       }
     }
-    this.reportIfIdle();
+    this.idle.check();
   }
 
   private seat(ticket: Ticket, now: number): void {
@@ -155,7 +151,7 @@ export class Scheduler implements SlotListener {
     this.room.remove(ticket);
     this.counts[code === 'queue_timeout' ? 'expired' : 'dropped']++;
     ticket.reject(this.refusal(code));
-    this.reportIfIdle();
+    this.idle.check();
   }
 
   private refuse(code: OverloadCode): OverloadedError {
@@ -168,11 +164,5 @@ export class Scheduler implements SlotListener {
     const retryAfterMs = this.closed ? 0 : drainTimeMs(this.waiting, limit, drainRate.meanRunMs);
     this.context.events.refused(this.identity.name, code);
     return new OverloadedError(code, this.identity.publicName, retryAfterMs);
-  }
-
-  private reportIfIdle(): void {
-    if (!this.idleListeners || this.busy) return;
-    for (const listener of this.idleListeners) listener();
-    this.idleListeners = undefined;
   }
 }

@@ -1,6 +1,6 @@
+import { LinkedList } from '../../common/linked-list.js';
 import { BacklogWatch } from './backlog-watch.js';
 import { Lane } from './lane.js';
-import { LinkedList } from './linked-list.js';
 import { SizeRanking } from './size-ranking.js';
 import type { Ticket } from './ticket.js';
 

@@ -1,3 +1,5 @@
+import { atEndOfTurn, coalesced } from '../../../common/coalesced.js';
+import { IdleWaiters } from '../../../common/idle-waiters.js';
 import type { RedisConnection } from '../../../redis/redis-connection.js';
 import { QUOTAS_SCRIPT } from './quotas.lua.js';
 import type { Terms } from './terms.js';
@@ -54,10 +56,14 @@ export class Batcher {
   private waiting: Batch[] = [];
   private stepsWaiting = 0;
   private stepsInFlight = 0;
-  private scheduled = false;
-  private readonly idleListeners: (() => void)[] = [];
+  private readonly idle = new IdleWaiters(this);
+  private readonly flushAtEndOfTurn = coalesced(atEndOfTurn, this.flush.bind(this));
 
   constructor(private readonly redis: RedisConnection) {}
+
+  get busy(): boolean {
+    return this.stepsWaiting + this.stepsInFlight > 0;
+  }
 
   /** The steps run together, and their `take`s are all or nothing. Their keys share a slot. */
   add(steps: readonly Step[], onReply: OnReply): void {
@@ -75,25 +81,13 @@ export class Batcher {
     this.stepsWaiting += steps.length;
     const enough = this.stepsInFlight === 0 ? STEPS_FOR_IDLE_REDIS : STEPS_PER_CALL;
     if (batch.keys.length >= enough) this.flush();
-    else this.schedule();
+    else this.flushAtEndOfTurn();
   }
 
   /** Fulfils once every step has been answered or has failed. */
-  async drain(): Promise<void> {
-    if (this.stepsWaiting + this.stepsInFlight === 0) return;
-    await new Promise<void>((resolve) => this.idleListeners.push(resolve));
+  drain(): Promise<void> {
+    return this.idle.wait();
   }
-
-  private schedule(): void {
-    if (this.scheduled) return;
-    this.scheduled = true;
-    setImmediate(this.endTurn);
-  }
-
-  private readonly endTurn = (): void => {
-    this.scheduled = false;
-    this.flush();
-  };
 
   private flush(): void {
     // A cleared Map links to its successor, which would keep every batch until a full collection.
@@ -114,8 +108,8 @@ export class Batcher {
     const finish = (reply: unknown): void => {
       this.stepsInFlight -= steps;
       batch.answer(Array.isArray(reply) ? (reply as number[]) : undefined);
-      if (this.stepsWaiting > 0) this.schedule();
-      else if (this.stepsInFlight === 0) for (const idle of this.idleListeners.splice(0)) idle();
+      if (this.stepsWaiting > 0) this.flushAtEndOfTurn();
+      else this.idle.check();
     };
     this.redis.run(QUOTAS_SCRIPT, batch.keys, [batch.json]).then(finish, finish);
   }
