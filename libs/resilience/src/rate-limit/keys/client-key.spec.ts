@@ -27,6 +27,23 @@ it.each([
   expect(new Set(keys).size).toBe(1);
 });
 
+it('gives an IPv6 address the same key whether or not it has to be parsed', () => {
+  const group = fc.oneof(
+    fc.constantFrom('0', '00a', 'ffff'),
+    fc.nat(0xffff).map((n) => n.toString(16)),
+  );
+  const common = fc
+    .tuple(fc.constantFrom('2001', '3fff'), fc.array(group, { minLength: 7, maxLength: 7 }))
+    .map((groups) => groups.flat().join(':'));
+  const shortened = common.map((text) => text.replace(/(:0)+:/, '::'));
+  fc.assert(
+    fc.property(fc.oneof(common, shortened, fc.ipV6()), (text) => {
+      expect(keyOfAddress(text)).toBe(keyOfAddress(` ${text.toUpperCase()}`));
+    }),
+    { seed: 3, numRuns: 2000 },
+  );
+});
+
 it('gives two clients two keys', () => {
   const clients = [
     '1.2.3.4',
