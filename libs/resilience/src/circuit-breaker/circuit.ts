@@ -66,6 +66,10 @@ export class Circuit {
     this.lastUsedAt = host.clock.now();
   }
 
+  get isClosed(): boolean {
+    return this.phase.state === 'closed';
+  }
+
   get forced(): boolean {
     return this.phase.state === 'open' && this.phase.until === Infinity;
   }

@@ -78,7 +78,7 @@ export class Circuits implements Feature<CircuitPolicy> {
     const fallback = fallbackAt(policy, use, method);
     if (isTheFallback(fallback, method)) return next;
     const gated = policy.stage((circuit, call) => {
-      const waitMs = circuit.waitMs(policy.clock.now());
+      const waitMs = circuit.isClosed ? 0 : circuit.waitMs(policy.clock.now());
       return waitMs > 0 ? policy.refuse(waitMs) : next(call);
     });
     return withItsFallback(policy, fallback, method, gated);

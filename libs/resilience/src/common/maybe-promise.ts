@@ -2,7 +2,10 @@
 export type MaybePromise<T> = T | Promise<T>;
 
 export function isThenable(value: unknown): value is PromiseLike<unknown> {
-  return typeof (value as Partial<PromiseLike<unknown>> | undefined)?.then === 'function';
+  // Looking a property up on values of many types is slow, and most of them are primitives.
+  return (
+    typeof value === 'object' && typeof (value as { then?: unknown } | null)?.then === 'function'
+  );
 }
 
 type Mapper<Item, Context, Result> = (item: Item, context: Context) => Result | PromiseLike<Result>;
@@ -24,7 +27,8 @@ export function mapSettled<Item, Context, Result>(
   return results;
 }
 
-function mapRest<Item, Context, Result>(
+/** Goes on with a mapping whose last result so far is a promise. */
+export function mapRest<Item, Context, Result>(
   begun: (Result | PromiseLike<Result>)[],
   items: readonly Item[],
   map: Mapper<Item, Context, Result>,

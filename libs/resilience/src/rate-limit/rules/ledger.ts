@@ -14,7 +14,10 @@ const NONE: readonly never[] = [];
 
 const chargeFor = (rule: Rule, subject: Subject) => rule.chargeFor(subject);
 const isDue = (charge: Charge | undefined) => charge !== undefined;
-const dependsOnOutcome = ({ policy }: Charge) => policy.settings.count !== 'all';
+
+export function dependsOnOutcome({ policy }: Charge | Rule): boolean {
+  return policy.settings.count !== 'all';
+}
 
 /** What one call has been charged, across the points at which its rules are decided. */
 export class Ledger {

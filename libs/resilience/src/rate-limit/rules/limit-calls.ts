@@ -2,7 +2,7 @@ import { RESTART_AS_STREAM, type Call, type Invoke } from '../../common/call.js'
 import type { Cancellation } from '../../common/cancellation.js';
 import { rejectSoon } from '../../common/errors.js';
 import type { RateLimits } from '../rate-limits.js';
-import { Ledger } from './ledger.js';
+import { dependsOnOutcome, Ledger } from './ledger.js';
 import { toError, type Refusal } from './refusal.js';
 import type { Rule } from './rule.js';
 import type { Subject } from './subject.js';
@@ -41,9 +41,10 @@ export function limitCalls(
   next: Invoke,
   mayRestart: boolean,
 ): Invoke {
+  const mayStayOpen = mayRestart || rules.some(dependsOnOutcome);
   const proceed = (refusal: Refusal | undefined, call: Call, ledger: Ledger): Promise<unknown> => {
     if (refusal) return rejectSoon(toError(refusal));
-    return mayRestart || ledger.isOpen ? settleAfter(next(call), call, ledger) : next(call);
+    return mayStayOpen ? settleAfter(next(call), call, ledger) : next(call);
   };
   const proceedLater = (decision: Promise<Refusal | undefined>, call: Call, ledger: Ledger) =>
     decision.then((refusal) => proceed(refusal, call, ledger));

@@ -1,5 +1,5 @@
 import { ResilienceConfigError } from '../../common/config-error.js';
-import { isThenable, mapSettled, type MaybePromise } from '../../common/maybe-promise.js';
+import { isThenable, mapRest, type MaybePromise } from '../../common/maybe-promise.js';
 import { parseOptions, readWholeNumber, show } from '../../common/option-schemas.js';
 import type { RawOptions } from '../../common/policy.js';
 import { Charge } from '../charge.js';
@@ -20,8 +20,9 @@ const valueOf = (option: Option, subject: Subject): unknown =>
 
 /** A policy at one place of use. It works out what a call is to be charged. */
 export class Rule {
-  private readonly options: readonly [limit: Option, cost: Option, key: Option];
   readonly hasFunction: boolean;
+  private readonly limit: number | OptionFunction;
+  private readonly skip: OptionFunction | undefined;
 
   constructor(
     readonly policy: RateLimitPolicy,
@@ -31,8 +32,9 @@ export class Rule {
     private readonly key: KeySetting | undefined = policy.settings.key,
   ) {
     const { limit, skip } = policy.settings;
-    this.options = [limit, cost, key];
-    this.hasFunction = [...this.options, skip].some((option) => typeof option === 'function');
+    this.limit = limit;
+    this.skip = skip;
+    this.hasFunction = [limit, cost, key, skip].some((option) => typeof option === 'function');
   }
 
   static at(place: string, policy: RateLimitPolicy, use: RawOptions): Rule {
@@ -47,11 +49,7 @@ export class Rule {
 
   /** Gives `undefined` when the call is exempt. */
   chargeFor(subject: Subject): MaybePromise<Charge | undefined> {
-    const { limit, skip } = this.policy.settings;
-    if (!this.hasFunction) {
-      return new Charge(this.policy, this.keyOf(subject), limit as number, this.cost as number);
-    }
-    const skips = valueOf(skip, subject);
+    const skips = valueOf(this.skip, subject);
     if (isThenable(skips)) return this.evaluateUnless(skips, subject);
     return skips ? undefined : this.evaluate(subject);
   }
@@ -60,22 +58,31 @@ export class Rule {
     return (await skips) ? undefined : await this.evaluate(subject);
   }
 
+  /** The options are read one by one, since a list of their values costs more than they do. */
   private evaluate(subject: Subject): MaybePromise<Charge | undefined> {
-    const values = mapSettled(this.options, valueOf, subject);
-    return Array.isArray(values)
-      ? this.toCharge(values, subject)
-      : this.chargeLater(values, subject);
+    const limit = valueOf(this.limit, subject);
+    if (isThenable(limit)) return this.evaluateRest([limit], subject);
+    const cost = valueOf(this.cost, subject);
+    if (isThenable(cost)) return this.evaluateRest([limit, cost], subject);
+    const key = valueOf(this.key, subject);
+    if (isThenable(key)) return this.evaluateRest([limit, cost, key], subject);
+    return this.toCharge(limit, cost, key, subject);
   }
 
-  private async chargeLater(values: Promise<unknown[]>, subject: Subject) {
-    return this.toCharge(await values, subject);
+  private async evaluateRest(begun: unknown[], subject: Subject) {
+    const options = [this.limit, this.cost, this.key];
+    const [limit, cost, key] = await mapRest(begun, options, valueOf, subject);
+    return this.toCharge(limit, cost, key, subject);
   }
 
-  private toCharge(values: unknown[], subject: Subject): Charge | undefined {
-    if (values[0] === Infinity) return undefined;
-    const limit = this.amount('limit', values[0]);
-    const cost = this.amount('cost', values[1]);
-    return new Charge(this.policy, this.keyOf(subject, values[2]), limit, cost);
+  private toCharge(limit: unknown, cost: unknown, key: unknown, subject: Subject) {
+    if (limit === Infinity) return undefined;
+    return new Charge(
+      this.policy,
+      this.keyOf(subject, key),
+      typeof this.limit === 'number' ? this.limit : this.amount('limit', limit),
+      typeof this.cost === 'number' ? this.cost : this.amount('cost', cost),
+    );
   }
 
   private keyOf(subject: Subject, functionResult?: unknown): string {
