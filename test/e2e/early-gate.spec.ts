@@ -28,6 +28,55 @@ class Closed {
   @Post('upload') @RateLimit(never) upload() {}
 }
 
+describe('CORS on Express', () => {
+  const boot = (options) =>
+    bootApp({
+      adapter: 'express',
+      controllers: [routeWith(RateLimit(once))],
+      prepare: (app) => app.enableCors(options),
+    });
+  const ask = async (app, method = 'GET', headers = {}) => {
+    const answer = await app.request(method, '/', { headers: { ...ORIGIN, ...headers } });
+    return [answer.status, answer.headers['access-control-allow-origin']];
+  };
+
+  it('asks an origin function once a request, whether admitted or refused', async () => {
+    let asked = 0;
+    const app = await boot({
+      origin: (origin, allow) => {
+        asked++;
+        setImmediate(allow, null, origin);
+      },
+    });
+    expect(await ask(app, 'OPTIONS', { 'access-control-request-method': 'GET' })).toEqual([
+      204,
+      ORIGIN.origin,
+    ]);
+    expect(await ask(app)).toEqual([200, ORIGIN.origin]);
+    expect(await ask(app)).toEqual([429, ORIGIN.origin]);
+    expect(asked).toBe(3);
+  });
+
+  it.each([
+    ['passes', (_origin, allow) => allow(new UnauthorizedException())],
+    [
+      'throws',
+      () => {
+        throw new UnauthorizedException();
+      },
+    ],
+  ])('gives the filters an error that an origin function %s', async (_how, origin) => {
+    const app = await boot({ origin });
+    expect(await statusesOf(app, 2, 'GET', '/', { headers: ORIGIN })).toEqual([401, 401]);
+  });
+
+  it("gives an options function Express's request", async () => {
+    const app = await boot((request, use) => use(null, { origin: request.header('origin') }));
+    expect(await ask(app)).toEqual([200, ORIGIN.origin]);
+    expect(await ask(app)).toEqual([429, ORIGIN.origin]);
+  });
+});
+
 describe.each(ADAPTERS)('on %s', (adapter) => {
   it.each([
     ['enableCors', (app) => app.enableCors()],

@@ -39,6 +39,12 @@ export function defaultRefusalBody(code: RefusalCode, retryAfterMs: number): Ref
   return { statusCode, error: code, message, retryAfterSeconds: toRetryAfterSeconds(retryAfterMs) };
 }
 
+export function rateLimitedBody(retryAfterMs: number, limit: string): RefusalBody {
+  const body = defaultRefusalBody('rate_limited', retryAfterMs);
+  body.limit = limit;
+  return body;
+}
+
 /** A call that a policy refused or gave up on. It has no stack trace: refusing must be cheap. */
 export class ResilienceError extends HttpException {
   declare readonly code: RefusalCode;
@@ -62,9 +68,7 @@ export class RateLimitedError extends ResilienceError {
   declare readonly limit: string;
 
   constructor(policy: string, retryAfterMs: number, limit: string) {
-    const body = defaultRefusalBody('rate_limited', retryAfterMs);
-    body.limit = limit;
-    super(policy, body);
+    super(policy, rateLimitedBody(retryAfterMs, limit));
     this.limit = limit;
   }
 }

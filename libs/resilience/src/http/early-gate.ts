@@ -6,7 +6,7 @@ import type { Refusal } from '../rate-limit/rules/refusal.js';
 import { POINT } from '../rate-limit/rules/staged-rules.js';
 import { Exchange, type ExchangeServices } from './exchange.js';
 import type { HandlerPlan, HandlerRef } from './handler-plan.js';
-import { rawRequest, setHeader, type Request, type Response } from './messages.js';
+import { rawRequest, setHeaders, type Request, type Response } from './messages.js';
 import type { Gate, Next } from './platform.js';
 import type { Refusals } from './refusals.js';
 import { exceedsBodyLimit } from './server-limits.js';
@@ -78,7 +78,7 @@ export class EarlyGate implements Gate {
     const { overload, context, refusals } = this.services;
     if (this.isShuttingDown) {
       context.events.refused('shutdown', 'shutting_down');
-      if (rawRequest(request).httpVersionMajor === 1) setHeader(response, 'connection', 'close');
+      if (rawRequest(request).httpVersionMajor === 1) setHeaders(response, { connection: 'close' });
       refusals.send(new OverloadedError('shutting_down', 'shutdown'), request, response);
       return true;
     }

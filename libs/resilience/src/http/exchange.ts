@@ -9,7 +9,7 @@ import { StagedLedger, type Point } from '../rate-limit/rules/staged-rules.js';
 import type { Subject } from '../rate-limit/rules/subject.js';
 import type { ClientAddress } from './client-address.js';
 import { methodOf, type HandlerPlan } from './handler-plan.js';
-import { rawResponse, type Request, type Response } from './messages.js';
+import { rawResponse, setHeaders, type Request, type Response } from './messages.js';
 import type { RateLimitHeaders } from './rate-limit-headers.js';
 
 const EXCHANGE = Symbol('exchange');
@@ -50,7 +50,7 @@ export class Exchange implements Subject {
     return (request as { [EXCHANGE]?: Exchange } | null | undefined)?.[EXCHANGE];
   }
 
-  /** Charges the rules that are due by `point`, and writes their headers. */
+  /** Charges the rules that are due by `point`, and writes their headers if they admit it. */
   decideUpTo(point: Point): MaybePromise<Refusal | undefined> {
     if (this.isPreflight()) return undefined;
     const decision = this.ledger.decideUpTo(point);
@@ -107,8 +107,7 @@ export class Exchange implements Subject {
   private show(refusal: Refusal | undefined): Refusal | undefined {
     const { headers } = this.services;
     const { charges } = this.ledger;
-    if (refusal) headers.writeRefused(refusal.charge, this.response);
-    else if (charges !== this.shown) headers.writeAdmitted(charges, this.response);
+    if (!refusal && charges !== this.shown) setHeaders(this.response, headers.ofAdmitted(charges));
     this.shown = charges;
     if (!this.settlesOnFinish && this.ledger.isOpen) this.settleOnFinish();
     return refusal;

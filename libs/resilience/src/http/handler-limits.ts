@@ -55,9 +55,10 @@ export class HandlerLimits {
       type === 'http' ? this.exchangeOf(context, plan) : this.messageOf(context, plan).ledger;
     return andThen(decider.decideUpTo(POINT[point]), (refusal) => {
       if (!refusal) return true;
-      const error = toError(refusal);
-      if (type !== 'http') throw this.transportErrors.convert(error, type);
-      this.services.refusals.prepare(error, context.getArgByIndex(0), context.getArgByIndex(1));
+      if (type !== 'http') throw this.transportErrors.convert(toError(refusal), type);
+      const [request, response] = context.getArgs<[Request, Response]>();
+      const error = this.services.refusals.errorFor(refusal, response);
+      this.services.refusals.prepare(error, request, response);
       throw error;
     });
   }

@@ -44,14 +44,15 @@ export class HttpLayer {
 
   constructor(private readonly app: HttpLayerContext) {
     const { settings, context, rateLimits, overload, planOf, config } = app;
+    const headers = new RateLimitHeaders(settings.rateLimitHeaders);
     const services = {
       context,
       rateLimits,
       overload,
       bodyLimit: settings.http.bodyLimit,
       clientAddress: new ClientAddress(settings.trustProxy, settings.clientIpHeader),
-      headers: new RateLimitHeaders(settings.rateLimitHeaders),
-      refusals: new Refusals(settings.refusalBody),
+      headers,
+      refusals: new Refusals(settings.refusalBody, headers),
     };
     this.limits = new HandlerLimits(services, new TransportErrors(), planOf);
     this.enhancers = new HandlerEnhancers(this.limits, config);

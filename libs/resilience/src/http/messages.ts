@@ -25,24 +25,34 @@ export function rawResponse(response: Response): ServerResponse {
   return response.raw ?? (response as unknown as ServerResponse);
 }
 
+export type HeaderValues = Record<string, string>;
+
 interface FastifyReply extends Response {
-  header(name: string, value: string): this;
+  headers(values: HeaderValues): this;
   send(body: string): this;
 }
 
-/** On the raw response, so that a handler that streams or hijacks the reply sends it too. */
-export function setHeader(response: Response, name: string, value: string): void {
+/** On the raw response, so that a handler that streams or hijacks the reply sends them too. */
+export function setHeaders(response: Response, values: HeaderValues): void {
   const raw = rawResponse(response);
-  if (!raw.headersSent) raw.setHeader(name, value);
+  if (raw.headersSent) return;
+  for (const name in values) raw.setHeader(name, values[name] ?? '');
 }
 
-export function sendJson(response: Response, status: number, json: string): void {
+/** Adds to `headers`. Node writes headers that come all at once faster than those set one by one. */
+export function sendJson(
+  response: Response,
+  status: number,
+  headers: HeaderValues,
+  json: string,
+): void {
+  headers['content-type'] = JSON_TYPE;
   if (response.raw) {
     // Through the reply, which holds the CORS headers.
     response.statusCode = status;
-    (response as FastifyReply).header('content-type', JSON_TYPE).send(json);
+    (response as FastifyReply).headers(headers).send(json);
   } else {
-    const headers = { 'content-type': JSON_TYPE, 'content-length': Buffer.byteLength(json) };
+    headers['content-length'] = `${Buffer.byteLength(json)}`;
     rawResponse(response).writeHead(status, headers).end(json);
   }
 }

@@ -2,7 +2,7 @@ import { toRetryAfterSeconds } from '../common/errors.js';
 import type { Charge } from '../rate-limit/charge.js';
 import type { RateLimitDecision } from '../rate-limit/rate-limit.options.js';
 import type { HeaderFamilies } from './http.settings.js';
-import { setHeader, type Response } from './messages.js';
+import type { HeaderValues } from './messages.js';
 
 type Decided = Charge & { decision: RateLimitDecision };
 
@@ -18,29 +18,26 @@ function tightestFirst({ decision: a }: Decided, { decision: b }: Decided): numb
 export class RateLimitHeaders {
   constructor(private readonly families: HeaderFamilies) {}
 
-  writeAdmitted(charges: readonly Charge[], response: Response): void {
+  ofAdmitted(charges: readonly Charge[]): HeaderValues {
     const shown = charges.filter(isShown);
-    this.write(shown.length > 1 ? shown.sort(tightestFirst) : shown, response);
+    return this.describe(shown.length > 1 ? shown.sort(tightestFirst) : shown);
   }
 
   /** Names the refusing rule alone, so that `Retry-After` is never earlier than a reset time. */
-  writeRefused(charge: Charge, response: Response): void {
-    if (isShown(charge)) this.write([charge], response);
+  ofRefused(charge: Charge): HeaderValues {
+    return this.describe(isShown(charge) ? [charge] : []);
   }
 
-  private write(charges: readonly Decided[], response: Response): void {
+  private describe(charges: readonly Decided[]): HeaderValues {
+    const headers: HeaderValues = {};
     const tightest = charges[0]?.decision;
-    if (!tightest) return;
+    if (!tightest) return headers;
     if (this.families.xRateLimit) {
-      setHeader(response, 'x-ratelimit-limit', `${tightest.limit}`);
-      setHeader(response, 'x-ratelimit-remaining', `${tightest.remaining}`);
-      setHeader(
-        response,
-        'x-ratelimit-reset',
-        `${Math.ceil((Date.now() + untilMoreMs(tightest)) / 1000)}`,
-      );
+      headers['x-ratelimit-limit'] = `${tightest.limit}`;
+      headers['x-ratelimit-remaining'] = `${tightest.remaining}`;
+      headers['x-ratelimit-reset'] = `${Math.ceil((Date.now() + untilMoreMs(tightest)) / 1000)}`;
     }
-    if (!this.families.ietf) return;
+    if (!this.families.ietf) return headers;
     let policies = '';
     let standings = '';
     for (const { policy, limit, decision } of charges) {
@@ -50,8 +47,9 @@ export class RateLimitHeaders {
       policies += `${item};q=${limit};w=${Math.ceil(policy.settings.windowMs / 1000)}`;
       standings += `${item};r=${decision.remaining};t=${seconds}`;
     }
-    setHeader(response, 'ratelimit-policy', policies);
-    setHeader(response, 'ratelimit', standings);
+    headers['ratelimit-policy'] = policies;
+    headers.ratelimit = standings;
+    return headers;
   }
 }
 

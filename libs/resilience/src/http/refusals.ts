@@ -1,5 +1,5 @@
 import { Logger } from '@nestjs/common';
-import { defaultRefusalBody, type RefusalBody, type ResilienceError } from '../common/errors.js';
+import { rateLimitedBody, type ResilienceError } from '../common/errors.js';
 import { limitText, toError, type Refusal } from '../rate-limit/rules/refusal.js';
 import { Exchange } from './exchange.js';
 import type { HttpSettings } from './http.settings.js';
@@ -7,27 +7,40 @@ import {
   rawRequest,
   rawResponse,
   sendJson,
-  setHeader,
+  setHeaders,
+  type HeaderValues,
   type Request,
   type Response,
 } from './messages.js';
+import type { RateLimitHeaders } from './rate-limit-headers.js';
 import { leaveBodyUnread } from './unread-body.js';
+
+const RETRY_AFTER = 'retry-after';
 
 /** Turns refusals into HTTP responses. */
 export class Refusals {
   private readonly shaped = new WeakSet<ResilienceError>();
   private hasLoggedBadShape = false;
 
-  constructor(private readonly refusalBody: HttpSettings['refusalBody']) {}
+  constructor(
+    private readonly refusalBody: HttpSettings['refusalBody'],
+    private readonly headers: RateLimitHeaders,
+  ) {}
 
   /** Readies a refusal for whichever exception filter will answer it. */
   prepare(error: ResilienceError, request: Request, response: Response): void {
     const exchange = Exchange.of(request);
     if (exchange) exchange.refusedWith = error;
-    setRetryAfter(response, error);
+    setHeaders(response, { [RETRY_AFTER]: `${error.retryAfterSeconds}` });
     if (!this.refusalBody || this.shaped.has(error)) return;
     this.shaped.add(error);
     Object.assign(error, { response: this.shape(error, this.refusalBody) });
+  }
+
+  /** Gives the error for a rate limit's refusal, and the response that limit's headers. */
+  errorFor(refusal: Refusal, response: Response): ResilienceError {
+    setHeaders(response, this.headers.ofRefused(refusal.charge));
+    return toError(refusal);
   }
 
   /** Answers at the gate, where there is no exception filter. */
@@ -39,20 +52,27 @@ export class Refusals {
   /** As `send`, but a flood of refusals with the default body builds no error. */
   sendLimited(refusal: Refusal, request: Request, response: Response): void {
     if (this.refusalBody || refusal.storeUnavailable) {
-      this.send(toError(refusal), request, response);
+      this.send(this.errorFor(refusal, response), request, response);
       return;
     }
-    const body = defaultRefusalBody('rate_limited', refusal.charge.decision?.retryAfterMs ?? 0);
-    body.limit = limitText(refusal.charge);
-    setRetryAfter(response, body);
-    this.sendEarly(body.statusCode, body, request, response);
+    const { charge } = refusal;
+    const body = rateLimitedBody(charge.decision?.retryAfterMs ?? 0, limitText(charge));
+    const headers = this.headers.ofRefused(charge);
+    headers[RETRY_AFTER] = `${body.retryAfterSeconds}`;
+    this.sendEarly(body.statusCode, body, request, response, headers);
   }
 
-  sendEarly(status: number, body: unknown, request: Request, response: Response): void {
+  sendEarly(
+    status: number,
+    body: unknown,
+    request: Request,
+    response: Response,
+    headers: HeaderValues = {},
+  ): void {
     const raw = rawResponse(response);
     if (raw.headersSent) return;
     leaveBodyUnread(rawRequest(request), raw);
-    sendJson(response, status, JSON.stringify(body));
+    sendJson(response, status, headers, JSON.stringify(body));
   }
 
   private shape(error: ResilienceError, refusalBody: (error: ResilienceError) => unknown): unknown {
@@ -69,8 +89,4 @@ export class Refusals {
       return error.getResponse();
     }
   }
-}
-
-function setRetryAfter(response: Response, refusal: Pick<RefusalBody, 'retryAfterSeconds'>): void {
-  setHeader(response, 'retry-after', `${refusal.retryAfterSeconds}`);
 }

@@ -10,6 +10,14 @@ const PASSED = Symbol('passedGate');
 /** Set by the gate in front of Express: `true`, or an error for the exception filters. */
 type GatedRequest = ExpressRequest & { [PASSED]?: unknown };
 
+/** Layers that do not keep the gate from running before Express. */
+export interface KnownLayers {
+  /** One that does nothing. */
+  readonly idle: Layer | undefined;
+  /** One that needs nothing of Express, so it can run before it too. */
+  readonly cors: Layer | undefined;
+}
+
 /** The gate in an Express app: after the app's own middleware, and before any body parser. */
 export class ExpressGate {
   private table: RouteTable | undefined;
@@ -21,8 +29,7 @@ export class ExpressGate {
     private readonly config: ApplicationConfig,
   ) {}
 
-  /** `idleLayer` is one that does nothing, so that no request has to pass it first. */
-  mount(idleLayer: Layer | undefined): void {
+  mount({ idle, cors }: KnownLayers): void {
     const { stack } = this.app.router;
     const firstParser = stack.findIndex(({ name }) => BODY_PARSERS.includes(name));
     const position = firstParser < 0 ? stack.length : firstParser;
@@ -33,7 +40,8 @@ export class ExpressGate {
     stack.splice(position, 0, ...moved, stack.pop() as Layer);
 
     const ahead = stack.slice(0, position + moved.length);
-    if (ahead.every((layer) => layer === idleLayer)) this.mountInFront();
+    const busy = ahead.filter((layer) => layer !== idle);
+    if (busy.every((layer) => layer === cors)) this.mountInFront(busy[0]);
   }
 
   /** Routes are registered after the gate is mounted. */
@@ -54,21 +62,36 @@ export class ExpressGate {
 
   /**
    * Entering Express costs more than all the rest of a refusal, as it swaps the prototypes of the
-   * request and the response. With no middleware to run first, the gate can answer before that.
+   * request and the response. With at most CORS to run first, the gate can answer before that.
    */
-  private mountInFront(): void {
+  private mountInFront(cors: Layer | undefined): void {
     const { app, gate } = this;
     const enter = app.handle.bind(app);
+    if (cors) skipOncePassed(cors);
     app.handle = (request: GatedRequest, response, done) => {
       const plan = gate.isActive ? this.routes.planForPlain(request, app.request) : undefined;
       if (!plan) {
         enter(request, response, done);
         return;
       }
-      gate.pass(plan, request, response, (error) => {
+      const proceed: Next = (error) => {
         request[PASSED] = error ?? true;
         enter(request, response, done);
-      });
+      };
+      const pass: Next = (error) => {
+        if (error) proceed(error);
+        else gate.pass(plan, request, response, proceed);
+      };
+      if (cors) cors.handleRequest(request, response, pass);
+      else pass();
     };
   }
+}
+
+function skipOncePassed(layer: Layer): void {
+  const { handle } = layer;
+  layer.handle = (request: GatedRequest, response, next) => {
+    if (request[PASSED]) next();
+    else handle(request, response, next);
+  };
 }

@@ -12,7 +12,9 @@ export type Middleware = (request: ExpressRequest, response: ServerResponse, nex
 
 export interface Layer {
   readonly name: string;
-  readonly handle: Middleware;
+  handle: Middleware;
+  /** Calls `handle`, and passes on what it throws. */
+  readonly handleRequest: Middleware;
   readonly route?: Route;
   match(path: string): unknown;
 }

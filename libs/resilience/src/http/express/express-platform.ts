@@ -13,6 +13,7 @@ export class ExpressPlatform implements Platform {
   private readonly app: ExpressApp;
   /** The adapter begins every app with one layer, for hooks that most apps do not set. */
   private readonly hookLayer: Layer | undefined;
+  private corsLayer: Layer | undefined;
 
   constructor(
     private readonly adapter: AbstractHttpAdapter,
@@ -22,6 +23,7 @@ export class ExpressPlatform implements Platform {
     this.app = adapter.getInstance<ExpressApp>();
     const { stack } = this.app.router;
     this.hookLayer = stack.length === 1 ? stack[0] : undefined;
+    this.noteCorsLayer();
     if (bodyLimit !== undefined) this.sizeDefaultParsers(bodyLimit);
   }
 
@@ -34,7 +36,19 @@ export class ExpressPlatform implements Platform {
     const { app, adapter, config, hookLayer } = this;
     const { onRequestHook, onResponseHook } = adapter as unknown as Record<string, unknown>;
     const hasHook = (onRequestHook ?? onResponseHook) !== undefined;
-    new ExpressGate(app, gate, adapter, config).mount(hasHook ? undefined : hookLayer);
+    const layers = { idle: hasHook ? undefined : hookLayer, cors: this.corsLayer };
+    new ExpressGate(app, gate, adapter, config).mount(layers);
+  }
+
+  /** Options that are a function are given the request, which must then be Express's. */
+  private noteCorsLayer(): void {
+    const { adapter } = this;
+    const enableCors = adapter.enableCors.bind(adapter);
+    adapter.enableCors = (options?: unknown, prefix?: string): unknown => {
+      const result: unknown = enableCors(options, prefix);
+      if (typeof options !== 'function') this.corsLayer = this.app.router.stack.at(-1);
+      return result;
+    };
   }
 
   /** Nest's default parsers stop at 100 kB, which would overrule a larger `bodyLimit`. */

@@ -11,7 +11,7 @@ const AWAITING_GATE = Symbol('awaitingGate');
 
 interface RouteConfig {
   [HANDLER]?: HandlerRef;
-  [PLAN_FOR]?: (request: Request) => HandlerPlan;
+  [PLAN_FOR]?: PlanFor;
 }
 
 interface RouteOptions {
@@ -30,6 +30,7 @@ interface Reply extends Response {
   readonly request: FastifyRequest;
 }
 
+type PlanFor = (request: FastifyRequest) => HandlerPlan;
 type RequestHook = (request: FastifyRequest, reply: Reply, done: Next) => void;
 
 interface FastifyApp {
@@ -73,32 +74,31 @@ export class FastifyPlatform implements Platform {
 
   mountGate(gate: Gate): void {
     const unrouted = gate.planOf(undefined);
-    const pass: RequestHook = (request, reply, done) => {
-      const planFor = request.routeOptions.config?.[PLAN_FOR];
-      gate.pass(planFor ? planFor(request) : unrouted, request, reply, done);
-    };
+    const lookUp: PlanFor = (request) =>
+      request.routeOptions.config?.[PLAN_FOR]?.(request) ?? unrouted;
     /** Looking up a route is not free, so unless every one needs the gate, each has its own hook. */
     const hookFor =
-      (everyRoute: boolean): RequestHook =>
+      (everyRoute: boolean, planFor: PlanFor): RequestHook =>
       (request, reply, done) => {
         const isDue = gate.coversEveryRoute === everyRoute && request.raw[AWAITING_GATE] !== false;
-        if (isDue) pass(request, reply, done);
+        if (isDue) gate.pass(planFor(request), request, reply, done);
         else done();
       };
 
-    this.app.addHook('onRequest', hookFor(true));
+    this.app.addHook('onRequest', hookFor(true, lookUp));
     this.app.addHook('onRoute', (route) => {
       const handler = route.config?.[HANDLER] ?? handlerRefOf(route.handler);
       if (!handler) return;
       const plan = gate.planOf(handler);
       const isForHost = hostFilterOf(handler);
-      const planFor = (request: Request): HandlerPlan =>
-        !isForHost || isForHost(request) ? plan : unrouted;
+      const planFor: PlanFor = (request) => (!isForHost || isForHost(request) ? plan : unrouted);
       route.config = { ...route.config, [PLAN_FOR]: planFor };
       if (plan.rules.all.length > 0)
-        route.onRequest = [hookFor(false), route.onRequest ?? []].flat();
+        route.onRequest = [hookFor(false, planFor), route.onRequest ?? []].flat();
     });
-    this.precedeNestMiddleware(pass);
+    this.precedeNestMiddleware((request, reply, done) => {
+      gate.pass(lookUp(request), request, reply, done);
+    });
   }
 
   /**
