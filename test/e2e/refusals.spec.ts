@@ -10,6 +10,7 @@ import {
 } from '@nestjs/common';
 import { APP_FILTER } from '@nestjs/core';
 import { CircuitBreaker, CircuitRegistry, RateLimit, RateLimiter } from 'nestjs-breakwater';
+import { ManualClock, ResilienceTestingModule } from 'nestjs-breakwater/testing';
 import { ADAPTERS, bootApp } from '../support/app.js';
 import { routeWith } from '../support/route-with.js';
 
@@ -57,6 +58,27 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     app.get(CircuitRegistry).get('payments').forceOpen();
     return app;
   }
+
+  it('gives each of a run of early refusals its own limit and wait', async () => {
+    const byTier = { limit: (request) => Number(request.headers.tier), cost: 9, early: true };
+    @Controller()
+    class Tiers {
+      @Get('minute') @RateLimit({ ...byTier, name: 'minute', window: '1m' }) minute() {}
+      @Get('hour') @RateLimit({ ...byTier, name: 'hour', window: '1h' }) hour() {}
+    }
+    const clock = new ManualClock();
+    const imports = [ResilienceTestingModule.forRoot({ clock })];
+    const app = await bootApp({ adapter, controllers: [Tiers], imports });
+    const ask = async (path, tier) => {
+      const { body, headers } = await app.request('GET', path, { headers: { tier } });
+      return [body.limit, body.retryAfterSeconds, headers['retry-after']];
+    };
+    expect(await ask('/minute', '1')).toEqual(['1/1m', 60, '60']);
+    expect(await ask('/minute', '2')).toEqual(['2/1m', 60, '60']);
+    await app.get(RateLimiter).block('minute', '127.0.0.1', '1h');
+    expect(await ask('/minute', '2')).toEqual(['2/1m', 3600, '3600']);
+    expect(await ask('/hour', '2')).toEqual(['2/1h', 3600, '3600']);
+  });
 
   it("answers a provider's refusal, on a route with no policy, with Retry-After", async () => {
     const { status, headers, body } = await (await boot()).request('GET', '/inside');

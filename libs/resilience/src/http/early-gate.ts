@@ -106,12 +106,8 @@ export class EarlyGate implements Gate {
     if (bodyLimit === undefined) return false;
     const refuse = (): void => {
       const message = `The request body is larger than ${bodyLimit} bytes`;
-      refusals.sendEarly(
-        413,
-        { statusCode: 413, error: 'payload_too_large', message },
-        request,
-        response,
-      );
+      const body = { statusCode: 413, error: 'payload_too_large', message };
+      refusals.sendEarly(body.statusCode, JSON.stringify(body), request, response);
     };
     const isTooLarge = exceedsBodyLimit(rawRequest(request), bodyLimit, refuse);
     if (isTooLarge) refuse();

@@ -1,8 +1,9 @@
 import { Logger } from '@nestjs/common';
-import { rateLimitedBody, type ResilienceError } from '../common/errors.js';
-import { limitText, toError, type Refusal } from '../rate-limit/rules/refusal.js';
+import type { ResilienceError } from '../common/errors.js';
+import { toError, type Refusal } from '../rate-limit/rules/refusal.js';
 import { Exchange } from './exchange.js';
 import type { HttpSettings } from './http.settings.js';
+import { LimitedAnswer } from './limited-answer.js';
 import {
   rawRequest,
   rawResponse,
@@ -21,6 +22,7 @@ const RETRY_AFTER = 'retry-after';
 export class Refusals {
   private readonly shaped = new WeakSet<ResilienceError>();
   private hasLoggedBadShape = false;
+  private lastAnswer: LimitedAnswer | undefined;
 
   constructor(
     private readonly refusalBody: HttpSettings['refusalBody'],
@@ -46,7 +48,7 @@ export class Refusals {
   /** Answers at the gate, where there is no exception filter. */
   send(error: ResilienceError, request: Request, response: Response): void {
     this.prepare(error, request, response);
-    this.sendEarly(error.getStatus(), error.getResponse(), request, response);
+    this.sendEarly(error.getStatus(), JSON.stringify(error.getResponse()), request, response);
   }
 
   /** As `send`, but a flood of refusals with the default body builds no error. */
@@ -56,15 +58,16 @@ export class Refusals {
       return;
     }
     const { charge } = refusal;
-    const body = rateLimitedBody(charge.decision?.retryAfterMs ?? 0, limitText(charge));
+    if (!this.lastAnswer?.fits(charge)) this.lastAnswer = new LimitedAnswer(charge);
+    const { status, retryAfterSeconds, json } = this.lastAnswer;
     const headers = this.headers.ofRefused(charge);
-    headers[RETRY_AFTER] = `${body.retryAfterSeconds}`;
-    this.sendEarly(body.statusCode, body, request, response, headers);
+    headers[RETRY_AFTER] = `${retryAfterSeconds}`;
+    this.sendEarly(status, json, request, response, headers);
   }
 
   sendEarly(
     status: number,
-    body: unknown,
+    json: string,
     request: Request,
     response: Response,
     headers: HeaderValues = {},
@@ -72,7 +75,7 @@ export class Refusals {
     const raw = rawResponse(response);
     if (raw.headersSent) return;
     leaveBodyUnread(rawRequest(request), raw);
-    sendJson(response, status, headers, JSON.stringify(body));
+    sendJson(response, status, headers, json);
   }
 
   private shape(error: ResilienceError, refusalBody: (error: ResilienceError) => unknown): unknown {

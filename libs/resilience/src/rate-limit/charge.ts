@@ -33,6 +33,10 @@ export class Charge {
     return this.decision?.allowed === false && !this.policy.settings.shadow;
   }
 
+  get retryAfterMs(): number {
+    return this.decision?.retryAfterMs ?? 0;
+  }
+
   hold(holder: ChargeHolder, now: number, delayMs: number): void {
     this.holder = holder;
     this.chargedAt = now + delayMs;

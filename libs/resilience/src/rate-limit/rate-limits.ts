@@ -136,7 +136,7 @@ export class RateLimits {
     let refusedBy: Charge | undefined;
     let longestMs = 0;
     for (const charge of charges) {
-      const waitMs = charge.decision?.retryAfterMs ?? 0;
+      const waitMs = charge.retryAfterMs;
       if (waitMs <= longestMs || charge.policy.settings.shadow) continue;
       refusedBy = charge;
       longestMs = waitMs;

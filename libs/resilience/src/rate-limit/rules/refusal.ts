@@ -30,5 +30,5 @@ export function limitText({ limit, policy }: Charge): string {
 export function toError({ charge, storeUnavailable }: Refusal): ResilienceError {
   const { publicName } = charge.policy.identity;
   if (storeUnavailable) return new StoreUnavailableError(publicName);
-  return new RateLimitedError(publicName, charge.decision?.retryAfterMs ?? 0, limitText(charge));
+  return new RateLimitedError(publicName, charge.retryAfterMs, limitText(charge));
 }
