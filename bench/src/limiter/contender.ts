@@ -50,6 +50,8 @@ export async function checkAnswers(openers: Record<string, Opener>): Promise<voi
 
 export const KEY_KINDS = {
   addresses: (index: number) => [10, index >> 16, (index >> 8) & 255, index & 255].join('.'),
+  'IPv6 addresses': (index: number) =>
+    ['2001:db8:1', index.toString(16), '8a2e:370:7334:1'].join(':'),
   ids: (index: number) => ['user', index].join('-'),
 };
 

@@ -1,6 +1,11 @@
-import { MemoryStore, type ClientRateLimitInfo, type Options } from 'express-rate-limit';
+import {
+  ipKeyGenerator,
+  MemoryStore,
+  type ClientRateLimitInfo,
+  type Options,
+} from 'express-rate-limit';
 import { RateLimiterMemory } from 'rate-limiter-flexible';
-import type { Contender, Opener } from './contender.js';
+import type { Contender, Opener, Rule } from './contender.js';
 
 // It is CommonJS, and can require Nest only once that has finished loading.
 const { ThrottlerStorageService } = await import('@nestjs/common').then(
@@ -9,16 +14,26 @@ const { ThrottlerStorageService } = await import('@nestjs/common').then(
 
 export const RLF = 'rate-limiter-flexible';
 
-export const MEMORY_PEERS = {
-  'express-rate-limit': ({ limit, windowSeconds }): Contender<ClientRateLimitInfo> => {
-    const store = new MemoryStore();
-    store.init({ windowMs: windowSeconds * 1000 } as Options);
-    return {
-      call: (key) => store.increment(key),
-      isAllowed: ({ totalHits }) => totalHits <= limit,
-      close: () => store.shutdown(),
-    };
+const expressRateLimit = ({ limit, windowSeconds }: Rule): Contender<ClientRateLimitInfo> => {
+  const store = new MemoryStore();
+  store.init({ windowMs: windowSeconds * 1000 } as Options);
+  return {
+    call: (key) => store.increment(key),
+    isAllowed: ({ totalHits }) => totalHits <= limit,
+    close: () => store.shutdown(),
+  };
+};
+
+/** The peers that can give an IPv6 network one quota, as ours does. */
+export const NETWORK_PEERS = {
+  'express-rate-limit': (rule) => {
+    const plain = expressRateLimit(rule);
+    return { ...plain, call: (address) => plain.call(ipKeyGenerator(address, 64)) };
   },
+} satisfies Record<string, Opener>;
+
+export const MEMORY_PEERS = {
+  'express-rate-limit': expressRateLimit,
   [RLF]: ({ limit, windowSeconds }) => {
     const limiter = new RateLimiterMemory({
       points: limit,

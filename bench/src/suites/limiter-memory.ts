@@ -1,7 +1,7 @@
 import { compare, type Row } from '../compare.js';
 import { keysOf, reordered, type Opener } from '../limiter/contender.js';
 import { callAll, cpuNanoseconds, measureEach, ROOMY } from '../limiter/measure.js';
-import { MEMORY_PEERS, RLF } from '../limiter/memory-peers.js';
+import { MEMORY_PEERS, NETWORK_PEERS, RLF } from '../limiter/memory-peers.js';
 import { ALGORITHMS, ours } from '../limiter/ours.js';
 
 const SCALE = { target: 2, unit: 'ns', better: 'lower' } as const;
@@ -21,6 +21,7 @@ const CASES = [
   { ...USUAL, others: OTHER_ALGORITHMS.slice(0, -1), peers: { ...fastPeers, throttler } },
   { ...USUAL, fresh: true },
   { ...USUAL, kind: 'ids' },
+  { ...USUAL, kind: 'IPv6 addresses', peers: NETWORK_PEERS },
   { ...USUAL, count: 100_000, others: OTHER_ALGORITHMS },
   { ...USUAL, count: 100_000, fresh: true },
   { ...USUAL, count: 100_000, kind: 'ids' },
