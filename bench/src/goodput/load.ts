@@ -75,6 +75,8 @@ export function offerLoad(contender: Contender, handler: Handler, load: Load): P
   return withServer(contender, handler, async (pool) => {
     await pool.open((1.1 * perSecond * DEADLINE_MS) / 1000);
     await pool.request();
+    // Or the sockets of earlier runs would be collected during this one, and delay its requests.
+    globalThis.gc?.();
     const goodputs = Array<number>(seconds).fill(0);
     const latencies: number[] = [];
     const requests: Promise<void>[] = [];

@@ -8,9 +8,9 @@ const SHORT_SIZE = 32;
 const LONG = `'<dddddI4I4'`;
 
 /** A key's expiry is rounded up to a slice, so that most writes can leave it alone. */
-const findKeptUntil = (variable: string): string => `
+const findKeptUntil = (variable: string, after: string): string => `
   local ${variable} = expiresAt > blockedUntil and expiresAt or blockedUntil
-  ${variable} = ${variable} > now and ${variable} + -${variable} % slice or 0`;
+  ${variable} = ${variable} > ${after} and ${variable} + -${variable} % slice or 0`;
 
 /** Declares the variables of `key`, from its `value`. */
 export const LOAD_RECORD = `
@@ -23,12 +23,12 @@ export const LOAD_RECORD = `
     -- A refund can leave zeros and an unused group behind a short value.
     if logged == 0 then first = 1 end
   end
-  ${findKeptUntil('wasKeptUntil')}
+  ${findKeptUntil('wasKeptUntil', '0')}
   if expiresAt <= now then ${CLEAR_USAGE} end`;
 
 /** Writes the variables to `key`, and leaves in `value` what a later step should load. */
 export const SAVE_RECORD = `
-  ${findKeptUntil('keptUntil')}
+  ${findKeptUntil('keptUntil', 'now')}
   local inPlace, groups = size == ${SHORT_SIZE} and keptUntil == wasKeptUntil, nil
   if logged > 0 then
     inPlace = first <= last / 2 + 1
