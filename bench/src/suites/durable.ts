@@ -77,13 +77,10 @@ async function* awaitedRows(server: RedisServer): AsyncIterable<Row> {
   await server.client.flushall();
   const ours = await bootOurs(server, 'ours', { concurrency: 8 });
   const peer = await bootAwaitedBullMq(server, 'peer', 8);
-  for (const [callers, total] of [
-    [1, 400],
-    [CALLERS, 2000],
-  ] as const) {
+  for (const callers of [1, CALLERS]) {
     const measure = (send: Send) => async () => {
       assert.deepEqual(await send(small), small);
-      return jobsPerSecond(() => send(small), callers, total);
+      return jobsPerSecond(() => send(small), callers, 2000);
     };
     const contenders = { ours: measure(ours.call), waitUntilFinished: measure(peer.call) };
     yield compare(await inRounds(contenders, ROUNDS), {
