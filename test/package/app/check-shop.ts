@@ -12,7 +12,11 @@ export function createApp(metadata: ModuleMetadata): Promise<INestApplication> {
   class AppModule {}
 
   const adapter = process.env.ADAPTER === 'fastify' ? new FastifyAdapter() : new ExpressAdapter();
-  return NestFactory.create(AppModule, adapter, { logger: ['error'], abortOnError: false });
+  return NestFactory.create(AppModule, adapter, {
+    logger: ['error'],
+    abortOnError: false,
+    cors: true,
+  });
 }
 
 export function program(main: () => Promise<void>): void {
@@ -25,7 +29,9 @@ export function clientOf(url: string) {
     const response = await fetch(url + path, { method, headers, body });
     const text = await response.text();
     const json = response.headers.get('content-type')?.includes('json') && JSON.parse(text);
-    return { status: response.status, retryAfter: response.headers.get('retry-after'), text, json };
+    const retryAfter = response.headers.get('retry-after');
+    const allowedOrigin = response.headers.get('access-control-allow-origin');
+    return { status: response.status, retryAfter, allowedOrigin, text, json };
   };
 }
 
@@ -41,6 +47,7 @@ export async function checkShop(app: INestApplication): Promise<void> {
   const early = await call('POST /items/3', { 'content-type': 'application/json' }, '{');
   assert.deepEqual([early.status, early.json.error], [429, 'rate_limited']);
   assert.ok(Number(early.retryAfter) >= 1);
+  assert.equal(early.allowedOrigin, '*');
   assert.equal(await status('POST /items/open'), 201);
 
   assert.equal(await status('GET /profile', as('a')), 200);

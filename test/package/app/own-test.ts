@@ -21,7 +21,9 @@ it('steps over a window', async () => {
 });
 
 it('loads the optional peers', async () => {
-  const app = (await Test.createTestingModule(peersApp).compile()).createNestApplication();
+  const app = (await Test.createTestingModule(peersApp).compile()).createNestApplication({
+    cors: true,
+  });
   await app.listen(0, '127.0.0.1');
   try {
     await checkShop(app);

@@ -74,8 +74,10 @@ export class FastifyPlatform implements Platform {
 
   mountGate(gate: Gate): void {
     const unrouted = gate.planOf(undefined);
-    const lookUp: PlanFor = (request) =>
-      request.routeOptions.config?.[PLAN_FOR]?.(request) ?? unrouted;
+    const lookUp: PlanFor = (request) => {
+      const planFor = request.routeOptions.config?.[PLAN_FOR];
+      return planFor ? planFor(request) : unrouted;
+    };
     /** Looking up a route is not free, so unless every one needs the gate, each has its own hook. */
     const hookFor =
       (everyRoute: boolean, planFor: PlanFor): RequestHook =>
