@@ -66,9 +66,11 @@ async function refused(server: RedisServer): Promise<Row> {
   const rule = { limit: 5, windowSeconds: 600 };
   const samples = await measureEach(openers, rule, ROUNDS, async (contender) => {
     while (await passes(contender, '10.0.0.1'));
-    const sample = await measureLoad(server, calls, async () => {
+    const flood = async (): Promise<void> => {
       for (let call = 0; call < calls; call++) assert.ok(!(await passes(contender, '10.0.0.1')));
-    });
+    };
+    await flood();
+    const sample = await measureLoad(server, calls, flood);
     assert.ok(sample.scriptCalls <= 10, 'a refused client reached Redis');
     return sample;
   });
