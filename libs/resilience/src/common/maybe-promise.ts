@@ -3,9 +3,8 @@ export type MaybePromise<T> = T | Promise<T>;
 
 export function isThenable(value: unknown): value is PromiseLike<unknown> {
   // Looking a property up on values of many types is slow, and most of them are primitives.
-  return (
-    typeof value === 'object' && typeof (value as { then?: unknown } | null)?.then === 'function'
-  );
+  if (typeof value !== 'object' && typeof value !== 'function') return false;
+  return typeof (value as { then?: unknown } | null)?.then === 'function';
 }
 
 type Mapper<Item, Context, Result> = (item: Item, context: Context) => Result | PromiseLike<Result>;
