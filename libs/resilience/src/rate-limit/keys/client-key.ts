@@ -12,6 +12,7 @@ const NINE = 57;
 const EQUALS = 61;
 const LOWER_F = 102;
 const MAPPED = '::ffff:';
+/** `isIPv4MappedAddress` tries every special range, which costs most of a second parse. */
 const IPV4_MAPPED = ipaddr.IPv6.parseCIDR('::ffff:0:0/96');
 const NAT64 = ipaddr.IPv6.parseCIDR('64:ff9b::/96');
 
@@ -33,7 +34,7 @@ export function keyOfAddress(text: string): string {
 /** For a text given by hand to a policy by address, which may be any id. */
 export function keyOfAddressOrValue(text: string): string {
   // No address starts with a letter past `f`.
-  if (text.charCodeAt(0) > LOWER_F) return text;
+  if (text.charCodeAt(0) > LOWER_F) return keyOfValue(text);
   if (isIPv4(text)) return text;
   return ADDRESS_SHAPE.test(text.trim()) ? keyOfOtherAddress(text) : keyOfValue(text);
 }

@@ -7,7 +7,10 @@ const SHORT = `'<dddd'`;
 const SHORT_SIZE = 32;
 const LONG = `'<dddddI4I4'`;
 
-/** A key's expiry is rounded up to a slice, so that most writes can leave it alone. */
+/**
+ * A key's expiry is rounded up to a slice, so that most writes can leave it alone. A stored key
+ * has that expiry even once its permits are back, so only a write compares with `now`.
+ */
 const findKeptUntil = (variable: string, after: string): string => `
   local ${variable} = expiresAt > blockedUntil and expiresAt or blockedUntil
   ${variable} = ${variable} > ${after} and ${variable} + -${variable} % slice or 0`;
