@@ -1,11 +1,11 @@
-import { Call, type Invoke, type ValueSink } from '../../libs/resilience/src/common/call.js';
-import type { Cancellation } from '../../libs/resilience/src/common/cancellation.js';
-import { ResilienceEvents } from '../../libs/resilience/src/common/events.js';
-import { ManualClock } from '../../libs/resilience/src/common/manual-clock.js';
-import type { ProtectedMethod } from '../../libs/resilience/src/common/policy.js';
-import { CircuitRegistry } from '../../libs/resilience/src/circuit-breaker/circuit-registry.js';
-import { Circuits } from '../../libs/resilience/src/circuit-breaker/circuits.js';
-import { Retries } from '../../libs/resilience/src/retry/retries.js';
+import { Call, type Invoke, type ValueSink } from '../../libs/resilience/src/core/call.js';
+import type { Cancellation } from '../../libs/resilience/src/core/cancellation.js';
+import { ResilienceEvents } from '../../libs/resilience/src/core/events.js';
+import { ManualClock } from '../../libs/resilience/src/testing/manual-clock.js';
+import type { ProtectedMethod } from '../../libs/resilience/src/core/policy.js';
+import { CircuitRegistry } from '../../libs/resilience/src/policies/circuit-breaker/circuit-registry.js';
+import { Circuits } from '../../libs/resilience/src/policies/circuit-breaker/circuits.js';
+import { Retries } from '../../libs/resilience/src/policies/retry/retries.js';
 import { deferred } from './wait.js';
 
 const identity = { name: 'dep', publicName: 'dep', generated: false, place: 'Client.call' };

@@ -1,8 +1,8 @@
 import { afterEach } from '@jest/globals';
-import { ResilienceEvents } from '../../libs/resilience/src/common/events.js';
-import { ManualClock } from '../../libs/resilience/src/common/manual-clock.js';
-import { RateLimiter } from '../../libs/resilience/src/rate-limit/rate-limiter.js';
-import { Charge, RateLimits } from '../../libs/resilience/src/rate-limit/rate-limits.js';
+import { ResilienceEvents } from '../../libs/resilience/src/core/events.js';
+import { ManualClock } from '../../libs/resilience/src/testing/manual-clock.js';
+import { RateLimiter } from '../../libs/resilience/src/policies/rate-limit/rate-limiter.js';
+import { Charge, RateLimits } from '../../libs/resilience/src/policies/rate-limit/rate-limits.js';
 import { RedisConnection } from '../../libs/resilience/src/redis/redis-connection.js';
 import type { RedisTarget } from '../../libs/resilience/src/redis/redis-target.js';
 

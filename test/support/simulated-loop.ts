@@ -1,8 +1,8 @@
-import { OverloadGate } from '../../libs/resilience/src/backpressure/overload/overload-gate.js';
-import { overloadSchema } from '../../libs/resilience/src/backpressure/overload/overload.settings.js';
-import { ResilienceEvents } from '../../libs/resilience/src/common/events.js';
-import { parseOptions } from '../../libs/resilience/src/common/option-schemas.js';
-import type { PriorityLevel } from '../../libs/resilience/src/common/priority.js';
+import { OverloadGate } from '../../libs/resilience/src/policies/overload/overload-gate.js';
+import { overloadSchema } from '../../libs/resilience/src/policies/overload/overload.settings.js';
+import { ResilienceEvents } from '../../libs/resilience/src/core/events.js';
+import { parseOptions } from '../../libs/resilience/src/core/option-schemas.js';
+import type { PriorityLevel } from '../../libs/resilience/src/core/priority.js';
 import { exponential, seededRandom } from './simulation.js';
 
 export interface Load {

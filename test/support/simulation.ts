@@ -1,9 +1,9 @@
-import { Call } from '../../libs/resilience/src/common/call.js';
-import { ResilienceEvents } from '../../libs/resilience/src/common/events.js';
-import { ManualClock } from '../../libs/resilience/src/common/manual-clock.js';
-import { parseQueueSettings } from '../../libs/resilience/src/backpressure/backpressure.settings.js';
-import { MemoryQueue } from '../../libs/resilience/src/backpressure/memory/memory-queue.js';
-import { QueuePolicy } from '../../libs/resilience/src/backpressure/queue-policy.js';
+import { Call } from '../../libs/resilience/src/core/call.js';
+import { ResilienceEvents } from '../../libs/resilience/src/core/events.js';
+import { ManualClock } from '../../libs/resilience/src/testing/manual-clock.js';
+import { parseQueueSettings } from '../../libs/resilience/src/policies/backpressure/backpressure.settings.js';
+import { MemoryQueue } from '../../libs/resilience/src/policies/backpressure/memory/memory-queue.js';
+import { QueuePolicy } from '../../libs/resilience/src/policies/backpressure/queue-policy.js';
 
 /** A seeded stand-in for `Math.random` (the Park-Miller generator). */
 export function seededRandom(seed: number): () => number {

@@ -1,4 +1,4 @@
-import type { Clock } from '../../libs/resilience/src/common/clock.js';
+import type { Clock } from '../../libs/resilience/src/core/clock.js';
 import type { RedisConnection } from '../../libs/resilience/src/redis/redis-connection.js';
 import { RedisScript } from '../../libs/resilience/src/redis/redis-script.js';
 

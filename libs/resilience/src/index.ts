@@ -2,51 +2,58 @@ export {
   ResilienceModule,
   type ResilienceAsyncOptions,
   type ResilienceOptionsFactory,
-} from './resilience.module.js';
-export { enableGracefulShutdown } from './binding/graceful-shutdown.js';
-export type { ResilienceOptions } from './binding/resilience.options.js';
-export type { RateLimitHeaderOptions, ServerLimitOptions } from './http/http.options.js';
-export { OperationalRoute } from './http/operational-route.js';
+} from './nest/resilience.module.js';
+export { enableGracefulShutdown } from './nest/lifecycle/graceful-shutdown.js';
+export type { ResilienceOptions } from './nest/resilience.options.js';
+export type {
+  RateLimitHeaderOptions,
+  ServerLimitOptions,
+} from './nest/transports/http/http.options.js';
+export { OperationalRoute } from './nest/transports/http/operational-route.js';
 export type { RedisTarget } from './redis/redis-target.js';
 
-export { RateLimitGuard } from './http/rate-limit.guard.js';
-export { RateLimit, SkipRateLimit } from './rate-limit/rate-limit.decorator.js';
+export { RateLimitGuard } from './nest/transports/rate-limit.guard.js';
+export { RateLimit, SkipRateLimit } from './nest/decorators/rate-limit.decorator.js';
 export type {
   RateLimitAlgorithm,
   RateLimitDecision,
   RateLimitFunction,
   RateLimitKey,
   RateLimitOptions,
-} from './rate-limit/rate-limit.options.js';
+} from './policies/rate-limit/rate-limit.options.js';
 export {
   RateLimiter,
   type ConsumeOptions,
   type RateLimiterKey,
-} from './rate-limit/rate-limiter.js';
+} from './policies/rate-limit/rate-limiter.js';
 
-export { CallSignal, CircuitBreaker } from './circuit-breaker/circuit-breaker.decorator.js';
+export { CallSignal, CircuitBreaker } from './nest/decorators/circuit-breaker.decorator.js';
 export type {
   CircuitBreakerOptions,
   SlowCallOptions,
-} from './circuit-breaker/circuit-breaker.options.js';
-export type { CircuitHandle } from './circuit-breaker/circuit-handle.js';
-export { CircuitRegistry } from './circuit-breaker/circuit-registry.js';
-export { isDependencyFailure } from './common/failure-classification.js';
-export { Retry } from './retry/retry.decorator.js';
-export type { BackoffOptions, RetryBudgetOptions, RetryOptions } from './retry/retry.options.js';
+} from './policies/circuit-breaker/circuit-breaker.options.js';
+export type { CircuitHandle } from './policies/circuit-breaker/circuit-handle.js';
+export { CircuitRegistry } from './policies/circuit-breaker/circuit-registry.js';
+export { isDependencyFailure } from './core/failures/failure-classification.js';
+export { Retry } from './nest/decorators/retry.decorator.js';
+export type {
+  BackoffOptions,
+  RetryBudgetOptions,
+  RetryOptions,
+} from './policies/retry/retry.options.js';
 
-export { Backpressure, Priority } from './backpressure/backpressure.decorator.js';
+export { Backpressure, Priority } from './nest/decorators/backpressure.decorator.js';
 export type {
   BackpressureOptions,
   BackpressureUseOptions,
   KeepOptions,
-} from './backpressure/backpressure.options.js';
-export type { AcceptedJob, JobError, JobState, JobView } from './backpressure/job.js';
-export type { OverloadOptions } from './backpressure/overload/overload.options.js';
-export { QueueRegistry, type QueueHandle } from './backpressure/queue-registry.js';
+} from './policies/backpressure/backpressure.options.js';
+export type { AcceptedJob, JobError, JobState, JobView } from './policies/backpressure/job.js';
+export type { OverloadOptions } from './policies/overload/overload.options.js';
+export { QueueRegistry, type QueueHandle } from './policies/backpressure/queue-registry.js';
 
-export { ResilienceConfigError } from './common/config-error.js';
-export { JobTooLargeError } from './common/job-too-large.error.js';
+export { ResilienceConfigError } from './core/config-error.js';
+export { JobTooLargeError } from './jobs/bullmq/job-too-large.error.js';
 export {
   CallTimeoutError,
   CircuitOpenError,
@@ -56,7 +63,7 @@ export {
   StoreUnavailableError,
   type RefusalBody,
   type RefusalCode,
-} from './common/errors.js';
+} from './core/errors.js';
 export {
   ResilienceEvents,
   type CircuitEvent,
@@ -64,7 +71,7 @@ export {
   type RefusalEvent,
   type ResilienceEvent,
   type StoreEvent,
-} from './common/events.js';
-export type { Duration } from './common/option-schemas.js';
-export type { CircuitStats, QueueStats } from './common/policy-stats.js';
-export type { PriorityLevel } from './common/priority.js';
+} from './core/events.js';
+export type { Duration } from './core/option-schemas.js';
+export type { CircuitStats, QueueStats } from './core/policy-stats.js';
+export type { PriorityLevel } from './core/priority.js';

@@ -1,6 +1,6 @@
 import { hostname } from 'node:os';
-import { problemsOf, type Problem } from '../observability/problems.js';
-import type { Snapshot } from '../observability/snapshot.js';
+import { problemsOf, type Problem } from '../telemetry/problems.js';
+import type { Snapshot } from '../telemetry/snapshot.js';
 import { amount } from './format.js';
 import type { History } from './history.js';
 import type { Interval } from './interval.js';

@@ -4,8 +4,8 @@ import {
   type OnApplicationBootstrap,
   type OnApplicationShutdown,
 } from '@nestjs/common';
-import { Observer } from '../observability/observer.js';
-import type { Content, ContentSource } from '../observability/route-controller.js';
+import { Observer } from '../nest/operations/observer.js';
+import type { Content, ContentSource } from '../nest/operations/route-controller.js';
 import { buildView } from './build-view.js';
 import { History, SAMPLE_INTERVAL_MS } from './history.js';
 import { renderPage } from './page.js';

@@ -1,4 +1,4 @@
-import type { Snapshot } from '../observability/snapshot.js';
+import type { Snapshot } from '../telemetry/snapshot.js';
 import { Interval } from './interval.js';
 import { PANELS, type Panel } from './panels.js';
 import type { Series } from './view.js';

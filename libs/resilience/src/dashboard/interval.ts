@@ -1,4 +1,4 @@
-import type { Snapshot } from '../observability/snapshot.js';
+import type { Snapshot } from '../telemetry/snapshot.js';
 
 /** Two snapshots, which turn totals into rates. */
 export class Interval {

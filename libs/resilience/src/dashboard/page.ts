@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import type { Content } from '../observability/route-controller.js';
+import type { Content } from '../nest/operations/route-controller.js';
 import { readAsset } from './assets/read-asset.cjs';
 
 const SCRIPTS = ['uplot/dist/uPlot.iife.min.js', './page.js'];

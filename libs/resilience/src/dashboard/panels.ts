@@ -1,6 +1,6 @@
-import type { CircuitStats } from '../common/policy-stats.js';
-import { isFull } from '../observability/problems.js';
-import type { RefusalCount } from '../observability/refusal-tally.js';
+import type { CircuitStats } from '../core/policy-stats.js';
+import { isFull } from '../telemetry/problems.js';
+import type { RefusalCount } from '../telemetry/refusal-tally.js';
 import { amount, megabytes, percent, time } from './format.js';
 import type { Interval } from './interval.js';
 import type { Row, Tone } from './view.js';

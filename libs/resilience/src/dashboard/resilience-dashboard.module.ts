@@ -1,11 +1,11 @@
 import { Inject, Module, Optional, type DynamicModule } from '@nestjs/common';
 import * as v from 'valibot';
-import { ResilienceConfigError } from '../common/config-error.js';
-import { accepting, flag, optionsObject, parseOptions } from '../common/option-schemas.js';
-import { ObserverModule } from '../observability/observer.js';
-import { routeController } from '../observability/route-controller.js';
-import type { RouteAccessOptions } from '../observability/route.options.js';
-import { readPath, routeAccessSchemas } from '../observability/route.settings.js';
+import { ResilienceConfigError } from '../core/config-error.js';
+import { accepting, flag, optionsObject, parseOptions } from '../core/option-schemas.js';
+import { ObserverModule } from '../nest/operations/observer.js';
+import { routeController } from '../nest/operations/route-controller.js';
+import type { RouteAccessOptions } from '../nest/operations/route.options.js';
+import { readPath, routeAccessSchemas } from '../nest/operations/route.settings.js';
 import { Dashboard } from './dashboard.js';
 
 /** Give either `guard` or `public: true`. */

@@ -1,7 +1,7 @@
 import type { HealthIndicatorResult, HealthIndicatorService } from '@nestjs/terminus';
-import type { Observer } from '../observability/observer.js';
-import { problemsOf } from '../observability/problems.js';
-import type { Snapshot } from '../observability/snapshot.js';
+import type { Observer } from '../nest/operations/observer.js';
+import { problemsOf } from '../telemetry/problems.js';
+import type { Snapshot } from '../telemetry/snapshot.js';
 import type { ResilienceHealthDetails } from './health-details.js';
 
 type Result<Key extends string> = HealthIndicatorResult<Key> & Record<Key, ResilienceHealthDetails>;

@@ -1,6 +1,6 @@
 import { Module } from '@nestjs/common';
-import { loadPeer } from '../common/optional-peer.js';
-import { Observer, ObserverModule } from '../observability/observer.js';
+import { loadPeer } from '../core/optional-peer.js';
+import { Observer, ObserverModule } from '../nest/operations/observer.js';
 import { ResilienceHealthIndicator } from './resilience-health.indicator.js';
 
 async function createIndicator(observer: Observer): Promise<ResilienceHealthIndicator> {

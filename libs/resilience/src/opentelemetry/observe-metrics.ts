@@ -1,7 +1,7 @@
 import type { BatchObservableCallback, Meter, Observable } from '@opentelemetry/api';
-import { HISTOGRAM_SUFFIXES, type Metric } from '../observability/metrics/metric.js';
-import { METRICS } from '../observability/metrics/metrics.js';
-import type { Observer } from '../observability/observer.js';
+import { HISTOGRAM_SUFFIXES, type Metric } from '../core/metric.js';
+import { METRICS } from '../telemetry/metrics/metrics.js';
+import type { Observer } from '../nest/operations/observer.js';
 
 /** Reports every metric whenever the meter's provider collects. Gives a function that ends it. */
 export function observeMetrics(meter: Meter, observer: Observer): () => void {

@@ -9,9 +9,9 @@ import {
 } from '@nestjs/common';
 import type { MeterProvider } from '@opentelemetry/api';
 import * as v from 'valibot';
-import { accepting, optionsObject, parseOptions } from '../common/option-schemas.js';
-import { loadPeer } from '../common/optional-peer.js';
-import { Observer, ObserverModule } from '../observability/observer.js';
+import { accepting, optionsObject, parseOptions } from '../core/option-schemas.js';
+import { loadPeer } from '../core/optional-peer.js';
+import { Observer, ObserverModule } from '../nest/operations/observer.js';
 import { observeMetrics } from './observe-metrics.js';
 
 export interface OpenTelemetryOptions {

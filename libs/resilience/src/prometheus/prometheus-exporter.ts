@@ -1,10 +1,10 @@
 import type { OnApplicationBootstrap, OnApplicationShutdown } from '@nestjs/common';
 import type { Metric as PromMetric, Registry } from 'prom-client';
-import { ResilienceConfigError } from '../common/config-error.js';
-import type { Metric } from '../observability/metrics/metric.js';
-import { METRICS } from '../observability/metrics/metrics.js';
-import type { Observer } from '../observability/observer.js';
-import type { Content, ContentSource } from '../observability/route-controller.js';
+import { ResilienceConfigError } from '../core/config-error.js';
+import type { Metric } from '../core/metric.js';
+import { METRICS } from '../telemetry/metrics/metrics.js';
+import type { Observer } from '../nest/operations/observer.js';
+import type { Content, ContentSource } from '../nest/operations/route-controller.js';
 
 export const PLACE = 'ResiliencePrometheusModule';
 

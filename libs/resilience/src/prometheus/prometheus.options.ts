@@ -1,5 +1,5 @@
 import type { Registry, RegistryContentType } from 'prom-client';
-import type { RouteAccessOptions } from '../observability/route.options.js';
+import type { RouteAccessOptions } from '../nest/operations/route.options.js';
 
 export interface PrometheusOptions extends RouteAccessOptions {
   /** The route, or `false` when the app serves its `registry` itself. Default: `'metrics'`. */

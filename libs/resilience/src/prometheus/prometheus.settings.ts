@@ -1,7 +1,7 @@
 import type { Registry } from 'prom-client';
 import * as v from 'valibot';
-import { accepting, optionsObject, readFlag } from '../common/option-schemas.js';
-import { readPath, routeAccessSchemas } from '../observability/route.settings.js';
+import { accepting, optionsObject, readFlag } from '../core/option-schemas.js';
+import { readPath, routeAccessSchemas } from '../nest/operations/route.settings.js';
 
 const path = accepting("a path such as 'metrics', or false", (value) =>
   readFlag(value) === false ? false : readPath(value),

@@ -1,8 +1,8 @@
 import { Module, type DynamicModule, type ModuleMetadata } from '@nestjs/common';
-import { parseOptions } from '../common/option-schemas.js';
-import { loadPeer } from '../common/optional-peer.js';
-import { Observer, ObserverModule } from '../observability/observer.js';
-import { routeController } from '../observability/route-controller.js';
+import { parseOptions } from '../core/option-schemas.js';
+import { loadPeer } from '../core/optional-peer.js';
+import { Observer, ObserverModule } from '../nest/operations/observer.js';
+import { routeController } from '../nest/operations/route-controller.js';
 import { PLACE, PrometheusExporter } from './prometheus-exporter.js';
 import type { PrometheusOptions } from './prometheus.options.js';
 import { prometheusSchema } from './prometheus.settings.js';

@@ -1,5 +1,5 @@
 import type { Cluster, Redis, RedisOptions } from 'ioredis';
-import { loadPeer } from '../common/optional-peer.js';
+import { loadPeer } from '../core/optional-peer.js';
 import { isRedisClient, type RedisTarget } from './redis-target.js';
 
 export type RedisClient = Redis | Cluster;

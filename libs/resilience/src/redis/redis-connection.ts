@@ -1,8 +1,8 @@
 import slotOf from 'cluster-key-slot';
 import type { RedisOptions } from 'ioredis';
-import { SystemClock, type Clock } from '../common/clock.js';
-import type { StoreStatus } from '../common/policy-stats.js';
-import type { FeatureContext } from '../common/policy.js';
+import { SystemClock, type Clock } from '../core/clock.js';
+import type { StoreStatus } from '../core/policy-stats.js';
+import type { Environment } from '../core/policy.js';
 import { copyClient, keyPrefixOf, templateOf, type RedisClient } from './redis-clients.js';
 import { RedisLink } from './redis-link.js';
 import type { RedisScript } from './redis-script.js';
@@ -44,7 +44,7 @@ export class RedisConnection {
 
   constructor(
     private readonly settings: RedisSettings,
-    private readonly context: Pick<FeatureContext, 'events'>,
+    private readonly context: Pick<Environment, 'events'>,
   ) {
     this.prefix = keyPrefixOf(settings.target) + settings.prefix;
     this.timeoutMs = settings.timeoutMs;

@@ -1,6 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import slotOf from 'cluster-key-slot';
-import { SystemClock, type Timer } from '../common/clock.js';
+import { SystemClock, type Timer } from '../core/clock.js';
 import { hidePassword, isCluster, reconnect, type RedisClient } from './redis-clients.js';
 import { RedisScript } from './redis-script.js';
 import { RedisUnavailableError } from './redis-unavailable.error.js';

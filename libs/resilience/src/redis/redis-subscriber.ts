@@ -1,5 +1,5 @@
-import type { Clock } from '../common/clock.js';
-import { Heartbeat } from '../common/heartbeat.js';
+import type { Clock } from '../core/clock.js';
+import { Heartbeat } from './heartbeat.js';
 import { isConnected, reconnect, type RedisClient } from './redis-clients.js';
 
 export type MessageListener = (message: string) => void;

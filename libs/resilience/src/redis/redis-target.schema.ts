@@ -1,5 +1,5 @@
 import * as v from 'valibot';
-import { readWholeNumber, type Schema } from '../common/option-schemas.js';
+import { readWholeNumber, type Schema } from '../core/option-schemas.js';
 import { isRedisClient, type RedisServerOptions, type RedisTarget } from './redis-target.js';
 
 const EXPECTED = 'a URL such as redis://host:6379, ioredis options, or an ioredis Redis or Cluster';

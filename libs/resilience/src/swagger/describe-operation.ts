@@ -1,6 +1,6 @@
-import { defaultRefusalBody, type RefusalBody, type RefusalCode } from '../common/errors.js';
-import type { HandlerPlan } from '../http/handler-plan.js';
-import type { HttpSettings } from '../http/http.settings.js';
+import { defaultRefusalBody, type RefusalBody, type RefusalCode } from '../core/errors.js';
+import type { HandlerPlan } from '../nest/transports/handler-plan.js';
+import type { HttpSettings } from '../nest/transports/http/http.settings.js';
 import {
   ACCEPTED_RESPONSE,
   rateLimitHeaders,

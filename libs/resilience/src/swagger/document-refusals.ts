@@ -1,9 +1,9 @@
 import type { INestApplicationContext } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import type { OpenAPIObject } from '@nestjs/swagger';
-import { Runtime } from '../binding/runtime.js';
-import { ResilienceConfigError } from '../common/config-error.js';
-import { methodOf, type HandlerRef } from '../http/handler-plan.js';
+import { Runtime } from '../nest/runtime.js';
+import { ResilienceConfigError } from '../core/config-error.js';
+import { methodOf, type HandlerRef } from '../nest/transports/handler-plan.js';
 import { describeOperation, type Operation } from './describe-operation.js';
 import { InjectedRefusals } from './injected-refusals.js';
 import { REFUSAL_SCHEMA, REFUSAL_SCHEMA_NAME } from './openapi-parts.js';

@@ -1,10 +1,10 @@
 import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
-import { appClasses } from '../binding/app-classes.js';
-import { sitesOn } from '../binding/class-binder.js';
-import { prototypeChain } from '../common/class-methods.js';
-import { ownClassDeclarations, type DecoratorName } from '../common/declarations.js';
+import { appClasses } from '../nest/binding/app-classes.js';
+import { sitesOn } from '../nest/binding/class-binder.js';
+import { prototypeChain } from '../nest/decorators/class-methods.js';
+import { ownClassDeclarations, type DecoratorName } from '../nest/decorators/declarations.js';
 
 /** Finds the decorators of the providers that a controller injects, however indirectly. */
 export class InjectedRefusals {

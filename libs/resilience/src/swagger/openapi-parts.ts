@@ -1,4 +1,4 @@
-import type { HeaderFamilies } from '../http/http.settings.js';
+import type { HeaderFamilies } from '../nest/transports/http/http.settings.js';
 
 export const REFUSAL_SCHEMA_NAME = 'ResilienceRefusal';
 

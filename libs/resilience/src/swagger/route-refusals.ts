@@ -1,7 +1,7 @@
-import type { DecoratorName } from '../common/declarations.js';
-import type { RefusalCode } from '../common/errors.js';
-import type { HandlerPlan } from '../http/handler-plan.js';
-import type { RateLimitSettings } from '../rate-limit/rate-limit.settings.js';
+import type { DecoratorName } from '../nest/decorators/declarations.js';
+import type { RefusalCode } from '../core/errors.js';
+import type { HandlerPlan } from '../nest/transports/handler-plan.js';
+import type { RateLimitSettings } from '../policies/rate-limit/rate-limit.settings.js';
 
 const CODES: Partial<Record<DecoratorName, readonly RefusalCode[]>> = {
   RateLimit: ['rate_limited'],

@@ -1,8 +1,8 @@
-import type { Invoke } from '../common/call.js';
-import { SystemClock, type Clock } from '../common/clock.js';
-import { Pauses } from '../common/pauses.js';
-import type { ProtectedMethod } from '../common/policy.js';
-import type { TestHooks } from '../common/test-hooks.js';
+import type { Invoke } from '../core/call.js';
+import { SystemClock, type Clock } from '../core/clock.js';
+import { Pauses } from '../core/pauses.js';
+import type { ProtectedMethod } from '../core/policy.js';
+import type { TestHooks } from '../nest/test-hooks.js';
 
 interface Fault<T> {
   readonly value: T;

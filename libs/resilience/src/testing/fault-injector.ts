@@ -1,6 +1,6 @@
 import * as v from 'valibot';
-import type { Binder } from '../binding/binder.js';
-import { ResilienceConfigError } from '../common/config-error.js';
+import type { Binder } from '../nest/binding/binder.js';
+import { ResilienceConfigError } from '../core/config-error.js';
 import {
   optionsObject,
   parseDuration,
@@ -8,7 +8,7 @@ import {
   show,
   wholeNumber,
   type Duration,
-} from '../common/option-schemas.js';
+} from '../core/option-schemas.js';
 import type { FaultHooks } from './fault-hooks.js';
 import type { DelayOptions, FailureOptions } from './testing.options.js';
 

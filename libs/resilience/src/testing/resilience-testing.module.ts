@@ -1,10 +1,10 @@
 import { Inject, Module, Optional, type DynamicModule, type OnModuleDestroy } from '@nestjs/common';
 import * as v from 'valibot';
-import { Runtime } from '../binding/runtime.js';
-import { ResilienceConfigError } from '../common/config-error.js';
-import { ManualClock } from '../common/manual-clock.js';
-import { accepting, flag, optionsObject, parseOptions } from '../common/option-schemas.js';
-import { TEST_HOOKS } from '../common/test-hooks.js';
+import { Runtime } from '../nest/runtime.js';
+import { ResilienceConfigError } from '../core/config-error.js';
+import { ManualClock } from './manual-clock.js';
+import { accepting, flag, optionsObject, parseOptions } from '../core/option-schemas.js';
+import { TEST_HOOKS } from '../nest/test-hooks.js';
 import { FaultHooks } from './fault-hooks.js';
 import { FaultInjector } from './fault-injector.js';
 import type { ResilienceTestingOptions } from './testing.options.js';

@@ -1,4 +1,4 @@
-import type { ManualClock } from '../common/manual-clock.js';
+import type { ManualClock } from './manual-clock.js';
 
 export interface ResilienceTestingOptions {
   /** The time of every policy that runs in this process. Default: real time. */

@@ -1,0 +1,43 @@
+import { fromJSON, toJSON, type SerovalJSON } from 'seroval';
+import { JobTooLargeError } from './job-too-large.error.js';
+import { binaryPlugin } from './binary-plugin.js';
+import { DEEPEST_NESTING, survivesJson, toPlainData } from './plain-data.js';
+
+export const FORMAT_VERSION = 1;
+const LARGEST_BYTES = 1024 * 1024;
+
+/** A job's arguments or result. What JSON can hold stays readable in BullMQ's tools. */
+export interface Envelope {
+  readonly v: number;
+  readonly json?: unknown;
+  readonly seroval?: unknown;
+}
+
+/** A job's `data`. */
+export interface Payload extends Envelope {
+  readonly maxWaitMs?: number;
+  /** A caller is waiting for the result. */
+  readonly awaited?: true;
+}
+
+const SEROVAL_OPTIONS = { plugins: [binaryPlugin], depthLimit: 2 * DEEPEST_NESTING };
+
+/** Throws at what cannot be carried. `path` names the value in that error. */
+export function pack(value: unknown, path: string): Envelope {
+  if (value === undefined || survivesJson(value)) return { v: FORMAT_VERSION, json: value };
+  return { v: FORMAT_VERSION, seroval: toJSON(toPlainData(value, path), SEROVAL_OPTIONS) };
+}
+
+export function unpack({ json, seroval }: Envelope): unknown {
+  return seroval === undefined ? json : fromJSON(seroval as SerovalJSON, SEROVAL_OPTIONS);
+}
+
+/** Throws if it is too large for a job. */
+export function toText(envelope: Payload): string {
+  const text = JSON.stringify(envelope);
+  // No character takes more than three bytes.
+  if (text.length * 3 > LARGEST_BYTES && Buffer.byteLength(text) > LARGEST_BYTES) {
+    throw new JobTooLargeError(`larger than ${LARGEST_BYTES} bytes`);
+  }
+  return text;
+}

@@ -1,0 +1,7 @@
+import { declarePolicy, type PolicyDecorator } from './declarations.js';
+import type { RetryOptions } from '../../policies/retry/retry.options.js';
+
+/** Runs a method again after a failure, with a growing pause and within a budget. */
+export function Retry(...args: [optionsOrName?: RetryOptions | string]): PolicyDecorator {
+  return declarePolicy('Retry', args);
+}

@@ -1,0 +1,65 @@
+import { Logger } from '@nestjs/common';
+import { SystemClock } from '../../core/clock.js';
+import type { Features } from '../binding/features.js';
+
+/** Takes an application's policies from serving to closed, with one deadline for all draining. */
+export class Shutdown {
+  /** Real time, so that an app's test with a manual clock can still close. */
+  private readonly clock = new SystemClock();
+  private deadline: number | undefined;
+  private stopped: Promise<void> | undefined;
+  private closed: Promise<void> | undefined;
+
+  constructor(private readonly features: Features) {}
+
+  /** Fails readiness and keeps serving, while load balancers catch up. */
+  async announce(): Promise<void> {
+    const { lifecycle } = this.features.context;
+    if (lifecycle.phase !== 'serving') return;
+    lifecycle.phase = 'unready';
+    await new Promise<void>((resolve) =>
+      this.clock.setTimer(resolve, this.features.settings.shutdownDelay, true),
+    );
+  }
+
+  /** Stops admitting, and waits for `otherWork` and the queues. Gives false if time ran out. */
+  async drain(otherWork?: () => Promise<void>): Promise<boolean> {
+    if (this.stopped) return false;
+    const { context, queues, settings } = this.features;
+    context.lifecycle.phase = 'draining';
+    this.deadline ??= this.clock.now() + settings.shutdownTimeout;
+    // What is still in flight may yet reach a queue, so the queues are asked again.
+    const work = Promise.all([otherWork?.(), queues.drain()]).then(() => queues.drain());
+    if (await this.beforeDeadline(work, this.deadline)) return true;
+    new Logger('Resilience').warn('shutdownTimeout has passed with work unfinished');
+    await this.stopWork();
+    return false;
+  }
+
+  close(): Promise<void> {
+    return (this.closed ??= this.drain().then(async () => {
+      await this.stopWork();
+      await this.features.disconnect();
+    }));
+  }
+
+  private stopWork(): Promise<void> {
+    this.features.context.lifecycle.phase = 'closed';
+    return (this.stopped ??= this.features.stopWork());
+  }
+
+  private beforeDeadline(work: Promise<void>, deadline: number): Promise<boolean> {
+    return new Promise((resolve, reject) => {
+      const giveUp = (): void => {
+        resolve(false);
+      };
+      const timer = this.clock.setTimer(giveUp, deadline - this.clock.now(), true);
+      work
+        .then(() => {
+          timer.cancel();
+          resolve(true);
+        })
+        .catch(reject);
+    });
+  }
+}

@@ -1,0 +1,36 @@
+import type { BackpressureOptions } from '../policies/backpressure/backpressure.options.js';
+import type { OverloadOptions } from '../policies/overload/overload.options.js';
+import type { CircuitBreakerOptions } from '../policies/circuit-breaker/circuit-breaker.options.js';
+import type { Duration, Flag, Numeric } from '../core/option-schemas.js';
+import type { HttpOptions } from './transports/http/http.options.js';
+import type { RateLimitOptions } from '../policies/rate-limit/rate-limit.options.js';
+import type { RedisTarget } from '../redis/redis-target.js';
+import type { RetryOptions } from '../policies/retry/retry.options.js';
+
+type Named<Options> = Record<string, Omit<Options, 'name'>>;
+
+export interface ResilienceOptions extends HttpOptions {
+  /** A URL, ioredis options, or your own client, which is never closed. Default: memory only. */
+  redis?: RedisTarget | undefined;
+  /** Another Redis for durable queues, so that rate-limit keys cannot crowd out jobs. */
+  queueRedis?: RedisTarget | undefined;
+  /** The namespace of every Redis key and queue. Required with Redis. */
+  prefix?: string;
+  /** The longest that a rate decision waits for Redis. Default: `'250ms'`. */
+  storeTimeout?: Duration;
+  /** Rules for every HTTP route, with one quota per client across them all. Default: none. */
+  globalRateLimit?: RateLimitOptions | string | readonly (RateLimitOptions | string)[];
+  /** Named policies. They override a decorator's definition, option by option. */
+  rateLimits?: Named<RateLimitOptions>;
+  circuits?: Named<CircuitBreakerOptions>;
+  queues?: Named<BackpressureOptions>;
+  retries?: Named<RetryOptions>;
+  /** The most keys that a rate limit holds in memory. Default: 1,000,000. */
+  maxKeys?: Numeric;
+  /** Sheds requests while the event loop is saturated. Default: off. */
+  overload?: Flag | OverloadOptions;
+  /** After SIGTERM, how long the app is not ready but still serves. Default: `'5s'`. */
+  shutdownDelay?: Duration;
+  /** How long admitted work may then take to finish. Default: `'10s'`. */
+  shutdownTimeout?: Duration;
+}

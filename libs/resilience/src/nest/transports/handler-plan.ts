@@ -1,0 +1,59 @@
+import type { Type } from '@nestjs/common';
+import type { PriorityLevel } from '../../core/priority.js';
+import type { Rule } from '../../policies/rate-limit/rules/rule.js';
+import { stageRules, type StagedRules } from '../../policies/rate-limit/rules/staged-rules.js';
+
+/** A handler of one class. It is the same object in every application. */
+export interface HandlerRef {
+  readonly owner: Type<object>;
+  readonly key: string;
+}
+
+/** What one application decided at boot about a handler. */
+export interface HandlerPlan {
+  readonly handler: HandlerRef | undefined;
+  readonly rules: StagedRules;
+  readonly priority: PriorityLevel;
+  /** A health or metrics route, which answers under overload and during shutdown. */
+  readonly operational: boolean;
+  readonly isRoute: boolean;
+  /** The policies around the handler's own call. */
+  readonly hasCircuit: boolean;
+  readonly hasQueue: boolean;
+  /** Whether the handler's own call needs to know its request. */
+  readonly isTiedToRequest: boolean;
+  readonly answersAccepted: boolean;
+}
+
+export function unroutedPlan(rules: readonly Rule[]): HandlerPlan {
+  return {
+    handler: undefined,
+    rules: stageRules(rules),
+    priority: 'normal',
+    operational: false,
+    isRoute: false,
+    hasCircuit: false,
+    hasQueue: false,
+    isTiedToRequest: false,
+    answersAccepted: false,
+  };
+}
+
+const HANDLER_REF = 'nestjs-breakwater:handler';
+
+/** Nest copies a handler's metadata to what it gives the adapter, so the mark travels with it. */
+export function markHandler(owner: Type<object>, key: string, method: object): HandlerRef {
+  const marked = handlerRefOf(method);
+  if (marked?.owner === owner && marked.key === key) return marked;
+  const handler = { owner, key };
+  Reflect.defineMetadata(HANDLER_REF, handler, method);
+  return handler;
+}
+
+export function handlerRefOf(method: object): HandlerRef | undefined {
+  return Reflect.getMetadata(HANDLER_REF, method) as HandlerRef | undefined;
+}
+
+export function methodOf({ owner, key }: HandlerRef): object {
+  return Reflect.get(owner.prototype as object, key) as object;
+}

@@ -1,0 +1,66 @@
+import bytes from 'bytes';
+import * as v from 'valibot';
+import type { ResilienceError } from '../../../core/errors.js';
+import {
+  accepting,
+  duration,
+  flag,
+  headerName,
+  optionsObject,
+  readFlag,
+  readWholeNumber,
+  wholeNumber,
+} from '../../../core/option-schemas.js';
+import { syncCallback } from '../../../core/policy-schemas.js';
+import { readProxyTrust, TRUSTS_EVERY_HOP, trustsEveryHop } from './proxy-trust.js';
+
+const byteSize = accepting("a number of bytes, or text such as '100kb' or '1mb'", (value) => {
+  if (typeof value !== 'string') return readWholeNumber(value, 1);
+  // The parser reads '10 megs' as 10 bytes, so only units that it knows get that far.
+  return /^[\d.]+ *([kmg]?b)?$/i.test(value.trim())
+    ? readWholeNumber(bytes.parse(value.trim()), 1)
+    : undefined;
+});
+
+/** Node's timers and its server keep these in 32 bits. */
+const serverTimeout = v.pipe(duration(), v.maxValue(2 ** 31 - 1, 'must be under 24 days'));
+
+const serverLimits = v.pipe(
+  optionsObject({
+    bodyLimit: v.optional(byteSize),
+    headersTimeout: v.optional(serverTimeout),
+    requestTimeout: v.optional(serverTimeout),
+    keepAliveTimeout: v.optional(serverTimeout),
+    maxConnections: v.optional(wholeNumber(1)),
+  }),
+  v.check(
+    ({ headersTimeout = 0, requestTimeout = Infinity }) => headersTimeout <= requestTimeout,
+    'headersTimeout must not be longer than requestTimeout, which includes it',
+  ),
+);
+
+const trustProxy = v.pipe(
+  accepting("a hop count, addresses and ranges such as '10.0.0.0/8', or false", readProxyTrust),
+  v.check((trust) => !trustsEveryHop(trust), TRUSTS_EVERY_HOP),
+);
+
+const rateLimitHeaders = v.pipe(
+  v.unknown(),
+  v.transform((value) => {
+    const both = readFlag(value);
+    return both === undefined ? value : { xRateLimit: both, ietf: both };
+  }),
+  optionsObject({ xRateLimit: v.optional(flag, true), ietf: v.optional(flag, true) }),
+);
+
+export const httpOptionSchemas = {
+  trustProxy: v.optional(trustProxy),
+  clientIpHeader: v.optional(headerName),
+  rateLimitHeaders: v.optional(rateLimitHeaders, true),
+  refusalBody: v.optional(syncCallback<(error: ResilienceError) => unknown>()),
+  http: v.optional(serverLimits, {}),
+};
+
+export type HttpSettings = v.InferOutput<v.ObjectSchema<typeof httpOptionSchemas, undefined>>;
+export type ServerLimits = HttpSettings['http'];
+export type HeaderFamilies = HttpSettings['rateLimitHeaders'];

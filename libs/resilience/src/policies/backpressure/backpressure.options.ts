@@ -1,0 +1,59 @@
+import type { Duration, Flag, Numeric } from '../../core/option-schemas.js';
+import type { PriorityLevel } from '../../core/priority.js';
+
+/** Gets `(request, context)` on a route, and the method's arguments on a service. */
+// eslint-disable-next-line @typescript-eslint/no-explicit-any -- the user's function names its own parameter types
+export type CallFunction<Result> = (...args: any[]) => Result;
+
+export type Overflow = 'reject' | 'drop-oldest' | 'defer';
+
+/** How long, and how many, finished jobs can be looked up. */
+export interface KeepOptions {
+  /** Default: `'1h'`. */
+  age?: Duration;
+  /** Default: 10,000. */
+  count?: Numeric;
+}
+
+/** The options that a place of use may give beside a queue's name. */
+export interface BackpressureUseOptions {
+  /** Higher calls start first, and `'low'` is shed first. Default: `'normal'`. */
+  priority?: PriorityLevel | CallFunction<PriorityLevel | undefined>;
+  /**
+   * With `'result'` the caller awaits the result. With `'accepted'` it gets `{ jobId }` at once, and
+   * a route answers 202; `durable` must then be stated. Default: `'result'`.
+   */
+  respond?: 'result' | 'accepted';
+}
+
+export interface BackpressureOptions extends BackpressureUseOptions {
+  /** The same name means the same queue. Default: a queue of the method's own. */
+  name?: string;
+  /** Calls running at once (fleet-wide when durable), or `'adaptive'`. Default: 8. */
+  concurrency?: Numeric;
+  /** Calls waiting, not counting those running; 0 makes a plain bulkhead. Default: 1000. */
+  maxDepth?: Numeric;
+  /**
+   * A call that has waited this long is refused and never runs; `false` sets no limit.
+   * Default: `'10s'` for a caller that awaits the result, and none for an accepted job.
+   */
+  maxWait?: Duration | false;
+  /** The longest run. The slot stays taken until the work has really ended. Default: none. */
+  timeout?: Duration | false;
+  /** What a full queue does with one more call. Default: `'reject'`. */
+  overflow?: Overflow;
+  /** With `overflow: 'defer'`, how many more calls are parked. Default: `maxDepth`. */
+  maxDeferred?: Numeric;
+  /** Gives a call's tenant. Tenants are served in turn, and the largest gives way. Default: none. */
+  fairBy?: CallFunction<unknown>;
+  /** Makes calls BullMQ jobs, run by any instance's worker. Default: `false`. */
+  durable?: Flag;
+  /** Runs of a durable job that throws. Default: 1. */
+  attempts?: Numeric;
+  /** `{ age, count }`, or just the age. Default: `'1h'` and 10,000. */
+  keep?: Duration | KeepOptions;
+  /** `false` makes this instance only a producer for a durable queue. Default: `true`. */
+  worker?: Flag;
+  /** How long a durable worker may be silent before its job goes to another. Default: `'15s'`. */
+  stallTimeout?: Duration;
+}

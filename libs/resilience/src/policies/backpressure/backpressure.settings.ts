@@ -1,0 +1,151 @@
+import * as v from 'valibot';
+import { ResilienceConfigError } from '../../core/config-error.js';
+import {
+  accepting,
+  callback,
+  duration,
+  flag,
+  oneOf,
+  optionsObject,
+  parseOptions,
+  readDuration,
+  readFlag,
+  readFunction,
+  readWholeNumber,
+  readWord,
+  show,
+  wholeNumber,
+} from '../../core/option-schemas.js';
+import type { RawOptions } from '../../core/policy.js';
+import { PRIORITIES, type PriorityLevel } from '../../core/priority.js';
+import type { CallFunction, Overflow } from './backpressure.options.js';
+
+export interface UseSettings {
+  readonly priority: PriorityLevel | CallFunction<unknown>;
+  readonly respond: 'result' | 'accepted';
+}
+
+export interface QueueSettings extends UseSettings {
+  readonly concurrency: number | 'adaptive';
+  readonly maxDepth: number;
+  /** Zero unless `overflow` is `'defer'`. */
+  readonly maxDeferred: number;
+  readonly overflow: Overflow;
+  /** For a caller that awaits the result. Like the next two, `undefined` means no limit. */
+  readonly maxWaitMs: number | undefined;
+  /** For an accepted job. */
+  readonly jobMaxWaitMs: number | undefined;
+  readonly timeoutMs: number | undefined;
+  readonly fairBy: CallFunction<unknown> | undefined;
+  /** `undefined` when it was not stated. */
+  readonly durable: boolean | undefined;
+  readonly attempts: number;
+  readonly keep: { readonly ageMs: number; readonly count: number };
+  readonly worker: boolean;
+  readonly stallTimeoutMs: number;
+}
+
+const DEFAULT_MAX_WAIT_MS = 10_000;
+const DEFAULT_STALL_TIMEOUT_MS = 15_000;
+const DEFAULT_KEEP = { age: 3_600_000, count: 10_000 };
+
+const concurrency = accepting(
+  "a whole number of at least 1, or 'adaptive'",
+  (value) => readWord(value, ['adaptive']) ?? readWholeNumber(value, 1),
+);
+
+const timeLimit = accepting("a duration of at least 1ms (such as '10s'), or false", (value) =>
+  readFlag(value) === false ? false : readDuration(value),
+);
+
+const priority = accepting(
+  `one of ${PRIORITIES.map(show).join(', ')}, or a function`,
+  (value) => readWord(value, PRIORITIES) ?? readFunction<CallFunction<unknown>>(value),
+);
+
+const keepBoth = optionsObject({
+  age: v.optional(duration(), DEFAULT_KEEP.age),
+  count: v.optional(wholeNumber(1), DEFAULT_KEEP.count),
+});
+
+const keepAge = v.pipe(
+  duration(),
+  v.transform((age) => ({ ...DEFAULT_KEEP, age })),
+);
+
+const useEntries = {
+  priority: v.optional(priority),
+  respond: v.optional(oneOf(['result', 'accepted'])),
+};
+
+const useSchema = optionsObject(useEntries);
+
+const queueSchema = optionsObject({
+  concurrency: v.optional(concurrency, 8),
+  maxDepth: v.optional(wholeNumber(0), 1000),
+  maxWait: v.optional(timeLimit),
+  timeout: v.optional(timeLimit),
+  overflow: v.optional(oneOf(['reject', 'drop-oldest', 'defer']), 'reject'),
+  maxDeferred: v.optional(wholeNumber(0)),
+  fairBy: v.optional(callback<CallFunction<unknown>>()),
+  durable: v.optional(flag),
+  attempts: v.optional(wholeNumber(1), 1),
+  keep: v.optional(
+    v.lazy((input) => (typeof input === 'object' ? keepBoth : keepAge)),
+    DEFAULT_KEEP,
+  ),
+  worker: v.optional(flag, true),
+  stallTimeout: v.optional(duration(500)),
+  ...useEntries,
+});
+
+export function parseQueueSettings(options: RawOptions, place: string): QueueSettings {
+  const parsed = parseOptions(queueSchema, options, place);
+  const { maxWait, timeout, maxDeferred, keep, stallTimeout, ...rest } = parsed;
+  if (maxDeferred !== undefined && rest.overflow !== 'defer') {
+    throw new ResilienceConfigError(place, "maxDeferred needs overflow: 'defer'");
+  }
+  if (!rest.durable) {
+    const needless = [
+      rest.attempts > 1 && 'attempts (@Retry repeats a call in this process)',
+      !rest.worker && 'worker: false',
+      stallTimeout !== undefined && 'stallTimeout',
+    ].find(Boolean);
+    if (needless) throw new ResilienceConfigError(place, `${needless} needs durable: true`);
+  }
+  const statedMaxWaitMs = maxWait === false ? undefined : maxWait;
+  return {
+    ...rest,
+    maxDeferred: rest.overflow === 'defer' ? (maxDeferred ?? rest.maxDepth) : 0,
+    maxWaitMs: maxWait === undefined ? DEFAULT_MAX_WAIT_MS : statedMaxWaitMs,
+    jobMaxWaitMs: statedMaxWaitMs,
+    timeoutMs: timeout === false ? undefined : timeout,
+    stallTimeoutMs: stallTimeout ?? DEFAULT_STALL_TIMEOUT_MS,
+    fairBy: rest.fairBy,
+    durable: rest.durable,
+    keep: { ageMs: keep.age, count: keep.count },
+    priority: rest.priority ?? 'normal',
+    respond: rest.respond ?? 'result',
+  };
+}
+
+/** The options at a place of use win over the queue's own. */
+export function parseUseSettings(
+  queue: QueueSettings,
+  use: RawOptions,
+  place: string,
+): UseSettings {
+  const { priority = queue.priority, respond = queue.respond } = parseOptions(
+    useSchema,
+    use,
+    place,
+  );
+  if (respond === 'accepted' && queue.durable === undefined) {
+    throw new ResilienceConfigError(
+      place,
+      "respond: 'accepted' needs durable to be stated: true keeps jobs in Redis, and false " +
+        'keeps them in memory, where a restart loses them',
+    );
+  }
+  return { priority, respond };
+}

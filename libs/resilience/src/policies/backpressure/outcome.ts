@@ -1,0 +1,21 @@
+import type { Call } from '../../core/call.js';
+import { CallTimeoutError } from '../../core/errors.js';
+import type { QueueCounts } from '../../core/policy-stats.js';
+
+export type RunOutcome = 'completed' | 'failed' | 'timedOut' | 'cancelled';
+
+export function newQueueCounts(): QueueCounts {
+  return { completed: 0, failed: 0, refused: 0, dropped: 0, expired: 0, cancelled: 0, timedOut: 0 };
+}
+
+/** Which count a run that rejected adds to. */
+export function outcomeOfError(call: Call, error: unknown): RunOutcome {
+  if (error instanceof CallTimeoutError) return 'timedOut';
+  return call.cancellation?.cancelled ? 'cancelled' : 'failed';
+}
+
+/** Resolves once the work that policies gave up on has ended, which is when a slot is free. */
+export async function abandonedWorkEnded(call: Call): Promise<void> {
+  // The list can grow meanwhile, when a policy further in gives up later. The iterator sees that.
+  for (const work of call.abandoned ?? []) await work;
+}

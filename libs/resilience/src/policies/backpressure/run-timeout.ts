@@ -1,0 +1,38 @@
+import type { Invoke } from '../../core/call.js';
+import { DeadlineList } from '../../core/deadline-list.js';
+import { CallTimeoutError } from '../../core/errors.js';
+import type { Environment, PolicyIdentity } from '../../core/policy.js';
+
+/** Answers a run that takes too long with a timeout, cancels it, and reports it as abandoned. */
+export function withRunTimeout(
+  next: Invoke,
+  timeoutMs: number,
+  identity: PolicyIdentity,
+  { clock, events }: Environment,
+): Invoke {
+  const deadlines = new DeadlineList<() => void>(clock, timeoutMs, (giveUp) => {
+    giveUp();
+  });
+  return (call) =>
+    new Promise((resolve, reject) => {
+      const run = call.fork();
+      const deadline = deadlines.add(() => {
+        const error = new CallTimeoutError(identity.publicName);
+        call.abandon(work);
+        reject(error);
+        run.cancellation.cancel(error);
+        events.refused(identity.name, 'timeout');
+      });
+      const work = next(run);
+      work.then(
+        (value) => {
+          deadlines.remove(deadline);
+          resolve(value);
+        },
+        (error: unknown) => {
+          deadlines.remove(deadline);
+          reject(error);
+        },
+      );
+    });
+}

@@ -1,0 +1,78 @@
+import * as v from 'valibot';
+import { ResilienceConfigError } from '../../core/config-error.js';
+import type { ErrorPredicate } from '../../core/failures/failure-classification.js';
+import {
+  accepting,
+  duration,
+  flag,
+  optionsObject,
+  parseOptions,
+  percentage,
+  readFunction,
+  wholeNumber,
+} from '../../core/option-schemas.js';
+import type { RawOptions } from '../../core/policy.js';
+import { orOff, syncCallback } from '../../core/policy-schemas.js';
+
+export type ArgumentsFunction = (...args: unknown[]) => unknown;
+export type Fallback = string | ArgumentsFunction;
+
+/** A circuit's checked options. Durations are milliseconds, and `undefined` is off. */
+export interface CircuitSettings {
+  readonly timeout?: number;
+  readonly errorThresholdPercentage: number;
+  readonly volumeThreshold: number;
+  readonly window: number;
+  readonly consecutiveFailures?: number;
+  readonly slowCall?: { readonly after: number; readonly thresholdPercentage: number };
+  readonly resetTimeout: number;
+  readonly halfOpenProbes: number;
+  readonly isFailure?: ErrorPredicate;
+  readonly fallback?: Fallback;
+  readonly key?: ArgumentsFunction;
+  readonly shared: boolean;
+  readonly critical: boolean;
+}
+
+const fallback = v.optional(
+  accepting<Fallback>("a method's name or a function", (value) =>
+    typeof value === 'string' ? value.trim() : readFunction<ArgumentsFunction>(value),
+  ),
+);
+
+const slowCall = optionsObject({
+  after: duration(),
+  thresholdPercentage: v.optional(percentage, 50),
+});
+
+const definition = optionsObject({
+  timeout: v.optional(orOff(duration()), '10s'),
+  errorThresholdPercentage: v.optional(percentage, 50),
+  volumeThreshold: v.optional(wholeNumber(1), 5),
+  window: v.optional(duration(), '10s'),
+  consecutiveFailures: v.optional(orOff(wholeNumber(1)), 5),
+  slowCall: v.optional(orOff(slowCall)),
+  resetTimeout: v.optional(duration(), '30s'),
+  halfOpenProbes: v.optional(wholeNumber(1, 1000), 1),
+  isFailure: v.optional(syncCallback<ErrorPredicate>()),
+  fallback,
+  key: v.optional(syncCallback<ArgumentsFunction>()),
+  shared: v.optional(flag, false),
+  critical: v.optional(flag, false),
+});
+
+const placeOfUse = optionsObject({ fallback });
+
+export function parseCircuitSettings(options: RawOptions, place: string): CircuitSettings {
+  const settings: CircuitSettings = parseOptions(definition, options, place);
+  const { slowCall, timeout = Infinity } = settings;
+  if (slowCall && slowCall.after >= timeout) {
+    const cause = `slowCall.after (${slowCall.after}ms) must be shorter than timeout (${timeout}ms)`;
+    throw new ResilienceConfigError(place, cause);
+  }
+  return settings;
+}
+
+export function parseFallback(use: RawOptions, place: string): Fallback | undefined {
+  return parseOptions(placeOfUse, use, place).fallback;
+}

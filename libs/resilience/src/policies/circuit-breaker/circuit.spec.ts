@@ -1,0 +1,156 @@
+import { describe, expect, it, jest } from '@jest/globals';
+import { NotFoundException } from '@nestjs/common';
+import Opossum from 'opossum';
+import { boom, fine, rig } from '../../../../../test/support/breaker-rig.js';
+import { RESTART_AS_STREAM } from '../../core/call.js';
+
+const notFound = () => Promise.reject(new NotFoundException());
+
+async function halfOpen(breaker: object = {}) {
+  const r = rig({ breaker });
+  await r.repeat(5, boom);
+  r.clock.advanceSync('30s');
+  return r;
+}
+
+describe('opening', () => {
+  it('stays closed for four failures and opens on the fifth', async () => {
+    const r = rig({ breaker: {} });
+    await r.repeat(4, boom);
+    expect(r.circuit().state).toBe('closed');
+    expect(await r.repeat(2, boom)).toEqual(['boom', 'circuit_open']);
+    expect(r.events('circuit')).toMatchObject([{ from: 'closed', to: 'open', failures: 5 }]);
+    expect(r.events('refusal')).toMatchObject([{ policy: 'dep', code: 'circuit_open' }]);
+  });
+
+  it('opens at exactly the failure rate, counting finished calls only', async () => {
+    const r = rig({ breaker: { volumeThreshold: 6 } });
+    for (let i = 0; i < 20; i++) r.hold();
+    await r.repeat(20, notFound);
+    for (const work of [fine, boom, fine, boom, fine]) await r.call(work);
+    expect(r.circuit().state).toBe('closed');
+    await r.call(boom);
+    expect(r.events('circuit')).toMatchObject([{ to: 'open', reason: 'failure-rate' }]);
+  });
+
+  it('forgets the rate after the window, but not failures in a row', async () => {
+    const states = [];
+    for (const consecutiveFailures of [5, false]) {
+      const r = rig({ breaker: { consecutiveFailures } });
+      for (let i = 0; i < 5; i++) {
+        r.clock.advanceSync('1m');
+        await r.call(boom);
+      }
+      states.push(r.circuit().state);
+    }
+    expect(states).toEqual(['open', 'closed']);
+  });
+
+  it('opens on slow calls, and a slow probe keeps it open', async () => {
+    const r = rig({ breaker: { slowCall: { after: '200ms', thresholdPercentage: '60%' } } });
+    const taking = (ms: number) => () => (r.clock.advanceSync(ms), fine());
+    for (const ms of [201, 200, 201, 5, 201]) expect(await r.call(taking(ms))).toBe('fine');
+    r.clock.advanceSync('30s');
+    await r.call(taking(201));
+    expect(r.events('circuit').map(({ reason }) => reason)).toEqual([
+      'slow-calls',
+      'reset-timeout',
+      'probe-slow',
+    ]);
+  });
+
+  it('spreads the reset time over its last tenth, and tells callers what is left', async () => {
+    const resets = [];
+    for (let i = 0; i < 40; i++) {
+      const r = rig({ breaker: {} });
+      await r.repeat(5, boom);
+      const [{ resetMs }] = r.events('circuit');
+      resets.push(resetMs);
+      r.clock.advanceSync(resetMs - 2500);
+      await expect(r.circuit().execute(fine)).rejects.toMatchObject({ retryAfterSeconds: 3 });
+    }
+    expect(Math.min(...resets)).toBeGreaterThanOrEqual(27_000);
+    expect(Math.max(...resets)).toBeLessThanOrEqual(30_000);
+    expect(new Set(resets).size).toBeGreaterThan(30);
+  });
+
+  it('sends its calls through an opossum breaker, which opens and closes with it', async () => {
+    const fire = jest.spyOn(Opossum.prototype, 'fire');
+    const r = rig({ breaker: {} });
+    await r.repeat(5, boom);
+    expect(fire).toHaveBeenCalledTimes(5);
+    const breaker = fire.mock.contexts[0] as Opossum;
+    fire.mockRestore();
+    expect([breaker.enabled, breaker.opened]).toEqual([true, true]);
+    r.circuit().reset();
+    expect(breaker.closed).toBe(true);
+  });
+});
+
+describe('probing', () => {
+  it.each([1, 3])('lets %i of 20 calls through, and closes when all pass', async (probes) => {
+    const r = await halfOpen({ halfOpenProbes: probes });
+    const reached = Array.from({ length: 20 }, () => r.hold()).filter(({ inner }) => inner);
+    expect(reached).toHaveLength(probes);
+    for (const probe of reached) {
+      expect(await r.call(fine)).toBe('circuit_open');
+      await probe.succeed();
+    }
+    expect(r.circuit().stats()).toMatchObject({ state: 'closed', probes });
+  });
+
+  it.each([new NotFoundException(), RESTART_AS_STREAM])('tries again after %s', async (error) => {
+    const r = await halfOpen();
+    await r.hold().fail(error);
+    expect(r.circuit().state).toBe('half-open');
+    await r.call(fine);
+    expect(r.circuit().stats()).toMatchObject({
+      state: 'closed',
+      ignored: error === RESTART_AS_STREAM ? 0 : 1,
+    });
+  });
+
+  it('reports how long a failed probe took', async () => {
+    const r = await halfOpen();
+    const probe = r.hold();
+    r.clock.advanceSync(40);
+    await probe.fail();
+    expect(r.events('circuit').at(-1)).toMatchObject({ to: 'open', probeLatencyMs: 40 });
+  });
+
+  it('is not held for ever by a probe with no timeout', async () => {
+    const r = await halfOpen({ timeout: false });
+    r.hold();
+    r.clock.advanceSync('29s');
+    expect(await r.call(fine)).toBe('circuit_open');
+    r.clock.advanceSync('1s');
+    expect(await r.call(fine)).toBe('fine');
+    expect(r.circuit().state).toBe('closed');
+  });
+
+  it('is not closed by a call from before it opened', async () => {
+    const r = rig({ breaker: { timeout: false } });
+    const early = r.hold();
+    await r.repeat(5, boom);
+    r.clock.advanceSync('30s');
+    expect(r.circuit().state).toBe('half-open');
+    expect(await early.succeed()).toBe('fine');
+    expect(r.circuit().state).toBe('half-open');
+  });
+});
+
+it('stays open after forceOpen until reset, which forgets earlier failures', async () => {
+  const r = rig({ breaker: {} });
+  await r.repeat(4, boom);
+  r.circuit().forceOpen();
+  r.clock.advanceSync('30d');
+  await expect(r.circuit().execute(fine)).rejects.toMatchObject({ retryAfterSeconds: 30 });
+  r.circuit().reset();
+  await r.repeat(4, boom);
+  expect(r.circuit().stats()).toMatchObject({
+    state: 'closed',
+    failures: 8,
+    shortCircuited: 1,
+    transitions: { open: 1, closed: 1, 'half-open': 0 },
+  });
+});

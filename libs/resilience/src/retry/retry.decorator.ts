@@ -1,7 +1,0 @@
-import { declarePolicy, type PolicyDecorator } from '../common/declarations.js';
-import type { RetryOptions } from './retry.options.js';
-
-/** Runs a method again after a failure, with a growing pause and within a budget. */
-export function Retry(...args: [optionsOrName?: RetryOptions | string]): PolicyDecorator {
-  return declarePolicy('Retry', args);
-}

@@ -1,0 +1,55 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { Clock, Timer } from '../core/clock.js';
+import { parseDuration, type Duration } from '../core/option-schemas.js';
+
+interface PendingTimer {
+  dueAt: number;
+  callback: () => void;
+}
+
+/** A clock that moves only when told to. */
+export class ManualClock implements Clock {
+  private time = 0;
+  private readonly timers = new Set<PendingTimer>();
+
+  now(): number {
+    return this.time;
+  }
+
+  setTimer(callback: () => void, delayMs: number): Timer {
+    const timer = { dueAt: this.time + Math.max(0, delayMs), callback };
+    this.timers.add(timer);
+    return { cancel: () => void this.timers.delete(timer) };
+  }
+
+  get pendingTimers(): number {
+    return this.timers.size;
+  }
+
+  /** Moves time forward, firing timers in order and letting promises settle after each. */
+  async advance(duration: Duration): Promise<void> {
+    const until = this.time + parseDuration(duration, 'ManualClock.advance');
+    do await nextTurn();
+    while (this.fireNext(until));
+    this.time = Math.max(this.time, until);
+  }
+
+  /** As `advance`, but no promise settles between timers. */
+  advanceSync(duration: Duration): void {
+    const until = this.time + parseDuration(duration, 'ManualClock.advanceSync');
+    while (this.fireNext(until));
+    this.time = until;
+  }
+
+  private fireNext(until: number): boolean {
+    let next: PendingTimer | undefined;
+    for (const timer of this.timers) {
+      if (timer.dueAt <= until && (!next || timer.dueAt < next.dueAt)) next = timer;
+    }
+    if (!next) return false;
+    this.timers.delete(next);
+    this.time = Math.max(this.time, next.dueAt);
+    next.callback();
+    return true;
+  }
+}

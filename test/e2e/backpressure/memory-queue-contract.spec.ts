@@ -1,0 +1,3 @@
+import { describeQueueContract } from '../../support/queue-contract.js';
+
+describeQueueContract({ durable: false });

@@ -1,0 +1,105 @@
+import { describe, expect, it } from '@jest/globals';
+import { Controller, Get } from '@nestjs/common';
+import { HealthCheck } from '@nestjs/terminus';
+import { Priority, RateLimit, RateLimiter } from 'nestjs-breakwater';
+import { ADAPTERS, bootApp } from '../../support/app.js';
+import { countStatuses, statusesOf } from '../../support/http-client.js';
+import { RawClient } from '../../support/raw-client.js';
+import { eventually } from '../../support/wait.js';
+
+/** Blocks the event loop as CPU-bound work does, without taking a core from other tests. */
+function block(ms: number): void {
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
+}
+
+@Controller()
+class Routes {
+  @Get('report')
+  @Priority('low')
+  report() {
+    return 'report';
+  }
+
+  @Get('search')
+  @Priority('low')
+  @RateLimit({ name: 'search', limit: 1000, window: '1m' })
+  search() {
+    return 'search';
+  }
+
+  @Get('checkout')
+  @Priority('critical')
+  checkout() {
+    return 'checkout';
+  }
+
+  @Get('live')
+  @HealthCheck({ swaggerDocumentation: false })
+  live() {
+    return 'up';
+  }
+
+  @Get('pause')
+  pause() {
+    block(1200);
+  }
+}
+
+describe.each(ADAPTERS)('overload, on %s', (adapter) => {
+  it('sheds while the event loop is saturated, spares what is vital, and recovers', async () => {
+    const overload = { maxEventLoopDelay: '10ms', after: '100ms' };
+    const { request } = await bootApp({ adapter, controllers: [Routes], resilience: { overload } });
+    const hog = setInterval(block, 1, 60);
+    try {
+      const refusal = await eventually(async () => {
+        const answer = await request('GET', '/report');
+        expect(answer.status).toBe(503);
+        return answer;
+      });
+      expect(refusal.body).toMatchObject({ statusCode: 503, error: 'overloaded' });
+      expect(refusal.headers['retry-after']).toBe(`${refusal.body.retryAfterSeconds}`);
+      const vital = Array(5).fill(['/checkout', '/live']).flat();
+      const answers = await Promise.all(vital.map((path) => request('GET', path)));
+      expect(countStatuses(answers)).toEqual({ 200: 10 });
+    } finally {
+      clearInterval(hog);
+    }
+    await eventually(async () => {
+      const answers = await Promise.all([1, 2, 3, 4, 5].map(() => request('GET', '/report')));
+      expect(countStatuses(answers)).toEqual({ 200: 5 });
+    });
+  });
+
+  it('still serves other clients beside a flood that a rate limit refuses', async () => {
+    const overload = { maxEventLoopDelay: '1ms', after: '100ms' };
+    const app = await bootApp({ adapter, controllers: [Routes], resilience: { overload } });
+    const limiter = app.get(RateLimiter);
+    await limiter.block('search', '127.0.0.1', '1m');
+    const other = { from: '127.0.0.2' };
+    const hog = setInterval(block, 1, 60);
+    try {
+      await eventually(async () => expect((await app.request('GET', '/report')).status).toBe(503));
+      expect(await statusesOf(app, 2, 'GET', '/search', other)).toEqual([503, 503]);
+      expect((await limiter.peek('search', other.from)).remaining).toBe(1000);
+
+      const flooder = await RawClient.connect(app.url);
+      flooder.send('GET /search HTTP/1.1\r\nhost: localhost\r\n\r\n'.repeat(200));
+      await eventually(async () =>
+        expect((await flooder.answer()).match(/HTTP\/1.1 429/g)).toHaveLength(200),
+      );
+      flooder.close();
+      expect(await statusesOf(app, 3, 'GET', '/search', other)).toEqual([200, 200, 503]);
+    } finally {
+      clearInterval(hog);
+    }
+  });
+
+  it('sheds nothing for a single long pause', async () => {
+    const resilience = { overload: true };
+    const { request } = await bootApp({ adapter, controllers: [Routes], resilience });
+    const paths = ['/pause', ...Array(30).fill('/report')];
+    const answers = await Promise.all(paths.map((path) => request('GET', path)));
+    answers.push(await request('GET', '/report'));
+    expect(countStatuses(answers)).toEqual({ 200: 32 });
+  });
+});

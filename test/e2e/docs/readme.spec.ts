@@ -1,0 +1,108 @@
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { dirname, join, resolve } from 'node:path';
+import { afterAll, beforeAll, expect, it, jest } from '@jest/globals';
+import { NestFactory } from '@nestjs/core';
+import { QueueRegistry } from 'nestjs-breakwater';
+import ts from 'typescript';
+import { bootApp } from '../../support/app.js';
+import { freePort } from '../../support/free-port.js';
+import { send, statusesOf } from '../../support/http-client.js';
+import { RedisServer } from '../../support/redis-server.js';
+import { eventually } from '../../support/wait.js';
+
+const EXAMPLES = resolve('.examples');
+const PAGES = ['README.md', ...readdirSync('docs').map((page) => join('docs', page))].filter(
+  (page) => page.endsWith('.md'),
+);
+
+function blocksOf(page: string, language: string): string[] {
+  const fenced = new RegExp(`^\`\`\`${language}\n([^]*?)^\`\`\``, 'gm');
+  return Array.from(readFileSync(page, 'utf8').matchAll(fenced), ([, code]) => code);
+}
+
+beforeAll(() => {
+  mkdirSync(EXAMPLES, { recursive: true });
+  for (const code of blocksOf('README.md', 'ts')) {
+    writeFileSync(join(EXAMPLES, /^\/\/ (\S+)/.exec(code)[1]), code);
+  }
+});
+afterAll(() => rmSync(EXAMPLES, { recursive: true }));
+
+it("the README's examples compile under strict types", () => {
+  const { config } = ts.readConfigFile('tsconfig.json', ts.sys.readFile);
+  const { options } = ts.parseJsonConfigFileContent(config, ts.sys, resolve('.'));
+  const files = readdirSync(EXAMPLES).map((file) => join(EXAMPLES, file));
+  const program = ts.createProgram(files, options);
+  const faults = files.flatMap((file) =>
+    ts.getPreEmitDiagnostics(program, program.getSourceFile(file)),
+  );
+  expect(files).toHaveLength(3);
+  expect(
+    faults.map(({ messageText }) => ts.flattenDiagnosticMessageText(messageText, ' ')),
+  ).toEqual([]);
+}, 120_000);
+
+it('its first example refuses the fourth call, with the body that it shows', async () => {
+  const url = `http://127.0.0.1:${(process.env.PORT = `${await freePort()}`)}`;
+  const create = NestFactory.create.bind(NestFactory);
+  const created = jest
+    .spyOn(NestFactory, 'create')
+    .mockImplementation((module) => create(module, { logger: false }));
+  await import(join(EXAMPLES, 'main.ts'));
+  const app: any = await created.mock.results[0].value;
+  try {
+    await eventually(() => expect(app.getHttpServer().listening).toBe(true));
+    expect(await statusesOf({ url }, 3, 'GET', '/products')).toEqual([200, 200, 200]);
+    const shown = JSON.parse(blocksOf('README.md', 'json')[0]);
+    const { body } = await send(url, 'GET', '/products');
+    expect(body).toEqual({ ...shown, retryAfterSeconds: expect.closeTo(60, -1) });
+  } finally {
+    await app.close();
+  }
+});
+
+it('its fleet example retries, opens its circuit and runs a durable job', async () => {
+  const redis = await RedisServer.start();
+  let calls = 0;
+  const rates = createServer((_request, response) => {
+    response.writeHead(++calls === 2 ? 200 : 500).end('1.25');
+  });
+  await once(rates.listen(0, '127.0.0.1'), 'listening');
+  process.env.REDIS_URL = redis.url;
+  process.env.RATES_URL = `http://127.0.0.1:${(rates.address() as AddressInfo).port}`;
+  try {
+    const { FleetModule } = await import(join(EXAMPLES, 'fleet.module.ts'));
+    const { Billing } = await import(join(EXAMPLES, 'billing.ts'));
+    const app = await bootApp({ imports: [FleetModule], resilience: false });
+    const billing = app.get(Billing);
+    expect(await billing.exchangeRate('EUR')).toBe(1.25);
+    await eventually(() =>
+      expect(billing.exchangeRate('EUR')).rejects.toMatchObject({ code: 'circuit_open' }),
+    );
+    expect(await billing.renderInvoice('order 7')).toBe('Invoice for order 7');
+    expect(await app.get(QueueRegistry).get('invoices').stats()).toMatchObject({ durable: true });
+    await app.close();
+  } finally {
+    rates.close().closeAllConnections();
+    await redis.stop();
+  }
+});
+
+it.each(PAGES)('every link in %s leads to a file and a heading', (page) => {
+  const anchorsOf = (file: string) =>
+    Array.from(readFileSync(file, 'utf8').matchAll(/^#+ (.*)/gm), ([, title]) =>
+      title
+        .toLowerCase()
+        .replace(/[^\w -]/g, '')
+        .replaceAll(' ', '-'),
+    );
+  const links = readFileSync(page, 'utf8').matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]+))?\)/g);
+  const broken = [...links].filter(([, path, anchor]) => {
+    const file = path ? join(dirname(page), path) : page;
+    return !existsSync(file) || (anchor && !anchorsOf(file).includes(anchor));
+  });
+  expect(broken.map(([link]) => link)).toEqual([]);
+});

@@ -1,3 +1,0 @@
-import { describeQueueContract } from '../support/queue-contract.js';
-
-describeQueueContract({ durable: false });

@@ -1,0 +1,162 @@
+import { afterAll, beforeAll, beforeEach, describe, expect, it } from '@jest/globals';
+import { connect, limiterRig } from '../../support/limiter-rig.js';
+import { RedisServer } from '../../support/redis-server.js';
+import { eventually } from '../../support/wait.js';
+
+let server: RedisServer;
+beforeAll(async () => void (server = await RedisServer.start()));
+beforeEach(() => server.client.flushall());
+afterAll(() => server.stop());
+
+const LOGIN = { limit: 5, window: '1m', block: '10m', count: 'failures' };
+
+describe.each(['memory', 'redis'])('in %s', (store) => {
+  const rig = async (policies) =>
+    limiterRig(policies, {
+      redis: store === 'redis' ? (await connect(server.url)).redis : undefined,
+    });
+
+  it('starts no block for six good logins at once', async () => {
+    const { limits, limiter, charge } = await rig({ login: LOGIN });
+    const logins = Array.from({ length: 6 }, () => charge('login', 'ann'));
+    const verdicts = await Promise.all(logins.map((login) => limits.decide([login])));
+    expect(verdicts.filter(({ refusedBy }) => refusedBy)).toHaveLength(1);
+    limits.settle(logins[0], 'failure');
+    for (const login of logins) limits.settle(login, 'success');
+    expect(await limiter.consume('login', 'ann')).toMatchObject({ allowed: true, remaining: 3 });
+  });
+
+  it('blocks from the fifth failure until a reset', async () => {
+    const { limits, limiter, charge } = await rig({ login: LOGIN });
+    const fail = async () => {
+      const login = charge('login', 'ann');
+      await limits.decide([login]);
+      limits.settle(login, 'failure');
+      return login.decision.retryAfterMs;
+    };
+    for (let attempt = 0; attempt < 5; attempt++) expect(await fail()).toBe(0);
+    expect(await fail()).toBeGreaterThan(590_000);
+    await limiter.reset('login', 'ann');
+    expect([await fail(), await fail()]).toEqual([0, 0]);
+  });
+
+  it('counts and reports a shadow refusal, and admits the call', async () => {
+    const { limits, events, admitted } = await rig({
+      trial: { limit: 2, window: '1m', shadow: true },
+    });
+    const seen = [];
+    events.subscribe((event) => seen.push(event));
+    expect(await admitted('trial', 'ann', 3)).toBe(3);
+    expect(seen).toEqual([
+      { type: 'refusal', policy: 'trial', code: 'rate_limited', shadow: true },
+    ]);
+    expect(limits.stats()).toEqual([
+      { name: 'trial', allowed: 2, refused: 0, shadowRefused: 1, storeErrors: 0 },
+    ]);
+  });
+
+  it('spends none of an overall budget on refused calls', async () => {
+    const { limits, limiter, charge } = await rig({
+      own: { limit: 2, window: '1m' },
+      budget: { limit: 100, window: '1d' },
+    });
+    const call = () => limits.decide([charge('budget', 'all'), charge('own', 'ann')]);
+    await Promise.all(Array.from({ length: 50 }, call));
+    expect((await limiter.peek('budget', 'all')).remaining).toBe(98);
+    expect(limits.stats()).toMatchObject([
+      { allowed: 2, refused: 48 },
+      { allowed: 2, refused: 0 },
+    ]);
+  });
+
+  it('names the longest wait, also when a shorter refusal is already known', async () => {
+    const { limits, charge } = await rig({
+      short: { limit: 1, window: '1m' },
+      long: { limit: 1, window: '1h' },
+    });
+    const both = () => limits.decide([charge('short', 'ann'), charge('long', 'ann')]);
+    await both();
+    await limits.decide([charge('short', 'ann')]);
+    for (const verdict of [await both(), await both()]) {
+      expect(verdict.refusedBy.policy.identity.name).toBe('long');
+    }
+  });
+
+  it("answers a leaky bucket's calls when their turns come", async () => {
+    const { limiter, clock } = await rig({
+      paced: { algorithm: 'leaky-bucket', limit: 1, window: '1h', burst: 3 },
+    });
+    const answers = [];
+    for (let call = 0; call < 4; call++) {
+      Promise.resolve(limiter.consume('paced', 'ann')).then(({ allowed }) => {
+        answers.push([allowed, Math.round(clock.now() / 3_600_000)]);
+      });
+    }
+    await eventually(() => expect(answers).toHaveLength(2));
+    await clock.advance('2h');
+    expect(answers).toEqual([
+      [true, 0],
+      [false, 0],
+      [true, 1],
+      [true, 2],
+    ]);
+  });
+
+  it('keeps a vast limit exact', async () => {
+    const { limiter } = await rig({
+      vast: { limit: 1e15, window: '1y', algorithm: 'sliding-log' },
+    });
+    await limiter.consume('vast', 'ann', 123_456_789_012_345);
+    expect((await limiter.consume('vast', 'ann')).remaining).toBe(1e15 - 123_456_789_012_346);
+  });
+});
+
+it.each([
+  [{ window: '1m' }, 'limit is required'],
+  [{ limit: -1, window: '1m' }, 'limit must be a whole number of at least 0'],
+  [{ limit: 1, window: 'soon' }, 'window must be a duration'],
+  [{ limit: 1, window: 1, burst: 2 }, 'burst needs the algorithm'],
+  [{ limit: 1, window: 1, key: 'user', early: true }, "early cannot be used with key 'user'"],
+  [{ limit: 1, window: 1, key: { header: 'a b' } }, 'key must be'],
+  [{ limit: 1, window: 1, consistency: 'eventual', count: 'failures' }, "needs count 'all'"],
+  [{ limit: 1, window: 1, consistency: 'eventual', algorithm: 'leaky-bucket' }, 'evenly'],
+  [{ limit: 1, window: 1, ttl: 5 }, 'ttl is not an option'],
+])('refuses the options %j', (options, cause) => {
+  expect(() => limiterRig({ rule: options })).toThrow(cause);
+});
+
+it('refuses calls that are waiting their turn at shutdown', async () => {
+  const { limits, limiter, clock } = limiterRig({
+    paced: { algorithm: 'leaky-bucket', limit: 2, window: '1h' },
+  });
+  limiter.consume('paced', 'ann');
+  const waiting = limiter.consume('paced', 'ann');
+  await limits.close();
+  await expect(waiting).rejects.toMatchObject({ code: 'shutting_down' });
+  expect(clock.pendingTimers).toBe(0);
+});
+
+it('reads options as people type them', () => {
+  const { limits } = limiterRig({
+    typed: {
+      limit: ' 5',
+      window: '1 minute',
+      algorithm: 'Token_Bucket',
+      key: { header: 'X-Key ' },
+      block: undefined,
+    },
+    plain: { limit: 5, window: 1 },
+    tiered: { limit: () => 5, window: 1 },
+  });
+  expect([...limits.byName.values()].map(({ settings }) => settings)).toMatchObject([
+    {
+      limit: 5,
+      windowMs: 60_000,
+      algorithm: 'token-bucket',
+      key: { header: 'x-key' },
+      early: false,
+    },
+    { algorithm: 'sliding-window', onStoreError: 'local', early: true },
+    { early: false },
+  ]);
+});
