@@ -1,4 +1,6 @@
 import { ResilienceError, isRefusal } from '../errors.js';
+import { verdictOn, type ErrorVerdict } from './error-verdict.js';
+import { retryAfterMs } from './retry-after.js';
 
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the app knows its own errors
 export type ErrorPredicate = (error: any) => boolean;
@@ -95,7 +97,10 @@ const validation: Rule = (error) => {
     : undefined;
 };
 
+const copied: Rule = (error) => verdictOn(error)?.failureByDefault;
+
 const RULES = [
+  copied,
   ours,
   httpStatus,
   abort,
@@ -134,5 +139,14 @@ export function orDefaultClassifier(custom: ErrorPredicate | undefined): ErrorPr
     } catch {
       return isDependencyFailure(error);
     }
+  };
+}
+
+/** All that was made of an error, to be given to its copy in another process with `attachVerdict`. */
+export function verdictForCopy(error: unknown): ErrorVerdict {
+  return {
+    ...verdictOn(error),
+    failureByDefault: isDependencyFailure(error),
+    retryAfterMs: retryAfterMs(error),
   };
 }

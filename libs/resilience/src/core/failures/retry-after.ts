@@ -1,32 +1,75 @@
-import { isRefusal } from '../errors.js';
-import { readNumber } from '../option-schemas.js';
+import { ResilienceError, isRefusal } from '../errors.js';
+import { verdictOn } from './error-verdict.js';
 
 interface WithHeaders {
   headers?: unknown;
   response?: { headers?: unknown };
+  $response?: { headers?: unknown };
+  metadata?: unknown;
+  status?: unknown;
+  retryAfterSeconds?: unknown;
   cause?: unknown;
 }
 
-/** `fetch` and axios have a `get` method; Node's own client has a plain object. */
-function readHeader(headers: unknown): unknown {
+/** A day: longer than any pause worth keeping, and short enough for a timer. */
+const LONGEST_PAUSE_MS = 86_400_000;
+const MILLISECOND_HEADERS = [
+  'retry-after-ms',
+  'x-ms-retry-after-ms',
+  'x-amz-retry-after',
+  'grpc-retry-pushback-ms',
+];
+/** `fetch` joins the values of a repeated header with commas. */
+const NUMBER = /^\d+(\.\d+)?(?=$|,)/;
+const TIME_OF_DAY = /\d\d:\d\d:\d\d/;
+/** The one HTTP date form that names no zone: `Sun Nov  6 08:49:37 1994`. */
+const ASCTIME = /:\d\d \d{4}$/;
+
+/** `fetch`, axios and gRPC have a `get` method; Node's own client has a plain object. */
+function readHeader(headers: object, name: string): string {
+  const found: unknown =
+    'get' in headers && typeof headers.get === 'function'
+      ? (headers as Headers).get(name)
+      : Object.entries(headers).find(([key]) => key.toLowerCase() === name)?.[1];
+  const value: unknown = Array.isArray(found) ? found[0] : found;
+  return typeof value === 'string' || typeof value === 'number' ? String(value).trim() : '';
+}
+
+function askedByHeaders(headers: unknown): number | undefined {
   if (typeof headers !== 'object' || headers === null) return undefined;
-  if ('get' in headers && typeof headers.get === 'function') {
-    return (headers as Headers).get('retry-after');
+  for (const name of MILLISECOND_HEADERS) {
+    const milliseconds = NUMBER.exec(readHeader(headers, name));
+    if (milliseconds) return Number(milliseconds[0]);
   }
-  return Object.entries(headers).find(([name]) => name.toLowerCase() === 'retry-after')?.[1];
+  const text = readHeader(headers, 'retry-after');
+  const seconds = NUMBER.exec(text);
+  if (seconds) return Number(seconds[0]) * 1000;
+  // `Date.parse` finds a date in almost any text that holds a number.
+  if (!TIME_OF_DAY.test(text)) return undefined;
+  return Date.parse(ASCTIME.test(text) ? `${text} GMT` : text) - Date.now();
 }
 
-function headerOf(error: unknown): unknown {
-  const { response, headers } = (error ?? {}) as WithHeaders;
-  return readHeader(response?.headers ?? headers);
+function askedBy(link: unknown): number | undefined {
+  if (link instanceof ResilienceError) return isRefusal(link) ? link.retryAfterSeconds * 1000 : 0;
+  const error = (link ?? {}) as WithHeaders;
+  // Another service's refusal, as a `ClientProxy` delivers it.
+  if (error.status === 'error' && typeof error.retryAfterSeconds === 'number') {
+    return error.retryAfterSeconds * 1000;
+  }
+  return (
+    verdictOn(error)?.retryAfterMs ??
+    askedByHeaders(
+      error.response?.headers ?? error.$response?.headers ?? error.headers ?? error.metadata,
+    )
+  );
 }
 
-/** How long the error, or its cause, asks callers to stay away; 0 when it does not say. */
+/**
+ * How long an error, its cause or a returned response asks callers to stay away: 0 when it does
+ * not say, and a day at most.
+ */
 export function retryAfterMs(error: unknown): number {
-  if (isRefusal(error)) return error.retryAfterSeconds * 1000;
-  const header = headerOf(error) ?? headerOf((error as WithHeaders | undefined)?.cause);
-  const seconds = readNumber(header);
-  if (seconds !== undefined) return Math.max(0, seconds * 1000);
-  const untilDate = typeof header === 'string' ? Date.parse(header) - Date.now() : 0;
-  return untilDate > 0 ? untilDate : 0;
+  const link = error as WithHeaders | undefined;
+  const asked = askedBy(link) ?? askedBy(link?.cause as WithHeaders | undefined) ?? 0;
+  return asked > 0 ? Math.min(Math.ceil(asked), LONGEST_PAUSE_MS) : 0;
 }
