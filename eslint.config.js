@@ -1,44 +1,72 @@
+import { readdirSync } from 'node:fs';
 import js from '@eslint/js';
 import { defineConfig } from 'eslint/config';
 import globals from 'globals';
 import typescript from 'typescript-eslint';
+import { imports } from './scripts/lib/import-rules.js';
 
 const SOURCE = 'libs/resilience/src';
-const FEATURES = ['rate-limit', 'circuit-breaker', 'retry', 'backpressure'];
-const ENTRY_POINTS = ['health', 'prometheus', 'opentelemetry', 'dashboard', 'swagger', 'testing'];
+const ENTRY_POINTS = [
+  'health',
+  'prometheus',
+  'opentelemetry',
+  'dashboard',
+  'swagger',
+  'testing',
+  'bullmq',
+];
+const POLICIES = readdirSync(new URL(`${SOURCE}/policies`, import.meta.url));
 
 /** From the inside out. A folder may import only from the layers before its own. */
 const LAYERS = [
-  ['common'],
+  ['core'],
   ['redis'],
-  FEATURES,
-  ['http'],
-  ['binding'],
-  ['observability'],
+  POLICIES.map((name) => `policies/${name}`),
+  ['jobs'],
+  ['control'],
+  ['telemetry'],
+  ['nest'],
   ENTRY_POINTS,
 ];
+const NEST_DEPTH = LAYERS.findIndex(([folder]) => folder === 'nest');
 
 const importRules = LAYERS.flatMap((layer, depth) =>
-  layer.map((folder) => {
-    const barred = LAYERS.slice(depth)
-      .flat()
-      .filter((other) => other !== folder);
-    const patterns = [
-      { regex: `^(\\.\\./)+(${barred.join('|')})/`, message: 'Imports point inwards only.' },
-    ];
-    if (folder === 'redis' || FEATURES.includes(folder)) {
-      patterns.push({
-        regex: '^(@nestjs/|express$|fastify$|node:http)',
-        message: 'Policies know nothing of Nest or HTTP.',
-      });
-    }
-    return {
-      files: [`${SOURCE}/${folder}/**/*.ts`],
-      ignores: ['**/*.spec.ts'],
-      rules: { 'no-restricted-imports': ['error', { patterns }] },
-    };
-  }),
+  layer.map((folder) => ({
+    files: [`${SOURCE}/${folder}/**/*.ts`],
+    ignores: ['**/*.spec.ts'],
+    rules: {
+      'imports/inwards': [
+        'error',
+        LAYERS.slice(depth)
+          .flat()
+          .filter((other) => other !== folder)
+          .map((other) => `${SOURCE}/${other}/`),
+      ],
+      'imports/no-circle': 'error',
+    },
+  })),
 );
+
+const freeOfNest = {
+  files: LAYERS.slice(0, NEST_DEPTH - 1)
+    .flat()
+    .map((folder) => `${SOURCE}/${folder}/**/*.ts`),
+  // Errors stay `HttpException`s.
+  ignores: ['**/*.spec.ts', '**/errors.ts', '**/*error.ts'],
+  rules: {
+    'no-restricted-imports': [
+      'error',
+      {
+        patterns: [
+          {
+            regex: '^(@nestjs/|express$|fastify$|node:http)',
+            message: 'Policies know nothing of Nest or HTTP.',
+          },
+        ],
+      },
+    ],
+  },
+};
 
 export default defineConfig(
   { ignores: ['**/dist/', 'coverage/'] },
@@ -64,5 +92,7 @@ export default defineConfig(
       '@typescript-eslint/no-unused-vars': ['error', { argsIgnorePattern: '^_' }],
     },
   },
+  { plugins: { imports } },
   importRules,
+  freeOfNest,
 );

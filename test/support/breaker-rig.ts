@@ -1,15 +1,13 @@
-import { Call, type Invoke, type ValueSink } from '../../libs/resilience/src/core/call.js';
-import type { Cancellation } from '../../libs/resilience/src/core/cancellation.js';
-import { ResilienceEvents } from '../../libs/resilience/src/core/events.js';
+import { Call, type Invoke } from '../../libs/resilience/src/core/calls/call.js';
+import type { Cancellation } from '../../libs/resilience/src/core/calls/cancellation.js';
+import { Environment } from '../../libs/resilience/src/core/environment.js';
+import { PolicyCatalogs } from '../../libs/resilience/src/core/policy-catalog.js';
+import { circuitBreaker } from '../../libs/resilience/src/policies/circuit-breaker/circuit-breaker.kind.js';
+import { retry } from '../../libs/resilience/src/policies/retry/retry.kind.js';
 import { ManualClock } from '../../libs/resilience/src/testing/manual-clock.js';
 import type { ProtectedMethod } from '../../libs/resilience/src/core/policy.js';
 import { CircuitRegistry } from '../../libs/resilience/src/policies/circuit-breaker/circuit-registry.js';
-import { Circuits } from '../../libs/resilience/src/policies/circuit-breaker/circuits.js';
-import { Retries } from '../../libs/resilience/src/policies/retry/retries.js';
 import { deferred } from './wait.js';
-
-const identity = { name: 'dep', publicName: 'dep', generated: false, place: 'Client.call' };
-const method = { name: 'Client.call', owner: class Client {}, signalIndex: 0 } as ProtectedMethod;
 
 export const boom = () => Promise.reject(new Error('boom'));
 export const fine = () => Promise.resolve('fine');
@@ -21,37 +19,49 @@ export const outcomeOf = (call: Promise<unknown>) =>
 interface CallParts {
   key?: unknown;
   cancellation?: Cancellation;
-  sink?: ValueSink;
+  receiver?: any;
 }
 
 /** A breaker, a retry or both on a manual clock, with no Nest. Each call brings its own method. */
 export function rig(options: { breaker?: object; retry?: object }) {
   const clock = new ManualClock();
-  const events = new ResilienceEvents();
+  const environment = new Environment(clock);
+  const { events } = environment;
   const seen: any[] = [];
   events.subscribe((event) => seen.push(event));
-  const context = { clock, events, lifecycle: { phase: 'serving' as const }, redis: undefined };
-  const circuits = new Circuits(context);
-  const retries = new Retries(context);
+  const settings = {
+    circuits: options.breaker && { dep: options.breaker },
+    retries: options.retry && { dep: options.retry },
+  };
+  const catalogs = new PolicyCatalogs([circuitBreaker, retry], settings, environment);
+  const uses = catalogs.all.flatMap((catalog) => {
+    catalog.defineNamed();
+    return catalog.all().map((policy) => ({ kind: catalog.kind, policy, options: {} }));
+  });
+  const method = {
+    name: 'Client.call',
+    key: 'call',
+    owner: class Client {},
+    uses,
+  } as unknown as ProtectedMethod;
+  const invoke = method.uses
+    .flatMap((use) => use.kind.stages([use], method, environment))
+    .sort((a, b) => b.order - a.order)
+    .reduce<Invoke>(
+      (next, stage) => stage.wrap(next),
+      // The method takes its signal.
+      (call) => (call.cancellation.observe(), (call.args[1] as Invoke)(call)),
+    );
 
-  let invoke: Invoke = (call) => (call.args[1] as Invoke)(call);
-  const breaker = options.breaker && circuits.define(identity, { ...options.breaker });
-  if (breaker) invoke = circuits.protect(breaker, {}, method, invoke, !!options.retry);
-  if (options.retry) {
-    const retry = retries.define(identity, { ...options.retry });
-    invoke = retries.protect(retry, {}, method, invoke, breaker?.isFailure);
-    if (breaker) invoke = circuits.refuseWhileOpen(breaker, {}, method, invoke);
-  }
-
-  const call = (work: Invoke, { key, cancellation, sink }: CallParts = {}) =>
-    outcomeOf(invoke(new Call({}, [key, work], cancellation, sink)));
+  const call = (work: Invoke, { key, cancellation, receiver }: CallParts = {}) =>
+    outcomeOf(invoke(new Call({}, [key, work], cancellation, receiver)));
 
   return {
     clock,
-    retries,
+    environment,
     invoke,
     call,
-    circuit: (key?: string) => new CircuitRegistry(circuits).get('dep', key),
+    circuit: (key?: string) => new CircuitRegistry(catalogs.of(circuitBreaker)).get('dep', key),
     events: (type: string) => seen.filter((event) => event.type === type),
     async repeat(times: number, work: Invoke, parts?: CallParts) {
       const outcomes = [];

@@ -1,5 +1,9 @@
 import { afterEach } from '@jest/globals';
+import { Environment } from '../../libs/resilience/src/core/environment.js';
 import { ResilienceEvents } from '../../libs/resilience/src/core/events.js';
+import { PolicyCatalog } from '../../libs/resilience/src/core/policy-catalog.js';
+import { rateLimit } from '../../libs/resilience/src/policies/rate-limit/rate-limit.kind.js';
+import { RedisStores } from '../../libs/resilience/src/redis/redis-stores.js';
 import { ManualClock } from '../../libs/resilience/src/testing/manual-clock.js';
 import { RateLimiter } from '../../libs/resilience/src/policies/rate-limit/rate-limiter.js';
 import { Charge, RateLimits } from '../../libs/resilience/src/policies/rate-limit/rate-limits.js';
@@ -28,12 +32,12 @@ export function limiterRig(
   policies: Record<string, object>,
   { redis = undefined as RedisConnection, maxKeys = 1_000_000, clock = new ManualClock() } = {},
 ) {
-  const events = new ResilienceEvents();
-  const limits = new RateLimits({ clock, events, lifecycle: { phase: 'serving' }, redis, maxKeys });
+  const environment = new Environment(clock, { maxKeys });
+  environment.provide(RedisStores, { redis } as RedisStores);
+  const { events } = environment;
+  const limits = environment.service(RateLimits);
   closers.push(() => limits.close());
-  for (const [name, options] of Object.entries(policies)) {
-    limits.define({ name, publicName: name, generated: false, place: name }, { ...options });
-  }
+  new PolicyCatalog(rateLimit, policies as never, environment).defineNamed();
   const limiter = new RateLimiter(limits);
   const charge = (name: string, key: string, cost = 1, limit?: number) => {
     const policy = limits.byName.get(name);

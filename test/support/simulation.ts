@@ -1,7 +1,8 @@
-import { Call } from '../../libs/resilience/src/core/call.js';
-import { ResilienceEvents } from '../../libs/resilience/src/core/events.js';
+import { Call } from '../../libs/resilience/src/core/calls/call.js';
+import { Environment } from '../../libs/resilience/src/core/environment.js';
+import { parseOptions } from '../../libs/resilience/src/core/option-schemas.js';
+import { queueSchema } from '../../libs/resilience/src/policies/backpressure/backpressure.settings.js';
 import { ManualClock } from '../../libs/resilience/src/testing/manual-clock.js';
-import { parseQueueSettings } from '../../libs/resilience/src/policies/backpressure/backpressure.settings.js';
 import { MemoryQueue } from '../../libs/resilience/src/policies/backpressure/memory/memory-queue.js';
 import { QueuePolicy } from '../../libs/resilience/src/policies/backpressure/queue-policy.js';
 
@@ -22,10 +23,10 @@ export function percentile(values: number[], share: number): number {
 /** An in-process queue in simulated time, with no Nest around it. */
 export function simulatedQueue(options: Record<string, unknown>, work: (call: Call) => any) {
   const clock = new ManualClock();
-  const events = new ResilienceEvents();
-  const context = { clock, events, lifecycle: { phase: 'serving' as const } };
+  const context = new Environment(clock);
+  const { events } = context;
   const identity = { name: 'work', publicName: 'work', generated: false, place: 'work' };
-  const settings = parseQueueSettings(options, 'work');
+  const settings = parseOptions(queueSchema, options, 'work');
   const queue = new MemoryQueue(identity, settings, context);
   const policy = new QueuePolicy(identity, settings, queue, context);
   const method: any = { name: 'Service.work', isRoute: false, singleton: () => ({}) };

@@ -1,5 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import { performance } from 'node:perf_hooks';
+import { clearTimeout, setTimeout } from 'node:timers';
 
 export interface Timer {
   cancel(): void;
@@ -9,6 +10,8 @@ export interface Timer {
 export interface Clock {
   /** Milliseconds from an arbitrary start. Has fractions and never goes back. */
   now(): number;
+  /** Milliseconds since 1970, for calendars. */
+  date(): number;
   /**
    * Calls back once, outside any request's async context. The timer holds the process open only
    * with `awaited`, which is for a pause in the middle of an admitted call.
@@ -16,34 +19,80 @@ export interface Clock {
   setTimer(callback: () => void, delayMs: number, awaited?: boolean): Timer;
 }
 
+interface TimeSource {
+  readonly performance: { now(): number };
+  readonly setTimeout: typeof setTimeout;
+  readonly clearTimeout: typeof clearTimeout;
+}
+
 /** Node fires a longer timeout at once. */
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
+/** Real time, which passes in Redis and in other processes whatever a test pretends. */
 export class SystemClock implements Clock {
+  protected source: TimeSource = { performance, setTimeout, clearTimeout };
+  /** For each timer that is pending, the function that sets it anew. */
+  protected readonly pending = new Set<() => void>();
   private readonly bootContext = new AsyncResource('BreakwaterTimer');
 
   now(): number {
     return performance.now();
   }
 
+  date(): number {
+    return Date.now();
+  }
+
   setTimer(callback: () => void, delayMs: number, awaited = false): Timer {
     const dueAt = this.now() + delayMs;
-    let timeout: NodeJS.Timeout;
-    const arm = (waitMs: number): void => {
-      timeout = setTimeout(fire, Math.min(Math.ceil(waitMs), LONGEST_TIMEOUT_MS));
+    let clear: (() => void) | undefined;
+    const set = (): void => {
+      const waitMs = Math.min(Math.max(0, Math.ceil(dueAt - this.now())), LONGEST_TIMEOUT_MS);
+      const { setTimeout, clearTimeout } = this.source;
+      clear?.();
+      const timeout = setTimeout(fire, waitMs);
       if (!awaited) timeout.unref();
-    };
-    // Node's timers can fire up to a millisecond before `now()` agrees.
-    const fire = (): void => {
-      const leftMs = dueAt - this.now();
-      if (leftMs > 0) arm(leftMs);
-      else callback();
-    };
-    this.bootContext.runInAsyncScope(arm, undefined, Math.max(0, delayMs));
-    return {
-      cancel: () => {
+      clear = () => {
         clearTimeout(timeout);
-      },
+      };
     };
+    const arm = (): void => {
+      this.bootContext.runInAsyncScope(set);
+    };
+    const cancel = (): void => {
+      this.pending.delete(arm);
+      clear?.();
+    };
+    const fire = (): void => {
+      // Node's timers can fire up to a millisecond before `now()` agrees.
+      if (dueAt - this.now() > 0) {
+        arm();
+        return;
+      }
+      cancel();
+      callback();
+    };
+    this.pending.add(arm);
+    arm();
+    return { cancel };
+  }
+}
+
+/** The time of the global timers, so it follows a test's fake ones, whenever they are installed. */
+export class AppClock extends SystemClock {
+  private offsetMs = 0;
+  private lastMs = 0;
+
+  override now(): number {
+    if (globalThis.performance !== this.source.performance) this.followGlobals();
+    return (this.lastMs = this.source.performance.now() + this.offsetMs);
+  }
+
+  /** Fake time starts at zero, and timers that were set on the other source would not move. */
+  private followGlobals(): void {
+    const { performance, setTimeout, clearTimeout } = globalThis;
+    this.source = { performance, setTimeout, clearTimeout };
+    this.offsetMs = Math.ceil(this.lastMs - performance.now());
+    for (const arm of this.pending) arm();
   }
 }

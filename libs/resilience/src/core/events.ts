@@ -37,7 +37,59 @@ export interface StoreEvent {
   reason?: string;
 }
 
-export type ResilienceEvent = RefusalEvent | CircuitEvent | StoreEvent;
+/** A retry is about to pause before its next attempt. */
+export interface RetryEvent {
+  type: 'retry';
+  policy: string;
+  /** The attempt that failed, from 1. */
+  attempt: number;
+  delayMs: number;
+  error: unknown;
+}
+
+/** An accepted or durable job did not complete. */
+export interface JobEvent {
+  type: 'job';
+  /** The queue's name. */
+  policy: string;
+  jobId: string;
+  state: 'failed' | 'dropped' | 'expired';
+  error: unknown;
+}
+
+/** A change made through `ResilienceControl`, here or on another instance, or its lapse. */
+export interface ControlEvent {
+  type: 'control';
+  action:
+    | 'override'
+    | 'revert'
+    | 'ban'
+    | 'unban'
+    | 'force-open'
+    | 'reset'
+    | 'pause'
+    | 'resume'
+    | 'retry-job'
+    | 'lapse';
+  /** What it acts on: policies' names, an override's id, an address, or a digest of a user's id. */
+  target: string;
+  /** Who made it, if that was said. */
+  by?: string;
+  reason?: string;
+  /** When it lapses, in milliseconds since 1970. */
+  until?: number;
+}
+
+/** Something failed where no caller could be told. */
+export interface FailureEvent {
+  type: 'failure';
+  /** A policy's name, a method's, or a fixed word. */
+  source: string;
+  error: unknown;
+}
+
+export type ResilienceEvent =
+  RefusalEvent | CircuitEvent | StoreEvent | RetryEvent | JobEvent | ControlEvent | FailureEvent;
 
 /** A typed stream of this application's refusals and state changes. */
 export class ResilienceEvents extends Observable<ResilienceEvent> {
@@ -63,6 +115,11 @@ export class ResilienceEvents extends Observable<ResilienceEvent> {
   /** @internal */
   refused(policy: string, code: RefusalCode, shadow = false): void {
     this.subject.next({ type: 'refusal', policy, code, shadow });
+  }
+
+  /** @internal */
+  failed(source: string, error: unknown): void {
+    this.subject.next({ type: 'failure', source, error });
   }
 
   /** @internal */

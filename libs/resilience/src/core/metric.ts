@@ -1,5 +1,10 @@
-import type { LatencyHistogram } from './policy-stats.js';
-import type { Snapshot } from '../telemetry/snapshot.js';
+export interface LatencyHistogram {
+  /** Upper bounds, rising. */
+  boundsMs: readonly number[];
+  /** Calls in each bucket alone. One longer than `boundsMs`: the last has no upper bound. */
+  counts: readonly number[];
+  sumMs: number;
+}
 
 type Labels = Readonly<Record<string, string>>;
 
@@ -11,11 +16,12 @@ export interface Sample {
   readonly suffix?: (typeof HISTOGRAM_SUFFIXES)[number];
 }
 
-export interface Metric {
+/** Policies keep plain numbers and exporters read them on demand, so metrics add nothing to a call. */
+export interface Metric<Source> {
   readonly name: string;
   readonly type: 'counter' | 'gauge' | 'histogram';
   readonly help: string;
-  readonly read: (snapshot: Snapshot) => Sample[];
+  read(source: Source): Sample[];
 }
 
 /** A number, or a number for each value of one more label. */
@@ -26,18 +32,17 @@ export function by(label: string, values: Record<string, number>): Reading {
 }
 
 /** Defines metrics that have a series for each of some things: each queue, say. */
-export function metricsOf<Thing>(
-  thingsIn: (snapshot: Snapshot) => readonly Thing[],
-  labelsOf: (thing: Thing) => Labels,
-) {
+export function metricsOf<Thing>(labelsOf: (thing: Thing) => Labels) {
   const definer =
-    <Value>(type: Metric['type'], toSamples: (value: Value, labels: Labels) => Sample[]) =>
-    (name: string, help: string, valueOf: (thing: Thing) => Value): Metric => ({
+    <Value>(
+      type: Metric<readonly Thing[]>['type'],
+      toSamples: (value: Value, labels: Labels) => Sample[],
+    ) =>
+    (name: string, help: string, valueOf: (thing: Thing) => Value): Metric<readonly Thing[]> => ({
       name: `breakwater_${name}`,
       type,
       help,
-      read: (snapshot) =>
-        thingsIn(snapshot).flatMap((thing) => toSamples(valueOf(thing), labelsOf(thing))),
+      read: (things) => things.flatMap((thing) => toSamples(valueOf(thing), labelsOf(thing))),
     });
   return {
     counter: definer('counter', plainSamples),

@@ -1,4 +1,4 @@
-import { inspect } from 'node:util';
+import { inspect, types } from 'node:util';
 import ms from 'ms';
 import * as v from 'valibot';
 import { ResilienceConfigError } from './config-error.js';
@@ -9,8 +9,8 @@ export type Duration = number | string;
 /** A number, or its text as read from the environment. */
 export type Numeric = number | string;
 
-/** A boolean, or `'true'` or `'false'` as read from the environment. */
-export type Flag = boolean | string;
+/** A boolean, or its text. Text from the environment needs `as Flag`, and is checked at boot. */
+export type Flag = boolean | `${boolean}` | Uppercase<`${boolean}`> | Capitalize<`${boolean}`>;
 
 export type Schema<T> = v.GenericSchema<unknown, T>;
 
@@ -25,7 +25,8 @@ export function accepting<T>(expected: string, read: (value: unknown) => T | und
     v.rawTransform(({ dataset, addIssue, NEVER }) => {
       const clean = read(dataset.value);
       if (clean !== undefined) return clean;
-      addIssue({ message: `must be ${expected}, but is ${show(dataset.value)}` });
+      const { value } = dataset;
+      addIssue({ message: `must be ${expected}, but is ${show(value)}${readingsOf(value)}` });
       // eslint-disable-next-line @typescript-eslint/no-unsafe-never -- valibot's way to give no value
       return NEVER;
     }),
@@ -45,11 +46,21 @@ export function readWholeNumber(value: unknown, min: number, max = Infinity): nu
 
 const LONGEST_DURATION_MS = ms('10y');
 
+/** A capital M is a month in many places, and the parser would take it for a minute. */
+const MONTH_OR_MINUTE = /^([\d.]+) *M$/;
+
 export function readDuration(value: unknown, minMs = 1): number | undefined {
   const text = typeof value === 'string' ? value.trim() : '';
+  if (MONTH_OR_MINUTE.test(text)) return undefined;
   const length = readNumber(text ? ms(text as ms.StringValue) : value);
   if (length === undefined || length < minMs || length > LONGEST_DURATION_MS) return undefined;
   return Math.round(length);
+}
+
+function readingsOf(value: unknown): string {
+  const count = typeof value === 'string' && MONTH_OR_MINUTE.exec(value.trim())?.[1];
+  if (!count) return '';
+  return `, which could mean minutes ('${count}m') or months ('${Number(count) * 30}d')`;
 }
 
 export function readFlag(value: unknown): boolean | undefined {
@@ -137,3 +148,19 @@ export function readHeaderName(value: unknown): string | undefined {
 }
 
 export const headerName = accepting("a header's name", readHeaderName);
+
+/** An option that `false` turns off, which reads as `undefined`. */
+export function orOff<T>(schema: Schema<T>): Schema<T | undefined> {
+  const off = v.pipe(
+    v.unknown(),
+    v.transform(() => undefined),
+  );
+  return v.lazy((input) => (readFlag(input) === false ? off : schema));
+}
+
+/** A function whose answer is needed at once: an `async` one would give a promise, always truthy. */
+export function syncCallback<F extends (...args: never[]) => unknown>(): Schema<F> {
+  return accepting('a function that is not async', (value) =>
+    types.isAsyncFunction(value) ? undefined : readFunction<F>(value),
+  );
+}

@@ -1,4 +1,4 @@
-import type { Cancellation } from './cancellation.js';
+import type { Cancellation } from './calls/cancellation.js';
 import type { Clock } from './clock.js';
 
 /** Waits in the middle of admitted calls, which a cancellation or the app's closing cuts short. */

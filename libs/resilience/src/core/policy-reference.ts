@@ -35,7 +35,7 @@ export function withoutUnset(options: RawOptions): RawOptions {
 export function readPolicyReference(
   argument: unknown = {},
   place: string,
-  useOptions: readonly string[],
+  useOptions: readonly string[] = [],
 ): PolicyReference {
   if (typeof argument === 'string') {
     return { name: readPolicyName(argument, place), isBareName: true, options: {}, use: {} };

@@ -1,6 +1,10 @@
-import type { Invoke } from './call.js';
-import type { Clock } from './clock.js';
-import type { ResilienceEvents } from './events.js';
+import type { Call, Invoke, Origin } from './calls/call.js';
+import type { Environment, LifecycleHooks } from './environment.js';
+import type { ResilienceError } from './errors.js';
+import type { Metric } from './metric.js';
+import type { Schema } from './option-schemas.js';
+
+export type RawOptions = Readonly<Record<string, unknown>>;
 
 export interface PolicyIdentity {
   /** For registries, events, logs and metrics: the given name, or `Class.method`. */
@@ -12,41 +16,105 @@ export interface PolicyIdentity {
   readonly place: string;
 }
 
+/** One named set of options and its state: a rule, a circuit, a retry budget or a queue. */
+export interface Policy<
+  Settings = unknown,
+  Stats = { readonly name: string },
+> extends LifecycleHooks {
+  readonly identity: PolicyIdentity;
+  readonly settings: Settings;
+  /** Takes settings that differ only in the kind's `liveOptions`. Counts and waiters stay. */
+  update?(settings: Settings): void;
+  /** Answers from memory. */
+  stats(): Stats;
+}
+
+/** All that the rest of the library knows of one kind of policy. */
+export interface PolicyKind<P extends Policy = Policy> {
+  /** Such as `CircuitBreaker`. */
+  readonly decorator: string;
+  /** The module option that holds named policies, such as `circuits`. */
+  readonly key: string;
+  /** Its entry in `Policies.wrap`, such as `circuit`. */
+  readonly wrapOption: string;
+  /** The module option whose policies every route inherits. */
+  readonly globalOption?: string;
+  /** Whether a method's uses and its classes' add up. Otherwise the nearest wins. */
+  readonly accumulates?: boolean;
+  readonly schema: Schema<P['settings']>;
+  /** Options that belong to a place of use, and so do not define a policy. */
+  readonly useOptions?: readonly string[];
+  /** Options that can change while it runs. */
+  readonly liveOptions?: readonly string[];
+  readonly metrics: readonly Metric<readonly ReturnType<P['stats']>[]>[];
+  /** Whether instances find each other's state by the policy's name. */
+  isShared?(settings: P['settings'], environment: Environment): boolean;
+  create(identity: PolicyIdentity, settings: P['settings'], environment: Environment): P;
+  /** Its steps around one method. Throws if a policy cannot work there. */
+  stages(uses: readonly PolicyUse<P>[], method: ProtectedMethod, environment: Environment): Stage[];
+}
+
+/** A policy at one place. */
+export interface PolicyUse<P extends Policy = Policy> {
+  readonly kind: PolicyKind;
+  readonly policy: P;
+  /** The unchecked options that belong to this place. */
+  readonly options: RawOptions;
+  readonly place: string;
+  /** Whether it comes from a class or the module, and not from the method's own decorator. */
+  readonly isInherited: boolean;
+}
+
+/** Where the built-in stages stand, from the outside in. */
+export const ORDER = {
+  rateLimit: 100,
+  circuitOpen: 200,
+  queue: 300,
+  retry: 400,
+  pacing: 500,
+  breaker: 600,
+} as const;
+
+export interface Stage {
+  readonly order: number;
+  /** Set if calls inside this one need not know of it, so no async context is needed. */
+  readonly contextFree?: boolean;
+  wrap(next: Invoke): Invoke;
+}
+
+/** A method that is called by something that cannot be told of a refusal. */
+export interface Unattended {
+  readonly origin: Origin;
+  /** Deals with a call that could not wait: returns it to its source, or reports it as lost. */
+  handBack(refusal: ResilienceError, call: Call): unknown;
+}
+
 /** What a policy may know of the method it protects. */
 export interface ProtectedMethod {
   /** Such as `Billing.charge`. */
   readonly name: string;
   readonly owner: abstract new (...args: never[]) => object;
+  readonly key: string;
+  /** Set if a transport calls it, with guards around it. */
+  readonly handler: object | undefined;
   /** Whether an HTTP route leads straight to it. */
   readonly isRoute: boolean;
+  readonly unattended: Unattended | undefined;
   /** The position of the `@CallSignal()` parameter. */
   readonly signalIndex: number | undefined;
+  /** How many parameters it declares, optional ones included. */
+  readonly parameterCount: number;
   /** Whether the handler asks for `@Req()`, `@Res()` or `@Next()`. */
   readonly takesHttpObjects: boolean;
-  /** Whether it is declared to return an Observable. */
-  readonly returnsObservable: boolean;
+  /** All of its policies, of every kind. */
+  readonly uses: readonly PolicyUse[];
   /** The app's one instance of the class; `undefined` when it is scoped. Ready from `start()` on. */
   singleton(): object | undefined;
 }
 
-export type RawOptions = Readonly<Record<string, unknown>>;
-
-/** One kind of policy: all of an application's circuits, say. */
-export interface Feature<Policy> {
-  /** Checks the options and creates the policy. */
-  define(identity: PolicyIdentity, options: RawOptions): Policy;
-  /** Wraps `next`. `use` holds the unchecked options that belong to this place of use. */
-  protect(policy: Policy, use: RawOptions, method: ProtectedMethod, next: Invoke): Invoke;
-}
-
-/** What one application gives to each of its features. */
-export interface Environment {
-  readonly clock: Clock;
-  readonly events: ResilienceEvents;
-  readonly lifecycle: Lifecycle;
-}
-
-export interface Lifecycle {
-  /** `unready` fails readiness and still serves; `draining` admits no new request. */
-  phase: 'serving' | 'unready' | 'draining' | 'closed';
+export function usesOf<P extends Policy>(
+  kind: PolicyKind<P>,
+  uses: readonly PolicyUse[],
+): PolicyUse<P>[] {
+  return uses.filter((use): use is PolicyUse<P> => use.kind === (kind as unknown));
 }

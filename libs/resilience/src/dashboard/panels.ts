@@ -1,4 +1,4 @@
-import type { CircuitStats } from '../core/policy-stats.js';
+import type { CircuitStats } from '../policies/circuit-breaker/circuit-counters.js';
 import { isFull } from '../telemetry/problems.js';
 import type { RefusalCount } from '../telemetry/refusal-tally.js';
 import { amount, megabytes, percent, time } from './format.js';

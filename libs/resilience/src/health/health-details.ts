@@ -1,5 +1,5 @@
 import type { CircuitState } from '../core/events.js';
-import type { QueueStats } from '../core/policy-stats.js';
+import type { QueueStats } from '../policies/backpressure/queue.js';
 
 export interface ResilienceHealthDetails {
   /** Something is wrong, but the instance is ready. Terminus 11 has no status that says so. */

@@ -9,17 +9,20 @@ import {
   type Type,
 } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
+import { backpressure } from '../jobs/backpressure.kind.js';
 import { QueueRegistry } from '../policies/backpressure/queue-registry.js';
-import { LateHost } from './binding/late-host.js';
+import { circuitBreaker } from '../policies/circuit-breaker/circuit-breaker.kind.js';
+import { RateLimits } from '../policies/rate-limit/rate-limits.js';
+import { POLICY_HOST, type MethodSite, type PolicyHost } from './decorators/policy-host.js';
+import { OutermostModule } from './lifecycle/outermost.module.js';
+import { Policies } from './policies.js';
 import type { ResilienceOptions } from './resilience.options.js';
 import { Runtime } from './runtime.js';
 import { CircuitRegistry } from '../policies/circuit-breaker/circuit-registry.js';
 import { ResilienceConfigError } from '../core/config-error.js';
 import { ResilienceEvents } from '../core/events.js';
-import { POLICY_HOST } from './decorators/method-site.js';
 import { TEST_HOOKS } from './test-hooks.js';
 import { HANDLER_LIMITS } from './transports/rate-limit.guard.js';
-import { EventLog } from '../telemetry/event-log.js';
 import { RateLimiter } from '../policies/rate-limit/rate-limiter.js';
 
 export interface ResilienceOptionsFactory {
@@ -44,11 +47,11 @@ function fromRuntime(
 }
 
 const SERVICES = [
-  fromRuntime(RateLimiter, ({ features }) => new RateLimiter(features.rateLimits)),
-  fromRuntime(CircuitRegistry, ({ features }) => new CircuitRegistry(features.circuits)),
-  fromRuntime(QueueRegistry, ({ features }) => new QueueRegistry(features.queues)),
-  fromRuntime(ResilienceEvents, ({ features }) => features.context.events),
-  fromRuntime(EventLog, ({ features }) => new EventLog(features.context)),
+  fromRuntime(RateLimiter, ({ environment }) => new RateLimiter(environment.service(RateLimits))),
+  fromRuntime(CircuitRegistry, ({ catalogs }) => new CircuitRegistry(catalogs.of(circuitBreaker))),
+  fromRuntime(QueueRegistry, ({ catalogs }) => new QueueRegistry(catalogs.of(backpressure))),
+  fromRuntime(Policies, ({ catalogs, environment }) => new Policies(catalogs, environment)),
+  fromRuntime(ResilienceEvents, ({ environment }) => environment.events),
   fromRuntime(HANDLER_LIMITS, ({ http }) => http.limits),
 ];
 
@@ -73,6 +76,27 @@ function optionsProviders(options: ResilienceAsyncOptions): Provider[] {
     { provide: OPTIONS, useFactory: create, inject: [source] },
     ...(useClass ? [useClass] : []),
   ];
+}
+
+/**
+ * The host under `forRootAsync`. It depends on nothing, so the options factory may inject a
+ * provider that has decorated methods without the two waiting for each other.
+ */
+class LateHost implements PolicyHost {
+  host: PolicyHost | undefined;
+
+  call(site: MethodSite, self: object, args: unknown[]): unknown {
+    if (this.host) return this.host.call(site, self, args);
+    throw new ResilienceConfigError(
+      `${self.constructor.name}.${site.key}`,
+      'was called before ResilienceModule had its options. Call it from onModuleInit, or inject ' +
+        'ResilienceEvents into the factory that calls it',
+    );
+  }
+
+  welcome(owner: object): void {
+    this.host?.welcome(owner);
+  }
 }
 
 /** Import it once, in the root module. It is global. */
@@ -100,19 +124,23 @@ export class ResilienceModule implements NestModule {
       { provide: Runtime, useFactory: create, inject: [POLICY_HOST, ...RUNTIME_DEPENDENCIES] },
       { provide: POLICY_HOST, useClass: LateHost },
     ];
-    return { ...globalModule(providers), imports: options.imports ?? [] };
+    return globalModule(providers, options.imports);
   }
 
   /** Nest's one hook between the app's own set-up and the registration of its routes. */
-  configure(): void {
-    this.runtime.beforeRoutes();
+  configure(): Promise<void> {
+    return this.runtime.beforeRoutes();
   }
 }
 
-function globalModule(providers: Provider[]): DynamicModule {
+function globalModule(
+  providers: Provider[],
+  imports: ModuleMetadata['imports'] = [],
+): DynamicModule {
   return {
     module: ResilienceModule,
     global: true,
+    imports: [...imports, OutermostModule],
     providers: [...providers, ...SERVICES],
     exports: [Runtime, POLICY_HOST, ...SERVICES.map(({ provide }) => provide)],
   };

@@ -1,3 +1,4 @@
+import type { JobContext } from '../core/environment.js';
 import type { BackpressureOptions } from '../policies/backpressure/backpressure.options.js';
 import type { OverloadOptions } from '../policies/overload/overload.options.js';
 import type { CircuitBreakerOptions } from '../policies/circuit-breaker/circuit-breaker.options.js';
@@ -25,6 +26,8 @@ export interface ResilienceOptions extends HttpOptions {
   circuits?: Named<CircuitBreakerOptions>;
   queues?: Named<BackpressureOptions>;
   retries?: Named<RetryOptions>;
+  /** Carries the app's request context, such as that of nestjs-cls, into durable jobs. Default: none. */
+  jobContext?: JobContext;
   /** The most keys that a rate limit holds in memory. Default: 1,000,000. */
   maxKeys?: Numeric;
   /** Sheds requests while the event loop is saturated. Default: off. */

@@ -1,4 +1,5 @@
 import * as v from 'valibot';
+import { DEFAULT_MAX_KEYS, type JobContext } from '../core/environment.js';
 import { overloadSchema } from '../policies/overload/overload.settings.js';
 import {
   accepting,
@@ -8,6 +9,7 @@ import {
   wholeNumber,
 } from '../core/option-schemas.js';
 import type { RawOptions } from '../core/policy.js';
+import { POLICY_KINDS } from './policy-kinds.js';
 import { httpOptionSchemas } from './transports/http/http.settings.js';
 import { redisTargetSchema } from '../redis/redis-target.schema.js';
 import { isOptionsObject } from '../core/policy-reference.js';
@@ -26,34 +28,40 @@ const namedPolicies = v.optional(
   {},
 );
 
-const schema = v.pipe(
-  optionsObject({
-    redis: v.optional(redisTargetSchema),
-    queueRedis: v.optional(redisTargetSchema),
-    prefix: v.optional(prefix),
-    storeTimeout: v.optional(duration(), '250ms'),
-    globalRateLimit: v.optional(
-      accepting('a rule or a list of rules', (value): unknown[] => [value].flat()),
-      [],
-    ),
-    rateLimits: namedPolicies,
-    circuits: namedPolicies,
-    queues: namedPolicies,
-    retries: namedPolicies,
-    maxKeys: v.optional(wholeNumber(1), 1_000_000),
-    overload: v.optional(overloadSchema),
-    shutdownDelay: v.optional(duration(0), '5s'),
-    shutdownTimeout: v.optional(duration(0), '10s'),
-    ...httpOptionSchemas,
-  }),
-  v.check(
-    ({ redis, queueRedis, prefix }) => prefix !== undefined || !(redis ?? queueRedis),
-    "prefix is required with Redis, so that two services never share quotas or take each other's jobs",
-  ),
-);
+const jobContext = accepting('an object with the functions capture and restore', (value) => {
+  const { capture, restore } = Object(value) as Record<string, unknown>;
+  return typeof capture === 'function' && typeof restore === 'function'
+    ? (value as JobContext)
+    : undefined;
+});
 
-export type ResilienceSettings = v.InferOutput<typeof schema>;
+const schema = () =>
+  v.pipe(
+    optionsObject({
+      redis: v.optional(redisTargetSchema),
+      queueRedis: v.optional(redisTargetSchema),
+      prefix: v.optional(prefix),
+      storeTimeout: v.optional(duration(), '250ms'),
+      globalRateLimit: v.optional(
+        accepting('a rule or a list of rules', (value): unknown[] => [value].flat()),
+        [],
+      ),
+      ...(Object.fromEntries(POLICY_KINDS.map(({ key }) => [key, namedPolicies])) as object),
+      jobContext: v.optional(jobContext),
+      maxKeys: v.optional(wholeNumber(1), DEFAULT_MAX_KEYS),
+      overload: v.optional(overloadSchema),
+      shutdownDelay: v.optional(duration(0), '5s'),
+      shutdownTimeout: v.optional(duration(0), '10s'),
+      ...httpOptionSchemas,
+    }),
+    v.check(
+      ({ redis, queueRedis, prefix }) => prefix !== undefined || !(redis ?? queueRedis),
+      "prefix is required with Redis, so that two services never share quotas or take each other's jobs",
+    ),
+  );
+
+export type ResilienceSettings = v.InferOutput<ReturnType<typeof schema>>;
 
 export function parseResilienceSettings(options: unknown = {}): ResilienceSettings {
-  return parseOptions(schema, options, 'ResilienceModule');
+  return parseOptions(schema(), options, 'ResilienceModule');
 }

@@ -1,9 +1,4 @@
-import type {
-  OnApplicationBootstrap,
-  OnApplicationShutdown,
-  OnModuleDestroy,
-  OnModuleInit,
-} from '@nestjs/common';
+import type { OnApplicationShutdown, OnModuleDestroy, OnModuleInit } from '@nestjs/common';
 import type {
   AbstractHttpAdapter,
   ApplicationConfig,
@@ -11,42 +6,62 @@ import type {
   ModulesContainer,
 } from '@nestjs/core';
 import { ResilienceConfigError } from '../core/config-error.js';
-import type { TestHooks } from './test-hooks.js';
-import type { DiscoveredHandler } from './transports/handler-enhancers.js';
-import { HttpLayer } from './transports/http/http-layer.js';
+import { Environment } from '../core/environment.js';
+import { PolicyCatalogs } from '../core/policy-catalog.js';
+import { OverloadGate } from '../policies/overload/overload-gate.js';
+import { RateLimits } from '../policies/rate-limit/rate-limits.js';
+import { RedisStores } from '../redis/redis-stores.js';
+import { EventLog } from '../telemetry/event-log.js';
 import { appClasses, discoverHandlers } from './binding/app-classes.js';
 import { Binder } from './binding/binder.js';
-import { Features } from './binding/features.js';
-import { parseResilienceSettings } from './resilience.settings.js';
+import { openHost } from './decorators/policy-host.js';
 import { Shutdown } from './lifecycle/shutdown.js';
+import { POLICY_KINDS } from './policy-kinds.js';
+import { parseResilienceSettings, type ResilienceSettings } from './resilience.settings.js';
+import type { TestHooks } from './test-hooks.js';
+import type { DiscoveredHandler } from './transports/handler-enhancers.js';
+import { HandlerPlans } from './transports/handler-plans.js';
+import { HttpLayer } from './transports/http/http-layer.js';
 
 /** Everything that the library holds for one application, tied to Nest's lifecycle. */
-export class Runtime
-  implements OnModuleInit, OnApplicationBootstrap, OnModuleDestroy, OnApplicationShutdown
-{
+export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShutdown {
+  readonly environment: Environment;
+  readonly catalogs: PolicyCatalogs;
+  readonly overload: OverloadGate | undefined;
   readonly binder: Binder;
   readonly handlers: readonly DiscoveredHandler[];
+  readonly plans: HandlerPlans;
   readonly http: HttpLayer;
   readonly shutdown: Shutdown;
 
   private constructor(
-    readonly features: Features,
+    readonly settings: ResilienceSettings,
+    readonly testHooks: TestHooks | undefined,
     modules: ModulesContainer,
     config: ApplicationConfig,
     private readonly adapterHost: HttpAdapterHost,
   ) {
-    const { settings, context, overload, rateLimits } = features;
+    const { maxKeys, jobContext, overload } = settings;
+    const { clock, policiesOff, aroundMethod } = testHooks ?? {};
+    const environment = new Environment(clock, { maxKeys, jobContext, policiesOff, aroundMethod });
+    this.environment = environment;
+    environment.service(EventLog);
+    environment.provide(RedisStores, new RedisStores(environment, settings));
+    this.overload = overload && !policiesOff ? new OverloadGate(environment, overload) : undefined;
+    if (this.overload) environment.add(this.overload);
+    this.catalogs = new PolicyCatalogs(POLICY_KINDS, settings, environment);
     this.handlers = discoverHandlers(appClasses(modules));
-    this.binder = new Binder(features, modules);
-    this.shutdown = new Shutdown(features);
+    this.binder = new Binder(environment, this.catalogs, settings, modules);
+    this.plans = new HandlerPlans(this.binder);
+    this.shutdown = new Shutdown(environment, settings);
     this.http = new HttpLayer({
       settings,
-      context,
-      overload,
+      context: environment,
+      overload: this.overload,
       config,
-      rateLimits,
+      rateLimits: environment.service(RateLimits),
       handlers: this.handlers,
-      planOf: this.binder.planOf,
+      planOf: this.plans.of,
     });
     adapterHost.init$.subscribe(() => {
       if (this.adapter) this.http.prepare(this.adapter);
@@ -66,9 +81,10 @@ export class Runtime
         'is set up more than once. It is global: call forRoot or forRootAsync in the root module alone',
       );
     }
-    const features = new Features(parseResilienceSettings(options), testHooks);
-    const runtime = new Runtime(features, modules, config, adapterHost);
+    const settings = parseResilienceSettings(options);
+    const runtime = new Runtime(settings, testHooks, modules, config, adapterHost);
     await runtime.http.bindMessageHandlers();
+    runtime.environment.add({ close: openHost(runtime.binder) });
     return runtime;
   };
 
@@ -77,20 +93,25 @@ export class Runtime
     return this.adapterHost.httpAdapter;
   }
 
-  beforeRoutes(): void {
-    this.binder.bindAll();
-    if (this.adapter) this.http.mount(this.adapter);
+  beforeRoutes(): Promise<void> {
+    return this.closingOnError(() => {
+      this.bindAll();
+      if (this.adapter) this.http.mount(this.adapter);
+    });
   }
 
-  async onModuleInit(): Promise<void> {
-    this.binder.bindAll();
-    await this.closingOnError(this.features.start());
+  onModuleInit(): Promise<void> {
+    return this.closingOnError(() => {
+      this.bindAll();
+      return this.environment.start();
+    });
   }
 
-  async onApplicationBootstrap(): Promise<void> {
-    await this.closingOnError(this.features.startWorkers());
+  startWork(): Promise<void> {
+    return this.closingOnError(() => this.environment.startWork());
   }
 
+  /** The app's own hooks, which ran since closing began, may have added work. */
   async onModuleDestroy(): Promise<void> {
     await this.shutdown.drain();
   }
@@ -99,10 +120,15 @@ export class Runtime
     return this.shutdown.close();
   }
 
+  private bindAll(): void {
+    this.binder.bindAll();
+    for (const { handler, isDecorated } of this.handlers) if (isDecorated) this.plans.of(handler);
+  }
+
   /** Nest closes nothing after a failed boot, and a connection would keep the process alive. */
-  private async closingOnError(step: Promise<void>): Promise<void> {
+  private async closingOnError(step: () => Promise<void> | undefined): Promise<void> {
     try {
-      await step;
+      await step();
     } catch (error) {
       await this.shutdown.close();
       throw error;

@@ -1,11 +1,14 @@
 import type { BatchObservableCallback, Meter, Observable } from '@opentelemetry/api';
 import { HISTOGRAM_SUFFIXES, type Metric } from '../core/metric.js';
-import { METRICS } from '../telemetry/metrics/metrics.js';
 import type { Observer } from '../nest/operations/observer.js';
+import type { Snapshot } from '../telemetry/snapshot.js';
 
 /** Reports every metric whenever the meter's provider collects. Gives a function that ends it. */
 export function observeMetrics(meter: Meter, observer: Observer): () => void {
-  const series = METRICS.map((metric) => ({ metric, bySuffix: instrumentsOf(metric, meter) }));
+  const series = observer.metrics.map((metric) => ({
+    metric,
+    bySuffix: instrumentsOf(metric, meter),
+  }));
   const instruments = series.flatMap(({ bySuffix }) => [...bySuffix.values()]);
   const report: BatchObservableCallback = async (result) => {
     const snapshot = await observer.snapshot();
@@ -22,7 +25,10 @@ export function observeMetrics(meter: Meter, observer: Observer): () => void {
   };
 }
 
-function instrumentsOf({ name, type, help }: Metric, meter: Meter): Map<string, Observable> {
+function instrumentsOf(
+  { name, type, help }: Metric<Snapshot>,
+  meter: Meter,
+): Map<string, Observable> {
   const options = { description: help };
   if (type === 'counter') return new Map([['', meter.createObservableCounter(name, options)]]);
   if (type === 'gauge') return new Map([['', meter.createObservableGauge(name, options)]]);

@@ -2,9 +2,9 @@ import type { OnApplicationBootstrap, OnApplicationShutdown } from '@nestjs/comm
 import type { Metric as PromMetric, Registry } from 'prom-client';
 import { ResilienceConfigError } from '../core/config-error.js';
 import type { Metric } from '../core/metric.js';
-import { METRICS } from '../telemetry/metrics/metrics.js';
 import type { Observer } from '../nest/operations/observer.js';
 import type { Content, ContentSource } from '../nest/operations/route-controller.js';
+import type { Snapshot } from '../telemetry/snapshot.js';
 
 export const PLACE = 'ResiliencePrometheusModule';
 
@@ -20,12 +20,12 @@ export class PrometheusExporter
   ) {}
 
   onApplicationBootstrap(): void {
-    const taken = METRICS.find(({ name }) => this.registry.getSingleMetric(name));
+    const taken = this.observer.metrics.find(({ name }) => this.registry.getSingleMetric(name));
     if (taken) {
       const cause = `the registry already has ${taken.name}. Give each application its own`;
       throw new ResilienceConfigError(PLACE, cause);
     }
-    for (const metric of METRICS) {
+    for (const metric of this.observer.metrics) {
       this.registry.registerMetric(this.collectorOf(metric));
       this.registered.push(metric.name);
     }
@@ -41,7 +41,7 @@ export class PrometheusExporter
   }
 
   /** prom-client's own classes count for themselves: its histogram cannot be given totals. */
-  private collectorOf({ name, type, help, read }: Metric): PromMetric {
+  private collectorOf({ name, type, help, read }: Metric<Snapshot>): PromMetric {
     const collector = {
       name,
       type,

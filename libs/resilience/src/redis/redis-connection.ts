@@ -1,8 +1,7 @@
 import slotOf from 'cluster-key-slot';
 import type { RedisOptions } from 'ioredis';
 import { SystemClock, type Clock } from '../core/clock.js';
-import type { StoreStatus } from '../core/policy-stats.js';
-import type { Environment } from '../core/policy.js';
+import type { Environment } from '../core/environment.js';
 import { copyClient, keyPrefixOf, templateOf, type RedisClient } from './redis-clients.js';
 import { RedisLink } from './redis-link.js';
 import type { RedisScript } from './redis-script.js';
@@ -11,6 +10,13 @@ import type { RedisTarget } from './redis-target.js';
 import { RedisUnavailableError } from './redis-unavailable.error.js';
 import type { ScriptArgument } from './script-call.js';
 import { ServerClock } from './server-clock.js';
+
+export interface StoreStatus {
+  store: 'redis' | 'queueRedis';
+  state: 'up' | 'down';
+  /** Commands that failed or passed their deadline. */
+  errors: number;
+}
 
 export interface RedisSettings {
   store: 'redis' | 'queueRedis';

@@ -26,8 +26,7 @@ export function documentRefusals(
     const cause = 'needs ResilienceModule: import ResilienceModule.forRoot() in the root module';
     throw new ResilienceConfigError('documentRefusals', cause);
   }
-  const { handlers, binder, features } = app.get(Runtime);
-  const { settings } = features;
+  const { handlers, plans, settings } = app.get(Runtime);
   const refs = handlers.map(({ handler }) => handler);
   const document = whileMarked(refs, createDocument);
   const injected = new InjectedRefusals(modules);
@@ -36,7 +35,7 @@ export function documentRefusals(
     const handler = refs[operation[HANDLER_INDEX] ?? -1];
     Reflect.deleteProperty(operation, HANDLER_INDEX);
     if (!handler) continue;
-    const plan = binder.planOf(handler);
+    const plan = plans.of(handler);
     const codes = refusalsOf(plan, injected.of(handler.owner), Boolean(settings.overload));
     describeOperation(operation, plan, codes, settings);
   }

@@ -2,15 +2,15 @@ import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
 import { appClasses } from '../nest/binding/app-classes.js';
-import { sitesOn } from '../nest/binding/class-binder.js';
 import { prototypeChain } from '../nest/decorators/class-methods.js';
-import { ownClassDeclarations, type DecoratorName } from '../nest/decorators/declarations.js';
+import { ownClassDeclarations } from '../nest/decorators/declarations.js';
+import { sitesOn } from '../nest/decorators/method-site.js';
 
 /** Finds the decorators of the providers that a controller injects, however indirectly. */
 export class InjectedRefusals {
   private readonly owners = new Map<InstanceWrapper, Type<object>>();
   private readonly controllers = new Map<Type<object>, InstanceWrapper>();
-  private readonly found = new Map<Type<object>, DecoratorName[]>();
+  private readonly found = new Map<Type<object>, string[]>();
 
   constructor(modules: ModulesContainer) {
     for (const { owner, wrapper, isController } of appClasses(modules)) {
@@ -19,13 +19,13 @@ export class InjectedRefusals {
     }
   }
 
-  of(controller: Type<object>): DecoratorName[] {
+  of(controller: Type<object>): string[] {
     const decorators = this.found.get(controller) ?? this.search(controller);
     this.found.set(controller, decorators);
     return decorators;
   }
 
-  private search(controller: Type<object>): DecoratorName[] {
+  private search(controller: Type<object>): string[] {
     const reached = new Set(dependenciesOf(this.controllers.get(controller)));
     for (const wrapper of reached) for (const next of dependenciesOf(wrapper)) reached.add(next);
     const providers = [...reached].flatMap((wrapper) => this.owners.get(wrapper) ?? []);
@@ -44,7 +44,7 @@ function dependenciesOf(wrapper: Dependent | undefined): InstanceWrapper[] {
   return [wrapper?.getCtorMetadata() ?? [], byProperty ?? []].flat();
 }
 
-function decoratorsOn(owner: Type<object>): DecoratorName[] {
+function decoratorsOn(owner: Type<object>): string[] {
   return [...prototypeChain(owner.prototype as object)]
     .flatMap((link) => [
       ...ownClassDeclarations(link.constructor),

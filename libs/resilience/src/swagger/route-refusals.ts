@@ -1,9 +1,8 @@
-import type { DecoratorName } from '../nest/decorators/declarations.js';
 import type { RefusalCode } from '../core/errors.js';
 import type { HandlerPlan } from '../nest/transports/handler-plan.js';
 import type { RateLimitSettings } from '../policies/rate-limit/rate-limit.settings.js';
 
-const CODES: Partial<Record<DecoratorName, readonly RefusalCode[]>> = {
+const CODES: Partial<Record<string, readonly RefusalCode[]>> = {
   RateLimit: ['rate_limited'],
   CircuitBreaker: ['circuit_open', 'timeout'],
   Backpressure: ['queue_full', 'queue_timeout', 'dropped', 'store_unavailable', 'timeout'],
@@ -16,7 +15,7 @@ export function enforcedRules({ rules }: HandlerPlan): RateLimitSettings[] {
 /** The ways in which a route may be refused. `injected` are the decorators of its providers. */
 export function refusalsOf(
   plan: HandlerPlan,
-  injected: readonly DecoratorName[],
+  injected: readonly string[],
   shedsOverload: boolean,
 ): RefusalCode[] {
   const rules = enforcedRules(plan);

@@ -1,6 +1,6 @@
 import { Logger } from '@nestjs/common';
+import type { Environment } from '../core/environment.js';
 import type { RefusalEvent } from '../core/events.js';
-import type { Environment } from '../core/policy.js';
 import { LogBudget } from './log-budget.js';
 import {
   changeEntry,
@@ -31,7 +31,9 @@ export class EventLog {
     events.subscribe({
       next: (event) => {
         if (event.type === 'refusal') this.logRefusal(event);
-        else this.logChange(event);
+        else if (event.type === 'circuit' || event.type === 'store') this.logChange(event);
+        else if (event.type === 'failure' && this.changes.admits(event.source))
+          this.logger.error(event.error);
       },
       complete: () => {
         this.refusals.endPeriod();

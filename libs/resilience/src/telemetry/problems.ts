@@ -1,4 +1,5 @@
-import type { CircuitStats, QueueStats } from '../core/policy-stats.js';
+import type { QueueStats } from '../policies/backpressure/queue.js';
+import type { CircuitStats } from '../policies/circuit-breaker/circuit-counters.js';
 import type { Snapshot } from './snapshot.js';
 
 const STALLED_EVENT_LOOP_MS = 1000;

@@ -1,19 +1,19 @@
+import type { Lifecycle } from '../core/environment.js';
+import type { QueueStats } from '../policies/backpressure/queue.js';
+import type { CircuitStats } from '../policies/circuit-breaker/circuit-counters.js';
 import type { OverloadStats } from '../policies/overload/overload-gate.js';
 import type { EventLoopLoad } from '../core/event-loop-monitor.js';
-import type {
-  CircuitStats,
-  QueueStats,
-  RateLimitStats,
-  RetryStats,
-  StoreStatus,
-} from '../core/policy-stats.js';
-import type { Lifecycle } from '../core/policy.js';
+import type { RateLimitStats } from '../policies/rate-limit/rate-limit-policy.js';
+import type { RetryStats } from '../policies/retry/retry-policy.js';
+import type { StoreStatus } from '../redis/redis-connection.js';
 import type { RefusalCount } from './refusal-tally.js';
 
 /** One instance at one moment: all that health, metrics and the dashboard are made from. */
 export interface Snapshot {
   readonly phase: Lifecycle['phase'];
   readonly refusals: readonly RefusalCount[];
+  /** The figures of every policy, by its kind's key. */
+  readonly policies: Readonly<Record<string, readonly { readonly name: string }[]>>;
   readonly rateLimits: readonly RateLimitStats[];
   readonly circuits: readonly CircuitStats[];
   readonly retries: readonly RetryStats[];

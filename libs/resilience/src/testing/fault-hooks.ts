@@ -1,7 +1,7 @@
-import type { Invoke } from '../core/call.js';
-import { SystemClock, type Clock } from '../core/clock.js';
+import type { Invoke } from '../core/calls/call.js';
+import { AppClock, type Clock } from '../core/clock.js';
+import type { FaultTarget } from '../core/environment.js';
 import { Pauses } from '../core/pauses.js';
-import type { ProtectedMethod } from '../core/policy.js';
 import type { TestHooks } from '../nest/test-hooks.js';
 
 interface Fault<T> {
@@ -31,11 +31,11 @@ export class FaultHooks implements TestHooks {
     readonly clock: Clock | undefined,
     readonly policiesOff: boolean,
   ) {
-    this.pauses = new Pauses(clock ?? new SystemClock());
+    this.pauses = new Pauses(clock ?? new AppClock());
   }
 
-  aroundMethod(method: ProtectedMethod, policyNames: readonly string[], next: Invoke): Invoke {
-    const targets = [method.name, ...policyNames];
+  readonly aroundMethod = ({ name, uses }: FaultTarget, next: Invoke): Invoke => {
+    const targets = [name, ...uses.map(({ policy }) => policy.identity.name)];
     for (const target of targets) this.targets.add(target);
     return (call) => {
       const delay = take(this.delays, targets);
@@ -45,7 +45,7 @@ export class FaultHooks implements TestHooks {
       const { cancellation } = call;
       return this.pauses
         .wait(delay.value, cancellation)
-        .then(() => (cancellation?.cancelled ? Promise.reject(cancellation.reason) : proceed()));
+        .then(() => (cancellation.cancelled ? Promise.reject(cancellation.reason) : proceed()));
     };
-  }
+  };
 }

@@ -10,10 +10,20 @@ interface PendingTimer {
 /** A clock that moves only when told to. */
 export class ManualClock implements Clock {
   private time = 0;
+  private readonly startedAt: number;
   private readonly timers = new Set<PendingTimer>();
+
+  /** `date` is where calendar windows start. Default: the present. */
+  constructor(date = new Date()) {
+    this.startedAt = date.getTime();
+  }
 
   now(): number {
     return this.time;
+  }
+
+  date(): number {
+    return this.startedAt + this.time;
   }
 
   setTimer(callback: () => void, delayMs: number): Timer {

@@ -1,4 +1,4 @@
-import { Inject, Module, Optional, type DynamicModule, type OnModuleDestroy } from '@nestjs/common';
+import { Module, type DynamicModule } from '@nestjs/common';
 import * as v from 'valibot';
 import { Runtime } from '../nest/runtime.js';
 import { ResilienceConfigError } from '../core/config-error.js';
@@ -20,9 +20,16 @@ const optionsSchema = optionsObject({
 
 function createInjector(hooks: FaultHooks, runtime: Runtime | undefined): FaultInjector {
   if (!runtime) throw new ResilienceConfigError(PLACE, 'needs ResilienceModule in the same app');
-  if (runtime.features.testHooks !== hooks) {
+  if (runtime.testHooks !== hooks) {
     throw new ResilienceConfigError(PLACE, 'is set up more than once');
   }
+  runtime.environment.add({
+    drain: () => {
+      hooks.pauses.close();
+      // Nobody will move the clock again, so these waits would never end.
+      if (hooks.clock) runtime.environment.pauses.close();
+    },
+  });
   return new FaultInjector(hooks, runtime.binder);
 }
 
@@ -31,12 +38,7 @@ class TestHooksModule {}
 
 /** Import `forRoot()` beside the app's own module in a test. */
 @Module({})
-export class ResilienceTestingModule implements OnModuleDestroy {
-  /** @internal */
-  @Inject(TEST_HOOKS) private readonly hooks!: FaultHooks;
-  /** @internal */
-  @Optional() @Inject(Runtime) private readonly runtime?: Runtime;
-
+export class ResilienceTestingModule {
   static forRoot(options: ResilienceTestingOptions = {}): DynamicModule {
     const { clock, policiesOff = false } = parseOptions(optionsSchema, options, PLACE);
     const hooks: DynamicModule = {
@@ -53,14 +55,5 @@ export class ResilienceTestingModule implements OnModuleDestroy {
       exports: [TEST_HOOKS, FaultInjector],
     };
     return { module: ResilienceTestingModule, imports: [hooks] };
-  }
-
-  /** This module is not global, so Nest calls it before the queues start to wait for their work. */
-  onModuleDestroy(): void {
-    this.hooks.pauses.close();
-    if (!this.hooks.clock) return;
-    // Nobody will move the clock again, so these waits would never end.
-    this.runtime?.features.rateLimits.pauses.close();
-    this.runtime?.features.retries.close();
   }
 }

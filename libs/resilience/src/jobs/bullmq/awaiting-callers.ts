@@ -1,4 +1,4 @@
-import type { Cancellation } from '../../core/cancellation.js';
+import type { Cancellation } from '../../core/calls/cancellation.js';
 import { DeadlineList, type Deadline } from '../../core/deadline-list.js';
 import {
   CallTimeoutError,

@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Call } from '../../core/call.js';
+import type { Call } from '../../core/calls/call.js';
 import { SystemClock, type Timer } from '../../core/clock.js';
 import { StoreUnavailableError } from '../../core/errors.js';
-import type { QueueCounts, QueueStats } from '../../core/policy-stats.js';
 import { newJobId } from '../../policies/backpressure/job-support.js';
 import type { JobView } from '../../policies/backpressure/job.js';
 import type { Placement, Queue, QueuedMethod } from '../../policies/backpressure/queue.js';
+import type { QueueStats } from '../../policies/backpressure/queue.js';
+import type { QueueCounts } from '../../policies/backpressure/queue.js';
 import { AwaitingCallers } from './awaiting-callers.js';
 import type { BullMqLink } from './bullmq-link.js';
 import { checkDurableMethod, singletonOf } from './check-method.js';
@@ -61,7 +62,7 @@ export class BullMqQueue implements Queue {
     { args, cancellation }: Call,
     placement: Placement,
   ): Promise<unknown> {
-    if (cancellation?.cancelled) {
+    if (cancellation.cancelled) {
       this.counts.cancelled++;
       return Promise.reject(cancellation.reason);
     }

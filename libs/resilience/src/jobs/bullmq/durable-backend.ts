@@ -1,9 +1,11 @@
 import { ResilienceConfigError } from '../../core/config-error.js';
-import type { Environment, PolicyIdentity } from '../../core/policy.js';
+import type { Environment } from '../../core/environment.js';
+import type { PolicyIdentity } from '../../core/policy.js';
 import type { RedisConnection } from '../../redis/redis-connection.js';
 import type { QueueSettings } from '../../policies/backpressure/backpressure.settings.js';
 import { newQueueCounts } from '../../policies/backpressure/outcome.js';
 import type { Queue } from '../../policies/backpressure/queue.js';
+import { RedisStores } from '../../redis/redis-stores.js';
 import { BullMqLink } from './bullmq-link.js';
 import { BullMqQueue } from './bullmq-queue.js';
 import { JobStore, type StoreLimits } from './job-store.js';
@@ -13,15 +15,26 @@ import { addressOf } from './queue-address.js';
 const PLACE = '@Backpressure({ durable: true })';
 const REFUSAL_CODES = { dropped: 'dropped', expired: 'queue_timeout' } as const;
 
+export function createDurableQueue(
+  identity: PolicyIdentity,
+  settings: QueueSettings,
+  environment: Environment,
+): Queue {
+  if (!environment.service(RedisStores).queueRedis) {
+    const cause = 'durable needs Redis: give ResilienceModule the option redis or queueRedis';
+    throw new ResilienceConfigError(identity.place, cause);
+  }
+  return environment.service(DurableBackend).create(identity, settings);
+}
+
 /** What all of an application's durable queues share. */
-export class DurableBackend {
+class DurableBackend {
+  private readonly redis: RedisConnection;
   private readonly link: BullMqLink;
   private readonly layout: LayoutCheck;
 
-  constructor(
-    private readonly context: Environment,
-    private readonly redis: RedisConnection,
-  ) {
+  constructor(private readonly context: Environment) {
+    const redis = (this.redis = context.service(RedisStores).queueRedis as RedisConnection);
     this.link = new BullMqLink(redis, PLACE);
     this.layout = new LayoutCheck(redis, this.link, PLACE);
   }
@@ -41,7 +54,7 @@ export class DurableBackend {
   }
 
   /** Called after the queues have closed. */
-  close(): Promise<void> {
+  stopWork(): Promise<void> {
     return this.link.close();
   }
 }

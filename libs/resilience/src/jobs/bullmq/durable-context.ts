@@ -1,11 +1,12 @@
-import type { QueueCounts } from '../../core/policy-stats.js';
-import type { Environment, PolicyIdentity } from '../../core/policy.js';
+import type { Environment } from '../../core/environment.js';
+import type { PolicyIdentity } from '../../core/policy.js';
 import type { QueueSettings } from '../../policies/backpressure/backpressure.settings.js';
 import { drainTimeMs } from '../../policies/backpressure/drain-rate.js';
+import type { QueueCounts } from '../../policies/backpressure/queue.js';
 import type { JobStore } from './job-store.js';
 
 /** What the parts of one durable queue share. */
-export interface DurableContext extends Environment {
+export interface DurableContext extends Pick<Environment, 'clock' | 'events' | 'lifecycle'> {
   readonly identity: PolicyIdentity;
   readonly settings: QueueSettings;
   readonly counts: QueueCounts;

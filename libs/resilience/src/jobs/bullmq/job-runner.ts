@@ -110,7 +110,7 @@ export class JobRunner {
     let value: unknown;
     try {
       for (const arg of argumentsOf(job.data)) call.args.push(arg);
-      value = call.resultFrom(await inEmptyContext(() => this.target.run(call)));
+      value = await inEmptyContext(() => this.target.run(call));
     } catch (error) {
       const { awaited } = job.data;
       const delayMs = awaited ? undefined : putBackMs(error);

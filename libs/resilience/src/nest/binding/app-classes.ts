@@ -3,7 +3,7 @@ import type { ModulesContainer } from '@nestjs/core';
 import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
 import type { Module } from '@nestjs/core/injector/module.js';
 import { adopt, handlersOf, transportsOf } from '../decorators/class-methods.js';
-import { isDecorated } from '../decorators/method-site.js';
+import { isDecorated } from '../decorators/policy-host.js';
 import type { DiscoveredHandler } from '../transports/handler-enhancers.js';
 import { markHandler } from '../transports/handler-plan.js';
 

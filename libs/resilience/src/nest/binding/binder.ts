@@ -1,23 +1,29 @@
+import { setImmediate } from 'node:timers';
 import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
+import type { ProtectedCall } from '../../core/calls/protected-call.js';
+import type { Environment } from '../../core/environment.js';
+import type { PolicyCatalogs } from '../../core/policy-catalog.js';
 import { prototypeChain } from '../decorators/class-methods.js';
-import { ownClassDeclarations, type Declaration } from '../decorators/declarations.js';
+import { ownClassDeclarations } from '../decorators/declarations.js';
+import { sitesOn } from '../decorators/method-site.js';
 import {
   isDecorated,
   POLICY_HOST,
+  type Declaration,
   type Hosted,
   type MethodSite,
   type PolicyHost,
-} from '../decorators/method-site.js';
-import { unroutedPlan, type HandlerPlan, type HandlerRef } from '../transports/handler-plan.js';
-import type { Rule } from '../../policies/rate-limit/rules/rule.js';
-import { rulesForStrangers } from '../../policies/rate-limit/rules/stranger-rule.js';
+} from '../decorators/policy-host.js';
+import type { HandlerRef } from '../transports/handler-plan.js';
 import { appClasses, singletonOf, type AppClass } from './app-classes.js';
-import { Catalogs } from './catalogs.js';
-import { ClassBinder, sitesOn, type BoundClass } from './class-binder.js';
-import type { Features } from './features.js';
-import { resolveRules } from './policy-resolver.js';
-import type { ProtectedCall } from '../calls/protected-call.js';
+import {
+  bindClass,
+  type BindingServices,
+  type BoundClass,
+  type BoundMethod,
+} from './class-binder.js';
+import { collect, resolveUses, type DeclaredUse } from './policy-resolver.js';
 
 /** A wrapped method as one class has it. Subclasses that share the wrapper follow in a list. */
 interface Dispatch {
@@ -27,71 +33,85 @@ interface Dispatch {
 }
 
 /**
- * Finds an application's decorated classes and binds each once: all of them at boot, and on its
- * first call one that is called sooner or loaded later.
+ * Finds an application's decorated classes and binds each once: all of them at boot, and when it
+ * is met one that is called sooner or loaded later.
  */
-export class Binder implements PolicyHost {
-  private readonly catalogs: Catalogs;
-  private readonly classBinder: ClassBinder;
-  private readonly globalDeclaration: Declaration;
+export class Binder implements PolicyHost, BindingServices {
+  private readonly globalDeclarations: [option: string, declaration: Declaration][];
   private readonly collected = new Set<object>();
   private readonly classes = new Map<Type<object>, AppClass>();
-  private readonly bound = new Map<Type<object>, BoundClass>();
+  private readonly bound = new Map<object, BoundClass>();
   private readonly dispatches: (Dispatch | undefined)[] = [];
-  private resolvedGlobalRules: readonly Rule[] | undefined;
-  private unrouted: HandlerPlan | undefined;
+  private resolvedGlobalUses: readonly DeclaredUse[] | undefined;
 
   constructor(
-    private readonly features: Features,
+    readonly environment: Environment,
+    readonly catalogs: PolicyCatalogs,
+    settings: object,
     private readonly modules: ModulesContainer,
   ) {
-    const args = features.settings.globalRateLimit;
-    this.globalDeclaration = {
-      decorator: 'RateLimit',
-      args,
-      place: 'ResilienceModule globalRateLimit',
-    };
-    this.catalogs = new Catalogs(features);
-    this.classBinder = new ClassBinder(
-      features,
-      this.catalogs,
-      () => this.globalRules(),
-      (owner) => {
-        const found = this.classes.get(owner);
-        return found && singletonOf(found);
-      },
-    );
-    if (args.length > 0) this.catalogs.collect(this.globalDeclaration);
+    this.globalDeclarations = catalogs.all.flatMap(({ kind: { decorator, globalOption } }) => {
+      const args = globalOption && (Reflect.get(settings, globalOption) as unknown[] | undefined);
+      if (!globalOption || !args?.length) return [];
+      return [
+        [globalOption, { decorator, args: [...args], place: `ResilienceModule ${globalOption}` }],
+      ];
+    });
+    for (const [, declaration] of this.globalDeclarations) collect(catalogs, declaration);
     this.discover();
   }
 
   /** Checks every declaration, so that a mistake stops the boot. */
   bindAll(): void {
     for (const found of this.discover()) {
-      this.bindClass(found.owner);
+      this.bind(found.owner);
       // Nest injects nothing into an instance that a factory or the app itself has made.
       const instance = singletonOf(found);
       if (instance instanceof found.owner) (instance as Hosted)[POLICY_HOST] ??= this;
     }
-    this.globalRules();
+    this.globalUses();
   }
 
   call(site: MethodSite, self: object, args: unknown[]): unknown {
-    const owner = self.constructor;
+    const owner = (self as object | undefined)?.constructor;
     let dispatch = this.dispatches[site.id];
     while (dispatch && dispatch.owner !== owner) dispatch = dispatch.next;
-    dispatch ??= this.addDispatch(site, owner as Type<object>);
+    dispatch ??= this.addDispatch(site, owner);
     return dispatch.call ? dispatch.call.run(self, args) : site.original.apply(self, args);
   }
 
-  /** With no handler, the plan of a path that Nest does not route. */
-  readonly planOf = (handler: HandlerRef | undefined): HandlerPlan => {
-    const plan = handler && this.bindClass(handler.owner).handlers.get(handler.key);
-    const isOff = this.features.testHooks?.policiesOff;
-    return (
-      plan ?? (this.unrouted ??= unroutedPlan(isOff ? [] : rulesForStrangers(this.globalRules())))
-    );
-  };
+  /** Nest calls no hook for a module that is loaded lazily, and its stored jobs must still run. */
+  welcome(owner: object): void {
+    if (!this.environment.isWorking || this.bound.has(owner)) return;
+    setImmediate(() => {
+      try {
+        this.bindLate(owner as Type<object>);
+      } catch (error) {
+        this.environment.events.failed('lazy module', error);
+      }
+    });
+  }
+
+  methodOf({ owner, key }: HandlerRef): BoundMethod | undefined {
+    return this.bind(owner).methods.get(key);
+  }
+
+  /** The bound methods of a class that has our decorators. */
+  methodsOf(owner: Type<object>): BoundMethod[] {
+    return isDecorated(owner) ? [...this.bindLate(owner).methods.values()] : [];
+  }
+
+  /** What every route inherits from the module. */
+  globalUses(): readonly DeclaredUse[] {
+    return (this.resolvedGlobalUses ??= this.globalDeclarations.flatMap(([option, declaration]) =>
+      resolveUses(this.catalogs, option, [[declaration], []]),
+    ));
+  }
+
+  singletonOf(owner: Type<object>): object | undefined {
+    const found = this.classes.get(owner);
+    return found && singletonOf(found);
+  }
 
   private discover(): AppClass[] {
     const found = appClasses(this.modules).filter(({ owner }) => isDecorated(owner));
@@ -99,7 +119,7 @@ export class Binder implements PolicyHost {
       this.classes.set(appClass.owner, appClass);
       this.collect(appClass.owner);
     }
-    this.catalogs.defineNamed();
+    this.defineNamed();
     return found;
   }
 
@@ -109,30 +129,36 @@ export class Binder implements PolicyHost {
       this.collected.add(link);
       const onMethods = sitesOn(link).flatMap(({ declarations }) => declarations);
       for (const declaration of [...ownClassDeclarations(link.constructor), ...onMethods]) {
-        this.catalogs.collect(declaration);
+        collect(this.catalogs, declaration);
       }
     }
   }
 
-  private bindClass(owner: Type<object>): BoundClass {
-    const bound = this.bound.get(owner) ?? this.classBinder.bind(owner);
+  private defineNamed(): void {
+    for (const catalog of this.catalogs.all) catalog.defineNamed();
+  }
+
+  private bind(owner: Type<object>): BoundClass {
+    const bound = this.bound.get(owner) ?? bindClass(owner, this);
     this.bound.set(owner, bound);
     return bound;
   }
 
-  private addDispatch(site: MethodSite, owner: Type<object>): Dispatch {
+  private bindLate(owner: Type<object>): BoundClass {
     if (!this.bound.has(owner)) {
       this.discover();
       this.collect(owner);
-      this.bindClass(owner);
-      this.features.startLatecomers();
+      this.bind(owner);
+      this.environment.startLatecomers();
     }
-    const call = this.bindClass(owner).calls.get(site);
-    return (this.dispatches[site.id] = { owner, call, next: this.dispatches[site.id] });
+    return this.bind(owner);
   }
 
-  private globalRules(): readonly Rule[] {
-    const levels = [[this.globalDeclaration]];
-    return (this.resolvedGlobalRules ??= resolveRules(this.catalogs, 'globalRateLimit', levels));
+  /** A method that was borrowed by another object is protected as its own class has it. */
+  private addDispatch(site: MethodSite, owner: unknown): Dispatch {
+    const home = site.prototype.constructor;
+    const isOwn = typeof owner === 'function' && owner.prototype instanceof home;
+    const call = this.bindLate((isOwn ? owner : home) as Type<object>).calls.get(site);
+    return (this.dispatches[site.id] = { owner, call, next: this.dispatches[site.id] });
   }
 }

@@ -1,146 +1,153 @@
 import type { Type } from '@nestjs/common';
-import { wrapOn } from '../decorators/class-coverage.js';
-import { methodsOf, prototypeChain, transportsOf } from '../decorators/class-methods.js';
-import { ownClassDeclarations, signalIndexAt } from '../decorators/declarations.js';
-import { siteAt, type Method, type MethodSite } from '../decorators/method-site.js';
+import type { Method } from '../../core/calls/method-runner.js';
+import { composePipelines } from '../../core/calls/pipeline.js';
+import type { ProtectedCall } from '../../core/calls/protected-call.js';
+import { ResilienceConfigError } from '../../core/config-error.js';
+import type { Environment } from '../../core/environment.js';
+import { oneOf, parseOptions } from '../../core/option-schemas.js';
+import type { PolicyCatalogs } from '../../core/policy-catalog.js';
 import type { ProtectedMethod } from '../../core/policy.js';
-import { markHandler, type HandlerPlan } from '../transports/handler-plan.js';
+import { PRIORITIES, type PriorityLevel } from '../../core/priority.js';
+import { methodsOf, prototypeChain, transportsOf } from '../decorators/class-methods.js';
+import { coverClass, ownClassDeclarations, wrapOn } from '../decorators/declarations.js';
+import { sitesAt } from '../decorators/method-site.js';
+import { signalIndexAt, type Declaration, type MethodSite } from '../decorators/policy-host.js';
+import { markHandler } from '../transports/handler-plan.js';
 import { isOperational } from '../transports/http/operational-route.js';
-import type { Rule } from '../../policies/rate-limit/rules/rule.js';
-import { stageRules } from '../../policies/rate-limit/rules/staged-rules.js';
-import { CallerSignals } from '../../core/caller-signals.js';
-import type { Catalogs } from './catalogs.js';
-import type { Features } from './features.js';
-import { declaredReturnKind, MethodRunner } from '../calls/method-runner.js';
-import { composePipeline } from '../../core/pipeline.js';
-import { coveredSites, refuseOwnResponse, refusePriority } from './placement-checks.js';
-import { resolvePolicies, type Levels, type MethodPolicies } from './policy-resolver.js';
-import { ProtectedCall } from '../calls/protected-call.js';
-import { askForRequest, takesHttpObjects } from './route-arguments.js';
+import { unattendedOf } from '../transports/unattended.js';
+import { returnsAt, signatureOf, takesHttpObjects } from './method-signature.js';
+import { nearest, resolveUses, type DeclaredUse, type Levels } from './policy-resolver.js';
+
+export interface BoundMethod extends ProtectedMethod {
+  readonly priority: PriorityLevel;
+  /** A health or metrics route. */
+  readonly operational: boolean;
+  /** Whether anything of ours runs around the method itself. */
+  isWrapped: boolean;
+}
 
 /** What one application does with the methods of one class. */
 export interface BoundClass {
-  readonly handlers: Map<string, HandlerPlan>;
+  readonly methods: Map<string, BoundMethod>;
   /** A wrapped method with no entry here is called as it is. */
   readonly calls: Map<MethodSite, ProtectedCall>;
 }
 
-export function sitesOn(prototype: object): MethodSite[] {
-  return Object.getOwnPropertyNames(prototype).flatMap((key) => siteAt(prototype, key) ?? []);
+export interface BindingServices {
+  readonly environment: Environment;
+  readonly catalogs: PolicyCatalogs;
+  globalUses(): readonly DeclaredUse[];
+  singletonOf(owner: Type<object>): object | undefined;
 }
 
+interface Target {
+  readonly name: string;
+  readonly key: string;
+  /** The function that an instance has; none for a method that is reached only through `super`. */
+  readonly exposed?: Method;
+  readonly sites: readonly MethodSite[];
+  readonly classLevels: Levels;
+}
+
+const prioritySchema = oneOf(PRIORITIES);
+
 /** Composes the policies of a class's methods. */
-export class ClassBinder {
-  private readonly callerSignals = new CallerSignals();
+export function bindClass(owner: Type<object>, services: BindingServices): BoundClass {
+  const prototype = owner.prototype as object;
+  const chain = [...prototypeChain(prototype)];
+  const classLevels = chain.map((link) => ownClassDeclarations(link.constructor)).reverse();
+  const covered = coveredKeys(prototype, classLevels.flat());
+  const bound: BoundClass = { methods: new Map(), calls: new Map() };
+  const reached = new Set<MethodSite | undefined>();
 
-  constructor(
-    private readonly features: Features,
-    private readonly catalogs: Catalogs,
-    private readonly globalRules: () => readonly Rule[],
-    private readonly singletonOf: (owner: Type<object>) => object | undefined,
-  ) {}
-
-  bind(owner: Type<object>): BoundClass {
-    const prototype = owner.prototype as object;
-    const chain = [...prototypeChain(prototype)];
-    const classLevels = chain.map((link) => ownClassDeclarations(link.constructor)).reverse();
-    const covered = coveredSites(prototype, classLevels.flat());
-    const bound: BoundClass = { handlers: new Map(), calls: new Map() };
-    const overridden = new Set(chain.flatMap(sitesOn));
-
-    for (const method of methodsOf(prototype)) {
-      const { holder, key } = method;
-      const takesSignal = signalIndexAt(holder, key) !== undefined;
-      const site = siteAt(holder, key) ?? (takesSignal ? wrapOn(holder, method) : undefined);
-      if (site) overridden.delete(site);
-      const levels = [...(site && covered.has(site) ? classLevels : []), site?.declarations ?? []];
-      this.bindMethod(bound, owner, key, site, levels);
-    }
-    // Reached only through `super`, inside the class's policies, which must not apply twice.
-    for (const site of overridden) {
-      const name = `${owner.name}.${site.prototype.constructor.name}.${site.key}`;
-      const policies = resolvePolicies(this.catalogs, name, [site.declarations], []);
-      this.bindCall(bound, owner, site, { name, isRoute: false }, policies);
-    }
-    if (![...bound.handlers.values()].some(({ isRoute }) => isRoute))
-      refusePriority(classLevels.flat());
-    return bound;
-  }
-
-  private bindMethod(
-    bound: BoundClass,
-    owner: Type<object>,
-    key: string,
-    site: MethodSite | undefined,
-    levels: Levels,
-  ): void {
+  for (const method of methodsOf(prototype)) {
+    const { holder, key } = method;
+    let sites = sitesAt(holder, key);
+    if (sites.length === 0 && signalIndexAt(holder, key) !== undefined)
+      sites = [wrapOn(holder, method)];
+    reached.add(sites[0]);
+    const exposed = Reflect.get(prototype, key) as Method;
+    if (sites.length === 0 && transportsOf(exposed).length === 0) continue;
     const name = `${owner.name}.${key}`;
-    const method = Reflect.get(owner.prototype as object, key) as Method;
-    const transports = transportsOf(method);
-    const isRoute = transports.includes('http');
-    if (!isRoute) refusePriority(site?.declarations ?? []);
-    if (transports.length === 0) {
-      if (!site) return;
-      this.bindCall(
-        bound,
-        owner,
-        site,
-        { name, isRoute },
-        resolvePolicies(this.catalogs, name, levels, []),
-      );
-      return;
+    const target = { name, key, exposed, sites, classLevels: covered.has(key) ? classLevels : [] };
+    bound.methods.set(key, bindMethod(owner, target, services, bound));
+  }
+  // An overridden method runs inside the class's policies, which must not apply twice.
+  for (const link of chain) {
+    for (const key of Object.getOwnPropertyNames(link)) {
+      const sites = sitesAt(link, key);
+      if (sites.length === 0 || reached.has(sites[0])) continue;
+      const name = `${owner.name}.${link.constructor.name}.${key}`;
+      bindMethod(owner, { name, key, sites, classLevels: [] }, services, bound);
     }
-
-    const operational = isRoute && isOperational(owner, method);
-    const inherited = isRoute && !operational ? this.globalRules() : [];
-    const policies = resolvePolicies(this.catalogs, name, levels, inherited);
-    // A handler's rules are decided by the gate and the guards, not around its call.
-    if (site) this.bindCall(bound, owner, site, { name, isRoute }, { ...policies, rules: [] });
-    const isTiedToRequest = isRoute && site !== undefined && bound.calls.has(site);
-    if (isTiedToRequest) askForRequest(site, signalIndexAt(site.holder, key));
-    const { circuit, queue, rules, priority = 'normal' } = policies;
-    const answersAccepted =
-      queue !== undefined && this.features.queues.answersAccepted(queue.policy, queue.use);
-    if (answersAccepted && isTiedToRequest) refuseOwnResponse(site, name);
-    const isOn = !this.features.testHooks?.policiesOff;
-    bound.handlers.set(key, {
-      handler: markHandler(owner, key, method),
-      rules: stageRules(isOn ? rules : []),
-      priority,
-      operational,
-      isRoute,
-      isTiedToRequest,
-      hasCircuit: circuit !== undefined,
-      hasQueue: queue !== undefined,
-      answersAccepted: isOn && answersAccepted,
-    });
   }
+  if (![...bound.methods.values()].some(({ isRoute }) => isRoute)) refusePriority(classLevels);
+  return bound;
+}
 
-  private bindCall(
-    bound: BoundClass,
-    owner: Type<object>,
-    site: MethodSite,
-    { name, isRoute }: Pick<ProtectedMethod, 'name' | 'isRoute'>,
-    policies: MethodPolicies,
-  ): void {
-    const signalIndex = signalIndexAt(site.holder, site.key);
-    const { rules, circuit, retry, queue } = policies;
-    if ((rules[0] ?? circuit ?? retry ?? queue ?? signalIndex) === undefined) return;
+function bindMethod(
+  owner: Type<object>,
+  { name, key, exposed, sites, classLevels }: Target,
+  services: BindingServices,
+  bound: BoundClass,
+): BoundMethod {
+  const { catalogs, environment } = services;
+  const own = sites.flatMap(({ declarations }) => declarations);
+  const levels = [...classLevels, own];
+  const transports = exposed ? transportsOf(exposed) : [];
+  const isRoute = transports.includes('http');
+  if (exposed && !isRoute) refusePriority([own]);
+  const operational = isRoute && exposed !== undefined && isOperational(owner, exposed);
+  const inherited = isRoute && !operational ? services.globalUses() : [];
+  const uses = resolveUses(catalogs, name, levels, inherited);
+  const priority = nearest('Priority', levels);
+  const innermost = sites.at(-1);
+  const method: BoundMethod = {
+    name,
+    owner,
+    key,
+    uses,
+    isRoute,
+    operational,
+    handler: exposed && transports.length > 0 ? markHandler(owner, key, exposed) : undefined,
+    unattended: exposed && unattendedOf({ owner, key, method: exposed }, environment),
+    ...signatureOf(innermost),
+    takesHttpObjects: isRoute && takesHttpObjects(owner, key),
+    priority: priority ? parseOptions(prioritySchema, priority.args[0], priority.place) : 'normal',
+    singleton: () => services.singletonOf(owner),
+    isWrapped: false,
+  };
 
-    const runner = new MethodRunner(site.original, signalIndex, declaredReturnKind(site));
-    const method: ProtectedMethod = {
-      name,
-      owner,
-      isRoute,
-      signalIndex,
-      takesHttpObjects: isRoute && takesHttpObjects(site),
-      returnsObservable: runner.returns === 'observable',
-      singleton: () => this.singletonOf(owner),
-    };
-    const pipeline = composePipeline(this.features, policies, method, runner);
-    bound.calls.set(
-      site,
-      new ProtectedCall(site, signalIndex, runner, pipeline, this.callerSignals),
-    );
+  const siteOf = (use: DeclaredUse) =>
+    sites.find(({ declarations }) => declarations.includes(use.declaration)) ?? sites[0];
+  const layers = sites.map((site) => ({
+    original: site.original,
+    returns: returnsAt(site, innermost ?? site),
+    uses: uses.filter((use) => siteOf(use) === site),
+  }));
+  const calls = composePipelines(method, layers, environment);
+  for (const [index, site] of sites.entries()) {
+    const call = calls[index];
+    if (call) bound.calls.set(site, call);
   }
+  method.isWrapped = calls.some(Boolean);
+  return method;
+}
+
+function coveredKeys(prototype: object, [first]: readonly Declaration[]): Set<string> {
+  const covered = new Set(first ? coverClass(prototype) : []);
+  if (!first || covered.size > 0) return covered;
+  throw new ResilienceConfigError(
+    first.place,
+    `would protect nothing: ${prototype.constructor.name} has no handler and no async method`,
+  );
+}
+
+function refusePriority(levels: Levels): void {
+  const priority = nearest('Priority', levels);
+  if (!priority) return;
+  throw new ResilienceConfigError(
+    priority.place,
+    'ranks HTTP routes only. In a queue, use the priority option of @Backpressure',
+  );
 }

@@ -1,4 +1,6 @@
-import { disguise, siteAt, type Method } from './method-site.js';
+import type { Method } from '../../core/calls/method-runner.js';
+import { standInFor } from '../../core/calls/pipeline.js';
+import { sitesAt, withMetadataOf } from './method-site.js';
 
 export type Transport = 'http' | 'rpc' | 'ws' | 'graphql';
 
@@ -37,7 +39,7 @@ export function methodsOf(prototype: object): ClassMethod[] {
 }
 
 function isBareForwarder({ holder, key }: ClassMethod): boolean {
-  return Reflect.hasOwnMetadata(FORWARDER, holder, key) && !siteAt(holder, key);
+  return Reflect.hasOwnMetadata(FORWARDER, holder, key) && sitesAt(holder, key).length === 0;
 }
 
 /** The transports through which Nest calls a method, with guards around it. */
@@ -68,9 +70,10 @@ export function adopt(prototype: object, methods: readonly ClassMethod[]): void 
   for (const { key, method } of methods) {
     if (Object.hasOwn(prototype, key)) continue;
     const parent = Object.getPrototypeOf(prototype) as object;
-    const value = disguise(method, function (...args) {
-      return (Reflect.get(parent, key) as Method).apply(this, args);
-    });
+    const forwarder = standInFor(method, (self, args) =>
+      (Reflect.get(parent, key) as Method).apply(self, args),
+    );
+    const value = withMetadataOf(method, forwarder);
     Object.defineProperty(prototype, key, { value, writable: true, configurable: true });
     Reflect.defineMetadata(FORWARDER, true, prototype, key);
   }

@@ -1,24 +1,30 @@
+import { types } from 'node:util';
+import type { Method } from '../../core/calls/method-runner.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
-import { coverClass } from './class-coverage.js';
-import { requirePolicyHost, siteAt, wrapMethod, type Method } from './method-site.js';
-
-export type DecoratorName =
-  'RateLimit' | 'SkipRateLimit' | 'CircuitBreaker' | 'Retry' | 'Backpressure' | 'Priority';
-
-/** One use of a decorator. Its arguments are checked at boot, where the place can be named. */
-export interface Declaration {
-  readonly decorator: DecoratorName;
-  readonly args: readonly unknown[];
-  /** Such as `Billing.charge @CircuitBreaker`. */
-  readonly place: string;
-}
+import { adopt, handlersOf, methodsOf, type ClassMethod } from './class-methods.js';
+import { sitesAt, wrapMethod } from './method-site.js';
+import {
+  requirePolicyHost,
+  SIGNAL_INDEX,
+  signalIndexAt,
+  type Declaration,
+  type MethodSite,
+} from './policy-host.js';
 
 export type PolicyDecorator = ClassDecorator & MethodDecorator;
 
 const CLASS_DECLARATIONS = 'nestjs-breakwater:class-declarations';
-const SIGNAL_INDEX = 'nestjs-breakwater:signal-index';
 
-export function declarePolicy(decorator: DecoratorName, args: readonly unknown[]): PolicyDecorator {
+const LIFECYCLE_HOOKS = new Set([
+  'onModuleInit',
+  'onApplicationBootstrap',
+  'onModuleDestroy',
+  'beforeApplicationShutdown',
+  'onApplicationShutdown',
+]);
+
+/** A decorator only records its arguments and wraps the method. The binder does the rest at boot. */
+export function declarePolicy(decorator: string, args: readonly unknown[]): PolicyDecorator {
   return (target: object, key?: string | symbol, descriptor?: PropertyDescriptor): void => {
     if (key === undefined) {
       const { name, prototype } = target as Method & { prototype: object };
@@ -32,11 +38,7 @@ export function declarePolicy(decorator: DecoratorName, args: readonly unknown[]
     const place = placeOfMethod(target, key, decorator);
     if (typeof descriptor?.value !== 'function') throw notAMethod(place);
     // Decorators run from the bottom up; rules read from the top down.
-    (siteAt(target, key) ?? wrapMethod(target, key, descriptor)).declarations.unshift({
-      decorator,
-      args,
-      place,
-    });
+    wrapMethod(target, key, descriptor).declarations.unshift({ decorator, args, place });
   };
 }
 
@@ -51,12 +53,36 @@ export function declareSignalParameter(): ParameterDecorator {
   };
 }
 
-export function signalIndexAt(prototype: object, key: string | symbol): number | undefined {
-  return Reflect.getOwnMetadata(SIGNAL_INDEX, prototype, key) as number | undefined;
-}
-
 export function ownClassDeclarations(owner: object): readonly Declaration[] {
   return (Reflect.getOwnMetadata(CLASS_DECLARATIONS, owner) as Declaration[] | undefined) ?? [];
+}
+
+/** Wraps what a class's decorators cover: its handlers or, if it has none, its async methods. */
+export function coverClass(prototype: object): string[] {
+  const handlers = handlersOf(prototype);
+  adopt(prototype, handlers);
+  const covered = handlers.length > 0 ? handlers : methodsOf(prototype).filter(isAsyncWork);
+  for (const method of covered) {
+    if (sitesAt(method.holder, method.key).length === 0) wrapOn(prototype, method);
+  }
+  return covered.map(({ key }) => key);
+}
+
+/** Wraps a method for this class alone, leaving its parent as it is. */
+export function wrapOn(prototype: object, { key, holder }: ClassMethod): MethodSite {
+  const value = Reflect.get(prototype, key) as unknown;
+  const descriptor = { value, writable: true, configurable: true };
+  const site = wrapMethod(prototype, key, descriptor, holder);
+  Object.defineProperty(prototype, key, descriptor);
+  return site;
+}
+
+function isAsyncWork({ holder, key, method }: ClassMethod): boolean {
+  if (LIFECYCLE_HOOKS.has(key)) return false;
+  return (
+    types.isAsyncFunction(sitesAt(holder, key).at(-1)?.original ?? method) ||
+    Reflect.getOwnMetadata('design:returntype', holder, key) === Promise
+  );
 }
 
 function placeOfMethod(target: object, key: string | symbol, decorator: string): string {

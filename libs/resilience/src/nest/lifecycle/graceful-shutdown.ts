@@ -41,7 +41,7 @@ export function enableGracefulShutdown(
   };
 
   for (const signal of signals) process.on(signal, onSignal);
-  runtime.features.context.events.subscribe({
+  runtime.environment.events.subscribe({
     complete: () => {
       if (!isShuttingDown) for (const signal of signals) process.off(signal, onSignal);
     },

@@ -1,6 +1,6 @@
 import { Logger } from '@nestjs/common';
 import { SystemClock } from '../../core/clock.js';
-import type { Features } from '../binding/features.js';
+import type { Environment } from '../../core/environment.js';
 
 /** Takes an application's policies from serving to closed, with one deadline for all draining. */
 export class Shutdown {
@@ -10,26 +10,29 @@ export class Shutdown {
   private stopped: Promise<void> | undefined;
   private closed: Promise<void> | undefined;
 
-  constructor(private readonly features: Features) {}
+  constructor(
+    private readonly environment: Environment,
+    private readonly settings: { shutdownDelay: number; shutdownTimeout: number },
+  ) {}
 
   /** Fails readiness and keeps serving, while load balancers catch up. */
   async announce(): Promise<void> {
-    const { lifecycle } = this.features.context;
+    const { lifecycle } = this.environment;
     if (lifecycle.phase !== 'serving') return;
     lifecycle.phase = 'unready';
     await new Promise<void>((resolve) =>
-      this.clock.setTimer(resolve, this.features.settings.shutdownDelay, true),
+      this.clock.setTimer(resolve, this.settings.shutdownDelay, true),
     );
   }
 
   /** Stops admitting, and waits for `otherWork` and the queues. Gives false if time ran out. */
   async drain(otherWork?: () => Promise<void>): Promise<boolean> {
     if (this.stopped) return false;
-    const { context, queues, settings } = this.features;
-    context.lifecycle.phase = 'draining';
+    const { environment, settings } = this;
+    environment.lifecycle.phase = 'draining';
     this.deadline ??= this.clock.now() + settings.shutdownTimeout;
     // What is still in flight may yet reach a queue, so the queues are asked again.
-    const work = Promise.all([otherWork?.(), queues.drain()]).then(() => queues.drain());
+    const work = Promise.all([otherWork?.(), environment.drain()]).then(() => environment.drain());
     if (await this.beforeDeadline(work, this.deadline)) return true;
     new Logger('Resilience').warn('shutdownTimeout has passed with work unfinished');
     await this.stopWork();
@@ -39,13 +42,13 @@ export class Shutdown {
   close(): Promise<void> {
     return (this.closed ??= this.drain().then(async () => {
       await this.stopWork();
-      await this.features.disconnect();
+      await this.environment.close();
     }));
   }
 
   private stopWork(): Promise<void> {
-    this.features.context.lifecycle.phase = 'closed';
-    return (this.stopped ??= this.features.stopWork());
+    this.environment.lifecycle.phase = 'closed';
+    return (this.stopped ??= this.environment.stopWork());
   }
 
   private beforeDeadline(work: Promise<void>, deadline: number): Promise<boolean> {

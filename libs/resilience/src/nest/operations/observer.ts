@@ -7,33 +7,35 @@ import {
   type OnApplicationBootstrap,
   type OnApplicationShutdown,
 } from '@nestjs/common';
-import type { Features } from '../binding/features.js';
+import type { Policy, PolicyKind } from '../../core/policy.js';
+import { backpressure } from '../../jobs/backpressure.kind.js';
+import { circuitBreaker } from '../../policies/circuit-breaker/circuit-breaker.kind.js';
+import { rateLimit } from '../../policies/rate-limit/rate-limit.kind.js';
+import { retry } from '../../policies/retry/retry.kind.js';
+import { RedisStores } from '../../redis/redis-stores.js';
+import { EventLog } from '../../telemetry/event-log.js';
+import { metricsFor } from '../../telemetry/metrics.js';
+import { POLICY_KINDS } from '../policy-kinds.js';
 import { Runtime } from '../runtime.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import { EventLoopMonitor } from '../../core/event-loop-monitor.js';
-import { EventLog } from '../../telemetry/event-log.js';
-import type { RefusalTally } from '../../telemetry/refusal-tally.js';
 import type { Snapshot } from '../../telemetry/snapshot.js';
 
 /** Reads an application's figures from memory. It never waits for Redis. */
 @Injectable()
 export class Observer implements OnApplicationBootstrap, OnApplicationShutdown {
-  private readonly features: Features;
-  private readonly tally: RefusalTally;
+  readonly metrics = metricsFor(POLICY_KINDS);
+  readonly runtime: Runtime;
   private readonly eventLoop = new EventLoopMonitor();
   private reading: Promise<Snapshot> | undefined;
 
   /** @internal */
-  constructor(
-    @Optional() @Inject(Runtime) runtime?: Runtime,
-    @Optional() @Inject(EventLog) log?: EventLog,
-  ) {
-    if (!runtime || !log) {
+  constructor(@Optional() @Inject(Runtime) runtime?: Runtime) {
+    if (!runtime) {
       const cause = 'need ResilienceModule: import ResilienceModule.forRoot() in the root module';
       throw new ResilienceConfigError('Health, metrics and the dashboard', cause);
     }
-    this.features = runtime.features;
-    this.tally = log.tally;
+    this.runtime = runtime;
   }
 
   onApplicationBootstrap(): void {
@@ -46,20 +48,28 @@ export class Observer implements OnApplicationBootstrap, OnApplicationShutdown {
 
   /** Those who ask together, as the metrics of one scrape do, share one reading. */
   snapshot(): Promise<Snapshot> {
-    return (this.reading ??= this.read().finally(() => (this.reading = undefined)));
+    return (this.reading ??= Promise.resolve(this.read()).finally(
+      () => (this.reading = undefined),
+    ));
   }
 
-  private async read(): Promise<Snapshot> {
-    const { context, rateLimits, circuits, retries, queues, stores, overload } = this.features;
+  private read(): Snapshot {
+    const { environment, catalogs, overload } = this.runtime;
+    const statsOf = <P extends Policy>(kind: PolicyKind<P>) =>
+      catalogs
+        .of(kind)
+        .all()
+        .map((policy) => policy.stats() as ReturnType<P['stats']>);
     const { used_heap_size: heapUsed, heap_size_limit: heapLimit } = getHeapStatistics();
     return {
-      queues: await queues.stats(),
-      phase: context.lifecycle.phase,
-      refusals: this.tally.counts(),
-      rateLimits: rateLimits.stats(),
-      circuits: circuits.stats(),
-      retries: retries.stats(),
-      stores: stores.map((store) => store.status()),
+      policies: Object.fromEntries(catalogs.all.map(({ kind }) => [kind.key, statsOf(kind)])),
+      queues: statsOf(backpressure),
+      phase: environment.lifecycle.phase,
+      refusals: environment.service(EventLog).tally.counts(),
+      rateLimits: statsOf(rateLimit),
+      circuits: statsOf(circuitBreaker),
+      retries: statsOf(retry),
+      stores: environment.service(RedisStores).all.map((store) => store.status()),
       overload: overload?.stats(),
       eventLoop: this.eventLoop.recent(),
       memory: { heapUsed, heapLimit, rss: process.memoryUsage.rss() },

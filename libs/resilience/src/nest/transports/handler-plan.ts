@@ -23,6 +23,8 @@ export interface HandlerPlan {
   /** Whether the handler's own call needs to know its request. */
   readonly isTiedToRequest: boolean;
   readonly answersAccepted: boolean;
+  /** Whether the handler sends its own response. */
+  readonly takesResponse: boolean;
 }
 
 export function unroutedPlan(rules: readonly Rule[]): HandlerPlan {
@@ -36,6 +38,7 @@ export function unroutedPlan(rules: readonly Rule[]): HandlerPlan {
     hasQueue: false,
     isTiedToRequest: false,
     answersAccepted: false,
+    takesResponse: false,
   };
 }
 

@@ -8,9 +8,11 @@ import {
   type NestInterceptor,
 } from '@nestjs/common';
 import { catchError, tap, throwError, type Observable } from 'rxjs';
+import { runInContext } from '../../core/calls/call.js';
 import { ResilienceError } from '../../core/errors.js';
 import type { HandlerLimits } from './handler-limits.js';
 import type { Request, Response } from './http/messages.js';
+import { RouteContext } from './http/route-context.js';
 import { HANDLER_LIMITS } from './rate-limit.guard.js';
 
 /** Ties a handler's call to its request, and gives refusals from inside their transport's form. */
@@ -34,7 +36,10 @@ function aroundRoute(
   const [request, response] = context.getArgs<[Request, Response]>();
   const plan = limits.planOf(context);
   const exchange = plan?.isTiedToRequest ? limits.exchangeOf(context, plan) : undefined;
-  return next.handle().pipe(
+  const handled = exchange
+    ? runInContext(new RouteContext(exchange, response), () => next.handle())
+    : next.handle();
+  return handled.pipe(
     tap((result) => {
       // A fallback may have answered in the job's place.
       if (plan?.answersAccepted && isJob(result)) response.statusCode = HttpStatus.ACCEPTED;

@@ -7,6 +7,7 @@ import {
   flag,
   oneOf,
   optionsObject,
+  type Schema,
   parseOptions,
   readDuration,
   readFlag,
@@ -80,7 +81,7 @@ const useEntries = {
 
 const useSchema = optionsObject(useEntries);
 
-const queueSchema = optionsObject({
+const queueOptions = optionsObject({
   concurrency: v.optional(concurrency, 8),
   maxDepth: v.optional(wholeNumber(0), 1000),
   maxWait: v.optional(timeLimit),
@@ -99,20 +100,26 @@ const queueSchema = optionsObject({
   ...useEntries,
 });
 
-export function parseQueueSettings(options: RawOptions, place: string): QueueSettings {
-  const parsed = parseOptions(queueSchema, options, place);
+export const queueSchema: Schema<QueueSettings> = v.pipe(
+  queueOptions,
+  v.check(
+    ({ maxDeferred, overflow }) => maxDeferred === undefined || overflow === 'defer',
+    "maxDeferred needs overflow: 'defer'",
+  ),
+  v.check(
+    ({ durable, attempts }) => durable === true || attempts === 1,
+    'attempts (@Retry repeats a call in this process) needs durable: true',
+  ),
+  v.check(({ durable, worker }) => durable === true || worker, 'worker: false needs durable: true'),
+  v.check(
+    ({ durable, stallTimeout }) => durable === true || stallTimeout === undefined,
+    'stallTimeout needs durable: true',
+  ),
+  v.transform(toSettings),
+);
+
+function toSettings(parsed: v.InferOutput<typeof queueOptions>): QueueSettings {
   const { maxWait, timeout, maxDeferred, keep, stallTimeout, ...rest } = parsed;
-  if (maxDeferred !== undefined && rest.overflow !== 'defer') {
-    throw new ResilienceConfigError(place, "maxDeferred needs overflow: 'defer'");
-  }
-  if (!rest.durable) {
-    const needless = [
-      rest.attempts > 1 && 'attempts (@Retry repeats a call in this process)',
-      !rest.worker && 'worker: false',
-      stallTimeout !== undefined && 'stallTimeout',
-    ].find(Boolean);
-    if (needless) throw new ResilienceConfigError(place, `${needless} needs durable: true`);
-  }
   const statedMaxWaitMs = maxWait === false ? undefined : maxWait;
   return {
     ...rest,

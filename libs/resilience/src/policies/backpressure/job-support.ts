@@ -1,6 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { Call, type ValueSink } from '../../core/call.js';
-import { Cancellation } from '../../core/cancellation.js';
+import { Call } from '../../core/calls/call.js';
 import { isRefusal } from '../../core/errors.js';
 import { show } from '../../core/option-schemas.js';
 import type { JobError } from './job.js';
@@ -26,27 +25,10 @@ export function putBackMs(error: unknown): number | undefined {
   return isRefusal(error) ? error.retryAfterSeconds * 1000 : undefined;
 }
 
-class LastValue implements ValueSink {
-  /** Stays false: nobody has seen the values, so a retry or fallback may still replace them. */
-  emitted = false;
-  value: unknown;
-
-  next(value: unknown): void {
-    this.value = value;
-  }
-}
-
-/** One run of a job. No caller can cancel it, and an Observable's last value is its result. */
+/** One run of a job. No caller can cancel it, and a stream's last value is its result. */
 export class JobCall extends Call {
-  declare readonly sink: LastValue;
-  declare readonly cancellation: Cancellation;
-
   constructor(self: object, args: unknown[]) {
-    super(self, args, new Cancellation(), new LastValue());
-  }
-
-  /** The job's result, given what its run resolved with. */
-  resultFrom(value: unknown): unknown {
-    return value === undefined ? this.sink.value : value;
+    super(self, args);
+    this.origin = 'job';
   }
 }

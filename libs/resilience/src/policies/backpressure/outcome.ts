@@ -1,6 +1,6 @@
-import type { Call } from '../../core/call.js';
+import type { Call } from '../../core/calls/call.js';
 import { CallTimeoutError } from '../../core/errors.js';
-import type { QueueCounts } from '../../core/policy-stats.js';
+import type { QueueCounts } from './queue.js';
 
 export type RunOutcome = 'completed' | 'failed' | 'timedOut' | 'cancelled';
 
@@ -11,7 +11,7 @@ export function newQueueCounts(): QueueCounts {
 /** Which count a run that rejected adds to. */
 export function outcomeOfError(call: Call, error: unknown): RunOutcome {
   if (error instanceof CallTimeoutError) return 'timedOut';
-  return call.cancellation?.cancelled ? 'cancelled' : 'failed';
+  return call.cancellation.cancelled ? 'cancelled' : 'failed';
 }
 
 /** Resolves once the work that policies gave up on has ended, which is when a slot is free. */

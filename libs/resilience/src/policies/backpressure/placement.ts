@@ -1,4 +1,4 @@
-import type { Call } from '../../core/call.js';
+import type { Call } from '../../core/calls/call.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import { digest } from '../../core/digest.js';
 import { readWord, show } from '../../core/option-schemas.js';
@@ -21,7 +21,7 @@ export function placeBy(
   if (typeof priority === 'string' && !fairBy) return () => fixed;
   return (call) => {
     // A route's functions read a request, which a call from `enqueue` or from code does not have.
-    const args = method.isRoute ? call.routeArgs : call.args;
+    const args = method.isRoute ? call.request?.args() : call.args;
     if (!args) return fixed;
     return {
       priority: typeof priority === 'string' ? priority : toPriority(priority(...args), method),

@@ -1,15 +1,12 @@
-import { Call, type Invoke } from '../../core/call.js';
+import { Call, type Invoke } from '../../core/calls/call.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
-import type {
-  Environment,
-  PolicyIdentity,
-  ProtectedMethod,
-  RawOptions,
-} from '../../core/policy.js';
+import type { Environment } from '../../core/environment.js';
+import type { PolicyIdentity, ProtectedMethod, RawOptions } from '../../core/policy.js';
 import { parseUseSettings, type QueueSettings } from './backpressure.settings.js';
 import type { AcceptedJob } from './job.js';
 import { placeBy } from './placement.js';
 import type { Placement, Queue } from './queue.js';
+import type { QueueStats } from './queue.js';
 import { withRunTimeout } from './run-timeout.js';
 
 interface Member {
@@ -51,6 +48,35 @@ export class QueuePolicy {
       }
       return queue.submit(target, call, placement);
     };
+  }
+
+  /** Whether a method with this use resolves with `{ jobId }` in place of its result. */
+  answersAccepted(use: RawOptions): boolean {
+    return parseUseSettings(this.settings, use, this.identity.place).respond === 'accepted';
+  }
+
+  stats(): QueueStats {
+    return this.queue.lastKnownStats();
+  }
+
+  get busy(): boolean {
+    return this.queue.busy;
+  }
+
+  start(): unknown {
+    return this.queue.start?.();
+  }
+
+  startWork(): unknown {
+    return this.queue.startWorker?.();
+  }
+
+  drain(): unknown {
+    return this.queue.drain();
+  }
+
+  stopWork(): unknown {
+    return this.queue.close();
   }
 
   /** Accepts a job for the queue's one method. */

@@ -1,6 +1,7 @@
-import type { QueueStats } from '../../core/policy-stats.js';
+import type { PolicyCatalog } from '../../core/policy-catalog.js';
 import type { AcceptedJob, JobView } from './job.js';
-import type { Queues } from './queues.js';
+import type { QueuePolicy } from './queue-policy.js';
+import type { QueueStats } from './queue.js';
 
 export interface QueueHandle {
   /** Accepts a call of the queue's method as a job, without waiting for it to run. */
@@ -13,16 +14,16 @@ export interface QueueHandle {
 /** Finds the application's queues by name. */
 export class QueueRegistry {
   /** @internal */
-  private readonly queues: Queues;
+  private readonly queues: PolicyCatalog<QueuePolicy>;
 
   /** @internal */
-  constructor(queues: Queues) {
+  constructor(queues: PolicyCatalog<QueuePolicy>) {
     this.queues = queues;
   }
 
   /** Throws if no queue has this name. */
   get(name: string): QueueHandle {
-    const policy = this.queues.get(name);
+    const policy = this.queues.get(name, 'QueueRegistry.get');
     return {
       enqueue: (...args) => policy.enqueue(args),
       job: (id) => policy.queue.job(id),

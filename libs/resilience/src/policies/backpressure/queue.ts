@@ -1,8 +1,32 @@
-import type { Call, Invoke } from '../../core/call.js';
-import type { QueueCounts, QueueStats } from '../../core/policy-stats.js';
+import type { Call, Invoke } from '../../core/calls/call.js';
 import type { ProtectedMethod } from '../../core/policy.js';
 import type { PriorityLevel } from '../../core/priority.js';
 import type { JobView } from './job.js';
+
+export interface QueueCounts {
+  completed: number;
+  failed: number;
+  /** Calls turned away on arrival. */
+  refused: number;
+  dropped: number;
+  /** Calls that waited too long and never ran. */
+  expired: number;
+  cancelled: number;
+  timedOut: number;
+}
+
+/** `depth`, `running`, `deferred` and `oldestAgeMs` are fleet-wide for a durable queue. */
+export interface QueueStats extends QueueCounts {
+  name: string;
+  durable: boolean;
+  depth: number;
+  running: number;
+  deferred: number;
+  oldestAgeMs: number;
+  /** The present limit, which moves when adaptive. */
+  concurrency: number;
+  maxDepth: number;
+}
 
 /** A method that a queue protects. */
 export interface QueuedMethod {

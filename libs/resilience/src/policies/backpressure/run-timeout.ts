@@ -1,7 +1,8 @@
-import type { Invoke } from '../../core/call.js';
+import type { Invoke } from '../../core/calls/call.js';
 import { DeadlineList } from '../../core/deadline-list.js';
+import type { Environment } from '../../core/environment.js';
 import { CallTimeoutError } from '../../core/errors.js';
-import type { Environment, PolicyIdentity } from '../../core/policy.js';
+import type { PolicyIdentity } from '../../core/policy.js';
 
 /** Answers a run that takes too long with a timeout, cancels it, and reports it as abandoned. */
 export function withRunTimeout(

@@ -2,16 +2,11 @@ import { describe, expect, it } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
 import { of } from 'rxjs';
 import { boom, fine, outcomeOf, rig } from '../../../../../test/support/breaker-rig.js';
-import { Call } from '../../core/call.js';
-import { Cancellation } from '../../core/cancellation.js';
+import { Call } from '../../core/calls/call.js';
+import { Cancellation } from '../../core/calls/cancellation.js';
 import { CallTimeoutError, CircuitOpenError, OverloadedError } from '../../core/errors.js';
 
 const throwing = (error: unknown) => () => Promise.reject(error);
-
-function newSink() {
-  const sink = { emitted: false, next: () => void (sink.emitted = true) };
-  return sink;
-}
 
 describe('timeouts', () => {
   it("fire only that call's signal, and count once however the work ends", async () => {
@@ -51,10 +46,11 @@ describe('timeouts', () => {
 
   it('apply to each wait for a value of a stream', async () => {
     const r = rig({ breaker: { timeout: 100 } });
-    const stream = r.hold({ sink: newSink() });
+    const stream = r.hold();
     for (let i = 0; i < 5; i++) {
       r.clock.advanceSync(99);
-      stream.inner.sink.next(i);
+      stream.inner.report('gave');
+      stream.inner.report('resumed');
     }
     expect(stream.inner.cancellation.cancelled).toBe(false);
     r.clock.advanceSync(100);
@@ -66,7 +62,7 @@ it("takes a stream's first value as a passed probe", async () => {
   const r = rig({ breaker: {} });
   await r.repeat(5, boom);
   r.clock.advanceSync('30s');
-  r.hold({ sink: newSink() }).inner.sink.next(1);
+  r.hold().inner.report('gave');
   expect(r.circuit().state).toBe('closed');
 });
 
@@ -118,7 +114,7 @@ describe('a fallback', () => {
     const r = rig({ breaker: { fallback } });
     expect(await r.call(throwing(new NotFoundException()))).toBe('Not Found');
     expect(await r.call(throwing(new CircuitOpenError('other', 1)))).toBe('circuit_open');
-    expect(await r.call(boom, { sink: { ...newSink(), emitted: true } })).toBe('boom');
+    expect(await r.call(boom, { receiver: { hasOutput: true } })).toBe('boom');
     expect(await r.call(boom)).toBe('instead of boom');
     r.circuit().forceOpen();
     expect(await r.circuit().execute(fine)).toBe('instead of circuit_open');

@@ -1,5 +1,5 @@
-import { Call, RESTART_AS_STREAM, type Invoke, type ValueSink } from '../../core/call.js';
-import type { Cancellation } from '../../core/cancellation.js';
+import type { Call, Invoke, ProgressWatcher } from '../../core/calls/call.js';
+import { WITHDRAWN } from '../../core/calls/cancellation.js';
 import type { Clock } from '../../core/clock.js';
 import type { Deadline, DeadlineList } from '../../core/deadline-list.js';
 import { CallTimeoutError } from '../../core/errors.js';
@@ -15,18 +15,12 @@ export interface AttemptHost {
   countsAsFailure(error: unknown): boolean;
 }
 
-/** What a circuit stands in front of. */
-export interface Target {
-  readonly next: Invoke;
-  readonly takesSignal: boolean;
-}
-
 /** One admitted call: runs it against its deadline, and gives its circuit exactly one verdict. */
-export class Attempt extends Work {
+export class Attempt extends Work implements ProgressWatcher {
   private judged = false;
   private firstValueAt: number | undefined;
   private deadline: Deadline<Attempt> | undefined;
-  private ownCancellation: Cancellation | undefined;
+  private inner!: Call;
   private running!: Promise<unknown>;
 
   constructor(
@@ -34,7 +28,7 @@ export class Attempt extends Work {
     private readonly circuit: Circuit,
     private readonly phase: Phase,
     private readonly call: Call,
-    private readonly target: Target,
+    private readonly next: Invoke,
     private readonly startedAt: number,
     /** For a probe that holds one of the fleet's places. */
     private readonly onVerdict?: (outcome: Outcome) => void,
@@ -44,12 +38,14 @@ export class Attempt extends Work {
 
   run(): void {
     const { call } = this;
-    call.cancellation?.onCancel((reason) => {
+    call.cancellation.onCancel((reason) => {
       // A deadline further out, such as a queue's, ran out while the dependency had the call.
       if (reason instanceof CallTimeoutError) this.judge('failure');
     });
-    this.running = this.target.next(this.innerCall());
+    this.inner = call.fork();
+    this.inner.watcher = this;
     this.deadline = this.host.deadlines?.add(this, this.startedAt);
+    this.running = this.next(this.inner);
     this.running.then(
       (value) => {
         this.finish(this.wasAbortedEarly() ? 'ignored' : 'success');
@@ -68,16 +64,12 @@ export class Attempt extends Work {
     this.judge(outcome);
     this.call.abandon(this.running);
     this.reject(error);
-    this.ownCancellation?.cancel(error);
-  }
-
-  private get seesCancellation(): boolean {
-    return this.target.takesSignal || this.call.sink !== undefined;
+    this.inner.cancellation.cancel(error);
   }
 
   /** A method that cannot see its caller leave still tells the truth about the dependency. */
   private wasAborted(): boolean {
-    return this.call.cancellation?.cancelled === true && this.seesCancellation;
+    return this.call.cancellation.cancelled && this.inner.cancellation.observed;
   }
 
   /** A method may answer an abort by returning. Only a value from before it proves anything. */
@@ -86,37 +78,19 @@ export class Attempt extends Work {
   }
 
   private outcomeOf(error: unknown): Outcome | undefined {
-    if (error === RESTART_AS_STREAM || this.judged) return undefined;
+    if (error === WITHDRAWN || this.judged) return undefined;
     return !this.wasAborted() && this.host.countsAsFailure(error) ? 'failure' : 'ignored';
   }
 
-  private innerCall(): Call {
-    if (!this.seesCancellation) return this.call;
-    const fork = this.call.fork();
-    const { self, args, cancellation, sink } = fork;
-    this.ownCancellation = cancellation;
-    return sink ? new Call(self, args, cancellation, this.watching(sink), fork) : fork;
-  }
-
-  private watching(sink: ValueSink): ValueSink {
-    return {
-      get emitted() {
-        return sink.emitted;
-      },
-      next: (value) => {
-        this.noteValue();
-        sink.next(value);
-      },
-      complete: () => sink.complete?.(),
-    };
-  }
-
-  private noteValue(): void {
-    const { clock, deadlines } = this.host;
-    this.firstValueAt ??= clock.now();
-    if (this.deadline && deadlines?.remove(this.deadline)) this.deadline = deadlines.add(this);
+  gave(): void {
+    this.firstValueAt ??= this.host.clock.now();
+    if (this.deadline) this.host.deadlines?.remove(this.deadline);
     // A stream may never end, and the circuit cannot wait for that.
     if (this.phase.state === 'half-open') this.judge('success');
+  }
+
+  resumed(): void {
+    if (!this.inner.cancellation.cancelled) this.deadline = this.host.deadlines?.add(this);
   }
 
   private finish(outcome: Outcome | undefined): void {

@@ -1,5 +1,6 @@
 import { expect, it } from '@jest/globals';
-import { parseCircuitSettings } from './circuit-breaker.settings.js';
+import { parseOptions } from '../../core/option-schemas.js';
+import { circuitSchema } from './circuit-breaker.settings.js';
 
 it('reads values as people type them, and undefined as unset', () => {
   const options = {
@@ -8,7 +9,7 @@ it('reads values as people type them, and undefined as unset', () => {
     resetTimeout: '1 minute',
     window: undefined,
   };
-  expect(parseCircuitSettings({ ...options, critical: 'True' }, 'here')).toEqual({
+  expect(parseOptions(circuitSchema, { ...options, critical: 'True' }, 'here')).toEqual({
     errorThresholdPercentage: 50,
     volumeThreshold: 10,
     window: 10_000,
@@ -32,5 +33,5 @@ it.each([
   [{ fallback: [] }, "fallback must be a method's name or a function"],
   [{ threshold: 5 }, 'threshold is not an option'],
 ])('refuses %j', (options, cause) => {
-  expect(() => parseCircuitSettings(options, 'here')).toThrow(`here: ${cause}`);
+  expect(() => parseOptions(circuitSchema, options, 'here')).toThrow(`here: ${cause}`);
 });

@@ -1,18 +1,19 @@
 import * as v from 'valibot';
-import { ResilienceConfigError } from '../../core/config-error.js';
 import type { ErrorPredicate } from '../../core/failures/failure-classification.js';
 import {
   accepting,
   duration,
   flag,
   optionsObject,
+  type Schema,
   parseOptions,
   percentage,
   readFunction,
   wholeNumber,
+  orOff,
+  syncCallback,
 } from '../../core/option-schemas.js';
 import type { RawOptions } from '../../core/policy.js';
-import { orOff, syncCallback } from '../../core/policy-schemas.js';
 
 export type ArgumentsFunction = (...args: unknown[]) => unknown;
 export type Fallback = string | ArgumentsFunction;
@@ -63,15 +64,14 @@ const definition = optionsObject({
 
 const placeOfUse = optionsObject({ fallback });
 
-export function parseCircuitSettings(options: RawOptions, place: string): CircuitSettings {
-  const settings: CircuitSettings = parseOptions(definition, options, place);
-  const { slowCall, timeout = Infinity } = settings;
-  if (slowCall && slowCall.after >= timeout) {
-    const cause = `slowCall.after (${slowCall.after}ms) must be shorter than timeout (${timeout}ms)`;
-    throw new ResilienceConfigError(place, cause);
-  }
-  return settings;
-}
+export const circuitSchema: Schema<CircuitSettings> = v.pipe(
+  definition,
+  v.check(
+    ({ slowCall, timeout = Infinity }) => !slowCall || slowCall.after < timeout,
+    ({ input }) =>
+      `slowCall.after (${String(input.slowCall?.after)}ms) must be shorter than timeout (${String(input.timeout)}ms)`,
+  ),
+);
 
 export function parseFallback(use: RawOptions, place: string): Fallback | undefined {
   return parseOptions(placeOfUse, use, place).fallback;

@@ -1,6 +1,27 @@
 import type { CircuitState } from '../../core/events.js';
-import type { CircuitStats } from '../../core/policy-stats.js';
+import type { LatencyHistogram } from '../../core/metric.js';
 import type { Outcome } from './circuit.js';
+
+export interface CircuitStats {
+  name: string;
+  /** For a keyed circuit, the worst state of any key. */
+  state: CircuitState;
+  critical: boolean;
+  /** How many circuits are in each state: one in all, unless keyed. */
+  circuits: Record<CircuitState, number>;
+  /** Changes into each state. */
+  transitions: Record<CircuitState, number>;
+  successes: number;
+  /** Timeouts included. */
+  failures: number;
+  timeouts: number;
+  /** Calls that counted neither way. */
+  ignored: number;
+  shortCircuited: number;
+  fallbacks: number;
+  probes: number;
+  latency: LatencyHistogram;
+}
 
 const LATENCY_BOUNDS_MS = [1, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000];
 

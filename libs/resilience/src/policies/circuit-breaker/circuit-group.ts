@@ -1,7 +1,7 @@
 import { ResilienceConfigError } from '../../core/config-error.js';
 import { show } from '../../core/option-schemas.js';
-import type { CircuitStats } from '../../core/policy-stats.js';
 import { zeroByState } from './circuit-counters.js';
+import type { CircuitStats } from './circuit-counters.js';
 import { CircuitTable } from './circuit-table.js';
 import type { Circuit, CircuitHost } from './circuit.js';
 

@@ -1,5 +1,5 @@
 import type { CircuitState } from '../../core/events.js';
-import type { CircuitStats } from '../../core/policy-stats.js';
+import type { CircuitStats } from './circuit-counters.js';
 
 export interface CircuitHandle {
   /** For all the keys of a keyed circuit, the worst state of any. */

@@ -1,6 +1,7 @@
-import type { Call, Invoke } from '../../core/call.js';
+import type { Call, Invoke } from '../../core/calls/call.js';
 import type { Clock } from '../../core/clock.js';
 import { DeadlineList } from '../../core/deadline-list.js';
+import type { Environment } from '../../core/environment.js';
 import { attachVerdict, verdictOn } from '../../core/failures/error-verdict.js';
 import {
   CallTimeoutError,
@@ -13,11 +14,11 @@ import {
   orDefaultClassifier,
   type ErrorPredicate,
 } from '../../core/failures/failure-classification.js';
-import type { CircuitStats } from '../../core/policy-stats.js';
-import type { Environment, PolicyIdentity } from '../../core/policy.js';
-import { Attempt, type AttemptHost, type Target } from './attempt.js';
+import type { PolicyIdentity } from '../../core/policy.js';
+import { Attempt, type AttemptHost } from './attempt.js';
 import { carrierFactory } from './carrier.js';
 import { CircuitCounters } from './circuit-counters.js';
+import type { CircuitStats } from './circuit-counters.js';
 import { CircuitGroup } from './circuit-group.js';
 import type { CircuitSettings } from './circuit-breaker.settings.js';
 import { Circuit, type CircuitHost, type Phase } from './circuit.js';
@@ -94,16 +95,16 @@ export class CircuitPolicy implements AttemptHost {
     };
   }
 
-  run(circuit: Circuit, call: Call, target: Target): Promise<unknown> {
-    if (call.cancellation?.cancelled) return Promise.reject(call.cancellation.reason);
+  run(circuit: Circuit, call: Call, next: Invoke): Promise<unknown> {
+    if (call.cancellation.cancelled) return Promise.reject(call.cancellation.reason);
     const now = this.clock.now();
     const waitMs = circuit.waitMs(now);
     if (waitMs > 0) return this.refuse(waitMs);
     const phase = circuit.admit(now);
     if (phase.state === 'half-open' && circuit instanceof SharedCircuit) {
-      return this.probeForFleet(circuit, phase, call, target);
+      return this.probeForFleet(circuit, phase, call, next);
     }
-    return circuit.carrier.fire(new Attempt(this, circuit, phase, call, target, now));
+    return circuit.carrier.fire(new Attempt(this, circuit, phase, call, next, now));
   }
 
   refuse(waitMs: number): Promise<never> {
@@ -112,21 +113,31 @@ export class CircuitPolicy implements AttemptHost {
     return rejectSoon(new CircuitOpenError(this.identity.publicName, waitMs));
   }
 
+  /** An instance that starts while the fleet's circuit is open starts open. */
+  async start(): Promise<void> {
+    if (this.group instanceof SharedGroup) await this.group.catchUp();
+  }
+
+  /** Lets the fleet hear the last changes made here. */
+  async close(): Promise<void> {
+    if (this.group instanceof SharedGroup) await this.group.flush();
+  }
+
   stats(): CircuitStats {
     const { name } = this.identity;
     const { critical } = this.settings;
     return { name, critical, ...this.group.census(), ...this.counters.snapshot() };
   }
 
-  private async probeForFleet(circuit: SharedCircuit, phase: Phase, call: Call, target: Target) {
+  private async probeForFleet(circuit: SharedCircuit, phase: Phase, call: Call, next: Invoke) {
     const release = await circuit.claim();
     const now = this.clock.now();
-    if (release && circuit.isIn(phase) && !call.cancellation?.cancelled) {
-      return circuit.carrier.fire(new Attempt(this, circuit, phase, call, target, now, release));
+    if (release && circuit.isIn(phase) && !call.cancellation.cancelled) {
+      return circuit.carrier.fire(new Attempt(this, circuit, phase, call, next, now, release));
     }
     circuit.settle(phase, 'ignored', 0, now);
     release?.('ignored');
-    return this.run(circuit, call, target);
+    return this.run(circuit, call, next);
   }
 
   private expire(attempt: Attempt): void {

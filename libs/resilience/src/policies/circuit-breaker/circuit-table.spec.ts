@@ -21,7 +21,7 @@ it('keeps keys apart, however long, and shows only their digests', async () => {
 
 it('refuses a key that is not text or a number', async () => {
   const r = keyed();
-  expect(await r.call(fine, { key: {} })).toMatch(/Client.call: key must give text or a number/);
+  expect(await r.call(fine, { key: {} })).toMatch(/dep: key must give text or a number/);
   await expect(r.circuit().execute(fine)).rejects.toThrow('get(name, key)');
   expect(() => rig({ breaker: {} }).circuit('a')).toThrow('has no key option');
 });

@@ -3,8 +3,8 @@ import { afterEach, expect, it, jest } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
 import fc from 'fast-check';
 import { fine, rig } from '../../../../../test/support/breaker-rig.js';
-import { RESTART_AS_STREAM } from '../../core/call.js';
-import { Cancellation } from '../../core/cancellation.js';
+import { WITHDRAWN } from '../../core/calls/cancellation.js';
+import { Cancellation } from '../../core/calls/cancellation.js';
 import { CallTimeoutError } from '../../core/errors.js';
 
 const TIMEOUT = 500;
@@ -68,7 +68,7 @@ const ENDINGS = {
   succeed: [true, undefined],
   fail: [false, new Error('boom')],
   ignore: [undefined, new NotFoundException()],
-  restart: [undefined, RESTART_AS_STREAM],
+  restart: [undefined, WITHDRAWN],
 } as const;
 
 const ACTIONS = [

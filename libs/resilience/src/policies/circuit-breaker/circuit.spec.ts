@@ -2,7 +2,7 @@ import { describe, expect, it, jest } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
 import Opossum from 'opossum';
 import { boom, fine, rig } from '../../../../../test/support/breaker-rig.js';
-import { RESTART_AS_STREAM } from '../../core/call.js';
+import { WITHDRAWN } from '../../core/calls/cancellation.js';
 
 const notFound = () => Promise.reject(new NotFoundException());
 
@@ -99,14 +99,14 @@ describe('probing', () => {
     expect(r.circuit().stats()).toMatchObject({ state: 'closed', probes });
   });
 
-  it.each([new NotFoundException(), RESTART_AS_STREAM])('tries again after %s', async (error) => {
+  it.each([new NotFoundException(), WITHDRAWN])('tries again after %s', async (error) => {
     const r = await halfOpen();
     await r.hold().fail(error);
     expect(r.circuit().state).toBe('half-open');
     await r.call(fine);
     expect(r.circuit().stats()).toMatchObject({
       state: 'closed',
-      ignored: error === RESTART_AS_STREAM ? 0 : 1,
+      ignored: error === WITHDRAWN ? 0 : 1,
     });
   });
 

@@ -1,10 +1,9 @@
 import { isObservable, lastValueFrom } from 'rxjs';
-import { Call, type Invoke } from '../../core/call.js';
+import { Call, type Invoke } from '../../core/calls/call.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { CircuitState } from '../../core/events.js';
 import { show } from '../../core/option-schemas.js';
-import type { CircuitStats } from '../../core/policy-stats.js';
-import type { Target } from './attempt.js';
+import type { CircuitStats } from './circuit-counters.js';
 import type { CircuitHandle } from './circuit-handle.js';
 import type { CircuitPolicy } from './circuit-policy.js';
 import type { Circuit } from './circuit.js';
@@ -17,16 +16,13 @@ const NO_ARGUMENTS: unknown[] = [];
 /** In `execute`, the function to run stands in the place of the call's instance. */
 function runJob({ self, cancellation }: Call): Promise<unknown> {
   try {
-    const result = (self as Job)(cancellation?.signal);
+    const result = (self as Job)((self as Job).length > 0 ? cancellation.signal : undefined);
     if (result instanceof Promise) return result;
     return isObservable(result) ? lastValueFrom(result) : Promise.resolve(result);
   } catch (error) {
     return Promise.reject(error);
   }
 }
-
-const PLAIN: Target = { next: runJob, takesSignal: false };
-const WITH_SIGNAL: Target = { next: runJob, takesSignal: true };
 
 /** Holds a key, not a circuit, so it stays true after that circuit is evicted. */
 export class PolicyHandle implements CircuitHandle {
@@ -40,8 +36,7 @@ export class PolicyHandle implements CircuitHandle {
     // An unnamed circuit's fallback is written for its method's arguments.
     const fallback = policy.identity.generated ? undefined : policy.settings.fallback;
     // A signal costs more than all the rest of a call, so only a function that asks gets one.
-    const run: Invoke = (call) =>
-      policy.run(this.gate(), call, (call.self as Job).length > 0 ? WITH_SIGNAL : PLAIN);
+    const run: Invoke = (call) => policy.run(this.gate(), call, runJob);
     this.invoke = typeof fallback === 'function' ? withFallback(policy, fallback, run) : run;
   }
 

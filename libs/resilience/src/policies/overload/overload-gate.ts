@@ -1,10 +1,10 @@
+import type { Environment } from '../../core/environment.js';
 import {
   EventLoopMonitor,
   NodeEventLoop,
   type EventLoop,
   type EventLoopSample,
 } from '../../core/event-loop-monitor.js';
-import type { Environment } from '../../core/policy.js';
 import type { PriorityLevel } from '../../core/priority.js';
 import { LoadWindow } from './load-window.js';
 import type { OverloadSettings } from './overload.settings.js';

@@ -1,25 +1,19 @@
-import type { Cancellation } from '../../core/cancellation.js';
+import type { Cancellation } from '../../core/calls/cancellation.js';
+import type { Environment } from '../../core/environment.js';
 import { OverloadedError } from '../../core/errors.js';
-import { parseOptions } from '../../core/option-schemas.js';
-import { Pauses } from '../../core/pauses.js';
-import type { RateLimitStats } from '../../core/policy-stats.js';
-import type { Environment, PolicyIdentity, RawOptions } from '../../core/policy.js';
-import type { RedisConnection } from '../../redis/redis-connection.js';
+import type { Pauses } from '../../core/pauses.js';
+import type { PolicyIdentity } from '../../core/policy.js';
+import { RedisStores } from '../../redis/redis-stores.js';
 import type { Adjustment, Charge, Verdict } from './charge.js';
 import { RateLimitPolicy } from './rate-limit-policy.js';
 import type { RateLimitDecision } from './rate-limit.options.js';
-import { rateLimitSchema } from './rate-limit.settings.js';
+import type { RateLimitSettings } from './rate-limit.settings.js';
 import { adjustWithoutRedis, decideWithoutRedis } from './store-failure.js';
 import { MemoryQuotas, takeInMemory } from './stores/memory/memory-quotas.js';
 import { RedisStore } from './stores/redis/redis-store.js';
 
 export { Charge, type Verdict } from './charge.js';
 export { RateLimitPolicy } from './rate-limit-policy.js';
-
-export interface RateLimitsContext extends Environment {
-  readonly redis: RedisConnection | undefined;
-  readonly maxKeys: number;
-}
 
 const ADMITTED: Verdict = { refusedBy: undefined, storeUnavailable: false, delayMs: 0 };
 
@@ -31,14 +25,14 @@ export class RateLimits {
   private readonly policies: RateLimitPolicy[] = [];
   private readonly store: RedisStore | undefined;
 
-  constructor(private readonly context: RateLimitsContext) {
-    this.pauses = new Pauses(context.clock);
-    this.store = context.redis && new RedisStore(context.redis, context.maxKeys);
+  constructor(private readonly context: Environment) {
+    this.pauses = context.pauses;
+    const { redis } = context.service(RedisStores);
+    this.store = redis && new RedisStore(redis, context.settings.maxKeys);
   }
 
-  define(identity: PolicyIdentity, options: RawOptions): RateLimitPolicy {
-    const settings = parseOptions(rateLimitSchema, options, identity.place);
-    const memory = new MemoryQuotas(settings, this.context.clock, this.context.maxKeys);
+  define(identity: PolicyIdentity, settings: RateLimitSettings): RateLimitPolicy {
+    const memory = new MemoryQuotas(settings, this.context.clock, this.context.settings.maxKeys);
     const shared = this.store?.define(identity.publicName, settings);
     const policy = new RateLimitPolicy(identity, settings, memory, shared);
     this.policies.push(policy);
@@ -116,10 +110,6 @@ export class RateLimits {
     return shared
       .adjust(charge, adjustment)
       .then((decision) => decision ?? adjustWithoutRedis(charge, adjustment));
-  }
-
-  stats(): RateLimitStats[] {
-    return this.policies.map(({ counts }) => ({ ...counts }));
   }
 
   /** Sends Redis what it is still owed, so call it before the connection closes. */

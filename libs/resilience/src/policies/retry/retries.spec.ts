@@ -3,8 +3,8 @@ import { describe, expect, it, jest } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
 import fc from 'fast-check';
 import { boom, fine, rig } from '../../../../../test/support/breaker-rig.js';
-import { RESTART_AS_STREAM } from '../../core/call.js';
-import { Cancellation } from '../../core/cancellation.js';
+import { WITHDRAWN } from '../../core/calls/cancellation.js';
+import { Cancellation } from '../../core/calls/cancellation.js';
 import { CallTimeoutError, CircuitOpenError, RateLimitedError } from '../../core/errors.js';
 import { backoffMs } from './backoff.js';
 
@@ -35,7 +35,7 @@ describe('what is retried', () => {
     ['an open circuit', always, new CircuitOpenError('inner', 1), 1],
     ['another refusal', {}, limited, 1],
     ['another refusal that retryIf wants', always, limited, 3],
-    ['a restart as a stream', always, RESTART_AS_STREAM, 1],
+    ['a restart as a stream', always, WITHDRAWN, 1],
   ])('%s', async (_name, retry, error, runs) => {
     expect(await runTimes({ retry }, error)).toHaveLength(runs);
   });
@@ -47,7 +47,9 @@ describe('what is retried', () => {
   });
 
   it('is not a stream that has emitted', async () => {
-    expect(await runTimes({ retry: {} }, new Error(), { sink: { emitted: true } })).toHaveLength(1);
+    expect(
+      await runTimes({ retry: {} }, new Error(), { receiver: { hasOutput: true } }),
+    ).toHaveLength(1);
   });
 });
 
@@ -88,7 +90,7 @@ describe('the pause', () => {
     await r.clock.advance(1);
     cancellation.cancel(new Error('gone'));
     expect(await cancelled).toBe('gone');
-    r.retries.close();
+    void r.environment.stopWork();
     expect(await other).toBe('boom');
     expect([work.mock.calls.length, r.clock.pendingTimers]).toEqual([2, 0]);
   });

@@ -1,17 +1,25 @@
-import { RESTART_AS_STREAM, type Call, type Invoke } from '../../core/call.js';
+import { type Call, type Invoke } from '../../core/calls/call.js';
+import { WITHDRAWN } from '../../core/calls/cancellation.js';
 import type { Clock } from '../../core/clock.js';
 import { CallTimeoutError, CircuitOpenError, isRefusal } from '../../core/errors.js';
 import {
   orDefaultClassifier,
   type ErrorPredicate,
 } from '../../core/failures/failure-classification.js';
-import type { RetryStats } from '../../core/policy-stats.js';
+import type { Pauses } from '../../core/pauses.js';
 import type { PolicyIdentity } from '../../core/policy.js';
 import { backoffMs } from './backoff.js';
-import type { Pauses } from '../../core/pauses.js';
 import { retryAfterMs } from '../../core/failures/retry-after.js';
 import { RetryBudget } from './retry-budget.js';
 import type { RetrySettings } from './retry.settings.js';
+
+export interface RetryStats {
+  name: string;
+  calls: number;
+  retries: number;
+  /** Retries that the budget withheld. */
+  budgetExhausted: number;
+}
 
 /** One definition of a retry: its budget and its totals. */
 export class RetryPolicy {
@@ -20,7 +28,7 @@ export class RetryPolicy {
 
   constructor(
     readonly identity: PolicyIdentity,
-    private readonly settings: RetrySettings,
+    readonly settings: RetrySettings,
     private readonly clock: Clock,
     private readonly pauses: Pauses,
   ) {
@@ -32,7 +40,7 @@ export class RetryPolicy {
     const isRetryable = this.retryableTest(isFailure);
     const run = (call: Call, attempt: number): Promise<unknown> =>
       next(call).catch(async (error: unknown) => {
-        if (error === RESTART_AS_STREAM) this.countCalls(-1);
+        if (error === WITHDRAWN) this.countCalls(-1);
         if (!this.mayRepeat(call, attempt) || !isRetryable(error)) throw error;
         await this.pauseAfter(error, attempt, call);
         this.totals.retries++;
@@ -44,20 +52,24 @@ export class RetryPolicy {
     };
   }
 
+  stats(): RetryStats {
+    return { ...this.totals };
+  }
+
   private countCalls(calls: number): void {
     this.totals.calls += calls;
     this.budget?.countCalls(calls, this.clock.now());
   }
 
-  private mayRepeat({ cancellation, sink }: Call, attempt: number): boolean {
-    return attempt < this.settings.attempts && !cancellation?.cancelled && !sink?.emitted;
+  private mayRepeat({ cancellation, hasOutput }: Call, attempt: number): boolean {
+    return attempt < this.settings.attempts && !cancellation.cancelled && !hasOutput;
   }
 
   private retryableTest(isFailure: ErrorPredicate | undefined): ErrorPredicate {
     const { retryIf, retryOnTimeout } = this.settings;
     const classify = orDefaultClassifier(retryIf ?? isFailure);
     return (error) => {
-      if (error === RESTART_AS_STREAM || error instanceof CircuitOpenError) return false;
+      if (error instanceof CircuitOpenError) return false;
       if (error instanceof CallTimeoutError) return retryOnTimeout;
       return (retryIf !== undefined || !isRefusal(error)) && classify(error);
     };
@@ -74,7 +86,7 @@ export class RetryPolicy {
     }
     const pauseMs = Math.max(askedMs, backoffMs(backoff, attempt, Math.random()));
     await this.pauses.wait(pauseMs, cancellation);
-    if (cancellation?.cancelled) throw cancellation.reason;
+    if (cancellation.cancelled) throw cancellation.reason;
     if (this.pauses.closed) throw error;
   }
 }

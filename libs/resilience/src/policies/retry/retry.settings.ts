@@ -1,16 +1,15 @@
 import * as v from 'valibot';
-import { ResilienceConfigError } from '../../core/config-error.js';
 import type { ErrorPredicate } from '../../core/failures/failure-classification.js';
 import {
   duration,
   flag,
   optionsObject,
-  parseOptions,
+  type Schema,
   percentage,
   wholeNumber,
+  orOff,
+  syncCallback,
 } from '../../core/option-schemas.js';
-import { orOff, syncCallback } from '../../core/policy-schemas.js';
-import type { RawOptions } from '../../core/policy.js';
 import type { Backoff } from './backoff.js';
 import type { BudgetSettings } from './retry-budget.js';
 
@@ -49,13 +48,18 @@ const definition = optionsObject({
   budget: v.optional(orOff(budget), {}),
 });
 
-export function parseRetrySettings(options: RawOptions, place: string): RetrySettings {
-  const { backoff, ...settings } = parseOptions(definition, options, place);
-  const min = backoff.min ?? Math.min(DEFAULT_BACKOFF.min, backoff.max ?? Infinity);
-  const max = backoff.max ?? Math.max(DEFAULT_BACKOFF.max, min);
-  if (min > max) {
-    const cause = `backoff.min (${min}ms) must not be longer than backoff.max (${max}ms)`;
-    throw new ResilienceConfigError(place, cause);
-  }
-  return { ...settings, backoff: { min, max } };
-}
+export const retrySchema: Schema<RetrySettings> = v.pipe(
+  definition,
+  v.transform(({ backoff, ...settings }) => {
+    const min = backoff.min ?? Math.min(DEFAULT_BACKOFF.min, backoff.max ?? Infinity);
+    return {
+      ...settings,
+      backoff: { min, max: backoff.max ?? Math.max(DEFAULT_BACKOFF.max, min) },
+    };
+  }),
+  v.check(
+    ({ backoff }) => backoff.min <= backoff.max,
+    ({ input: { backoff } }) =>
+      `backoff.min (${backoff.min}ms) must not be longer than backoff.max (${backoff.max}ms)`,
+  ),
+);

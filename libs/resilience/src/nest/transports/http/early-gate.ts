@@ -1,7 +1,7 @@
+import type { Environment } from '../../../core/environment.js';
 import type { OverloadGate } from '../../../policies/overload/overload-gate.js';
 import { OverloadedError } from '../../../core/errors.js';
 import type { MaybePromise } from '../../../core/maybe-promise.js';
-import type { Environment } from '../../../core/policy.js';
 import type { Refusal } from '../../../policies/rate-limit/rules/refusal.js';
 import { POINT } from '../../../policies/rate-limit/rules/staged-rules.js';
 import { Exchange, type ExchangeServices } from './exchange.js';

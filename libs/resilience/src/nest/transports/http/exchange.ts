@@ -1,6 +1,6 @@
 import { HttpException, type ExecutionContext } from '@nestjs/common';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
-import { Cancellation } from '../../../core/cancellation.js';
+import { Cancellation } from '../../../core/calls/cancellation.js';
 import { isRefusal, type ResilienceError } from '../../../core/errors.js';
 import type { MaybePromise } from '../../../core/maybe-promise.js';
 import type { RateLimits } from '../../../policies/rate-limit/rate-limits.js';

@@ -4,9 +4,9 @@ import {
   type AbstractHttpAdapter,
   type ApplicationConfig,
 } from '@nestjs/core';
+import type { Environment } from '../../../core/environment.js';
 import type { OverloadGate } from '../../../policies/overload/overload-gate.js';
 import { ResilienceConfigError } from '../../../core/config-error.js';
-import type { Environment } from '../../../core/policy.js';
 import type { RateLimits } from '../../../policies/rate-limit/rate-limits.js';
 import { isByAddress } from '../../../policies/rate-limit/rules/rule.js';
 import { ClientAddress, type AddressUse } from './client-address.js';

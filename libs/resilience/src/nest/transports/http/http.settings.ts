@@ -10,8 +10,8 @@ import {
   readFlag,
   readWholeNumber,
   wholeNumber,
+  syncCallback,
 } from '../../../core/option-schemas.js';
-import { syncCallback } from '../../../core/policy-schemas.js';
 import { readProxyTrust, TRUSTS_EVERY_HOP, trustsEveryHop } from './proxy-trust.js';
 
 const byteSize = accepting("a number of bytes, or text such as '100kb' or '1mb'", (value) => {

@@ -2,8 +2,8 @@ import { expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import { simulatedQueue } from '../../../../../../test/support/simulation.js';
 import { deferred } from '../../../../../../test/support/wait.js';
-import { Call, RESTART_AS_STREAM } from '../../../core/call.js';
-import { Cancellation } from '../../../core/cancellation.js';
+import { Call, WITHDRAWN } from '../../../core/calls/call.js';
+import { Cancellation } from '../../../core/calls/cancellation.js';
 import { CircuitOpenError } from '../../../core/errors.js';
 import { PRIORITIES } from '../../../core/priority.js';
 
@@ -146,7 +146,7 @@ it('gives every call and job one outcome and leaks no slot, whatever happens', a
       const plan: any = call.args[0];
       runs.set(plan, (runs.get(plan) ?? 0) + 1);
       if (plan.ending === 'refusal' && runs.get(plan) < 3) throw new CircuitOpenError('db', 1);
-      if (plan.ending === 'restart' && !plan.isJob && ++restarts) throw RESTART_AS_STREAM;
+      if (plan.ending === 'restart' && !plan.isJob && ++restarts) throw WITHDRAWN;
       mostWorking = Math.max(mostWorking, ++working);
       const work = rig.pause(plan.runMs).then(() => working--);
       if (plan.ending === 'abandon') call.abandon(work);

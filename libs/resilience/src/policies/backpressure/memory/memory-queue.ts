@@ -1,12 +1,14 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { Call } from '../../../core/call.js';
+import { Call } from '../../../core/calls/call.js';
+import type { Environment } from '../../../core/environment.js';
 import { isRefusal, rejectSoon } from '../../../core/errors.js';
-import type { QueueCounts, QueueStats } from '../../../core/policy-stats.js';
-import type { Environment, PolicyIdentity } from '../../../core/policy.js';
+import type { PolicyIdentity } from '../../../core/policy.js';
 import type { QueueSettings } from '../backpressure.settings.js';
 import { JobCall, newJobId, toJobError } from '../job-support.js';
 import type { JobState, JobView } from '../job.js';
 import type { Placement, Queue, QueuedMethod } from '../queue.js';
+import type { QueueStats } from '../queue.js';
+import type { QueueCounts } from '../queue.js';
 import { JobBook } from './job-book.js';
 import { Scheduler } from './scheduler.js';
 import { Ticket } from './ticket.js';
@@ -32,7 +34,7 @@ export class MemoryQueue implements Queue {
   }
 
   submit({ run }: QueuedMethod, call: Call, placement: Placement): Promise<unknown> {
-    if (call.cancellation?.cancelled) {
+    if (call.cancellation.cancelled) {
       this.counts.cancelled++;
       return Promise.reject(call.cancellation.reason);
     }
@@ -107,7 +109,7 @@ export class MemoryQueue implements Queue {
     // The 202 goes out first, and a backlog of CPU-bound jobs leaves room for requests.
     await nextTurn();
     try {
-      return call.resultFrom(await run(call));
+      return await run(call);
     } catch (error) {
       if (isRefusal(error)) this.jobs.update(id, 'waiting');
       throw error;

@@ -1,9 +1,10 @@
 import { AsyncResource } from 'node:async_hooks';
-import { RESTART_AS_STREAM } from '../../../core/call.js';
-import type { Cancellation } from '../../../core/cancellation.js';
+import type { Cancellation } from '../../../core/calls/cancellation.js';
+import { WITHDRAWN } from '../../../core/calls/cancellation.js';
+import type { Environment } from '../../../core/environment.js';
 import { OverloadedError, type OverloadCode } from '../../../core/errors.js';
 import { IdleWaiters } from '../../../core/idle-waiters.js';
-import type { Environment, PolicyIdentity } from '../../../core/policy.js';
+import type { PolicyIdentity } from '../../../core/policy.js';
 import type { QueueSettings } from '../backpressure.settings.js';
 import { drainTimeMs } from '../drain-rate.js';
 import { putBackMs } from '../job-support.js';
@@ -95,7 +96,7 @@ export class Scheduler implements SlotListener {
   rejected(ticket: Ticket, error: unknown): void {
     const delayMs = ticket.isJob ? putBackMs(error) : undefined;
     if (delayMs === undefined) {
-      if (error !== RESTART_AS_STREAM) this.counts[outcomeOfError(ticket.call, error)]++;
+      if (error !== WITHDRAWN) this.counts[outcomeOfError(ticket.call, error)]++;
       ticket.reject(error);
     } else if (this.closed) this.evict(ticket, 'shutting_down');
     else {
@@ -125,7 +126,7 @@ export class Scheduler implements SlotListener {
   private seat(ticket: Ticket, now: number): void {
     this.room.add(ticket, now);
     this.waitLimit.watch(ticket);
-    if (ticket.call.cancellation) this.leaveOnCancel(ticket, ticket.call.cancellation);
+    this.leaveOnCancel(ticket, ticket.call.cancellation);
   }
 
   private leaveOnCancel(ticket: Ticket, cancellation: Cancellation): void {

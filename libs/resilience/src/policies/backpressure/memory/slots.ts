@@ -1,4 +1,4 @@
-import { RESTART_AS_STREAM } from '../../../core/call.js';
+import { WITHDRAWN } from '../../../core/calls/cancellation.js';
 import type { Clock } from '../../../core/clock.js';
 import { isRefusal } from '../../../core/errors.js';
 import type { QueueSettings } from '../backpressure.settings.js';
@@ -42,7 +42,7 @@ export class Slots {
         this.ended(ticket, startedAt, inFlight, 'completed');
       },
       (error: unknown) => {
-        const didWork = error !== RESTART_AS_STREAM && !isRefusal(error);
+        const didWork = error !== WITHDRAWN && !isRefusal(error);
         const outcome = didWork ? outcomeOfError(ticket.call, error) : undefined;
         this.listener.rejected(ticket, error);
         this.ended(ticket, startedAt, inFlight, outcome);

@@ -1,5 +1,5 @@
 import type { AsyncResource } from 'node:async_hooks';
-import type { Call, Invoke } from '../../../core/call.js';
+import type { Call, Invoke } from '../../../core/calls/call.js';
 import type { Placement } from '../queue.js';
 import type { Lane } from './lane.js';
 

@@ -49,6 +49,10 @@ export class FleetStore {
     });
   }
 
+  onRecovery(listener: () => void): void {
+    this.redis.onRecovery(listener);
+  }
+
   async exchange(
     id: string | undefined,
     { news, onlyIfUnknown, openForMs }: Report,

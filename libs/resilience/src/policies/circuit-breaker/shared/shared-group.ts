@@ -13,6 +13,7 @@ export class SharedGroup extends CircuitGroup<SharedCircuit> {
     private readonly store: FleetStore,
   ) {
     super(host, place, (id) => new SharedCircuit(host, store, id));
+    store.onRecovery(() => void this.catchUp());
     store.onChange((id) => void this.forId(id)?.sync());
   }
 

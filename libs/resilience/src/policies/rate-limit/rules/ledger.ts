@@ -1,4 +1,4 @@
-import { RESTART_AS_STREAM } from '../../../core/call.js';
+import { WITHDRAWN } from '../../../core/calls/cancellation.js';
 import { isRefusal } from '../../../core/errors.js';
 import { mapSettled, type MaybePromise } from '../../../core/maybe-promise.js';
 import type { Charge, Verdict } from '../charge.js';
@@ -56,7 +56,7 @@ export class Ledger {
   }
 
   settleError(error: unknown): void {
-    if (error === RESTART_AS_STREAM) this.release(() => true);
+    if (error === WITHDRAWN) this.release(() => true);
     else this.settle(isRefusal(error) ? 'refused' : 'failure');
   }
 

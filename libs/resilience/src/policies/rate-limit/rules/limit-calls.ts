@@ -1,8 +1,8 @@
-import { RESTART_AS_STREAM, type Call, type Invoke } from '../../../core/call.js';
-import type { Cancellation } from '../../../core/cancellation.js';
+import { type Call, type Invoke } from '../../../core/calls/call.js';
+import { WITHDRAWN, type Cancellation } from '../../../core/calls/cancellation.js';
 import { rejectSoon } from '../../../core/errors.js';
 import type { RateLimits } from '../rate-limits.js';
-import { dependsOnOutcome, Ledger } from './ledger.js';
+import { Ledger } from './ledger.js';
 import { toError, type Refusal } from './refusal.js';
 import type { Rule } from './rule.js';
 import type { Subject } from './subject.js';
@@ -28,23 +28,17 @@ function settleAfter(work: Promise<unknown>, call: Call, ledger: Ledger): Promis
     },
     (error: unknown) => {
       // A caller that gave up keeps its charge, or hanging up would be a free try.
-      if (!call.cancellation?.cancelled || error === RESTART_AS_STREAM) ledger.settleError(error);
+      if (!call.cancellation.cancelled || error === WITHDRAWN) ledger.settleError(error);
       throw error;
     },
   );
 }
 
-/** The rate-limit stage of a provider's method. With `mayRestart`, a call may have to be undone. */
-export function limitCalls(
-  rateLimits: RateLimits,
-  rules: readonly Rule[],
-  next: Invoke,
-  mayRestart: boolean,
-): Invoke {
-  const mayStayOpen = mayRestart || rules.some(dependsOnOutcome);
+/** The rate-limit stage of a provider's method. */
+export function limitCalls(rateLimits: RateLimits, rules: readonly Rule[], next: Invoke): Invoke {
   const proceed = (refusal: Refusal | undefined, call: Call, ledger: Ledger): Promise<unknown> => {
     if (refusal) return rejectSoon(toError(refusal));
-    return mayStayOpen ? settleAfter(next(call), call, ledger) : next(call);
+    return settleAfter(next(call), call, ledger);
   };
   const proceedLater = (decision: Promise<Refusal | undefined>, call: Call, ledger: Ledger) =>
     decision.then((refusal) => proceed(refusal, call, ledger));

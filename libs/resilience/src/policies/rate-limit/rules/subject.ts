@@ -1,4 +1,4 @@
-import type { Cancellation } from '../../../core/cancellation.js';
+import type { Cancellation } from '../../../core/calls/cancellation.js';
 
 /** The caller that a rule is applied to: a request, a message or a method call. */
 export interface Subject {

@@ -1,0 +1,99 @@
+import { types } from 'node:util';
+import type { Environment } from '../environment.js';
+import type { PolicyUse, ProtectedMethod, Stage } from '../policy.js';
+import { MethodRunner, type Method } from './method-runner.js';
+import { ProtectedCall, type ReturnKind } from './protected-call.js';
+
+/** Decorators of ours that stand together, with no other library's between them. */
+export interface Layer {
+  /** What they wrap. */
+  readonly original: Method;
+  readonly returns: ReturnKind;
+  readonly uses: readonly PolicyUse[];
+}
+
+/**
+ * Wraps a method in its policies, each layer in the one fixed order. Layers are given, and come
+ * back, from the outside in; one with nothing to do has no call.
+ */
+export function composePipelines(
+  method: ProtectedMethod,
+  layers: readonly Layer[],
+  environment: Environment,
+): (ProtectedCall | undefined)[] {
+  const { policiesOff, aroundMethod } = environment.settings;
+  const staged = layers.map((layer) => ({
+    ...layer,
+    stages: stagesOf(layer.uses, method, environment),
+  }));
+  const takesSignal = method.signalIndex !== undefined;
+  const active = staged.filter(({ stages }) => stages.length > 0);
+  if (active.length === 0 && takesSignal) active.push(...staged.slice(-1));
+  const setsContext =
+    takesSignal ||
+    method.unattended !== undefined ||
+    active.some(({ stages }) => stages.some(({ contextFree }) => !contextFree));
+
+  let continues = method.handler;
+  return staged.map((layer) => {
+    if (!active.includes(layer)) return undefined;
+    const { original, returns, stages } = layer;
+    const isInnermost = layer === active.at(-1);
+    const { signalIndex } = method;
+    const runner = new MethodRunner({ original, signalIndex, setsContext, isInnermost });
+    const innermost = (isInnermost && aroundMethod?.(method, runner.invoke)) || runner.invoke;
+    const wrapped = stages.reduceRight((next, stage) => stage.wrap(next), innermost);
+    const invoke = policiesOff ? innermost : wrapped;
+    const isOutermost = layer === active[0];
+    const pipeline = { method, returns, runner, invoke, continues, isOutermost };
+    continues = runner;
+    return new ProtectedCall(pipeline, environment);
+  });
+}
+
+function stagesOf(
+  uses: readonly PolicyUse[],
+  method: ProtectedMethod,
+  environment: Environment,
+): Stage[] {
+  return [...new Set(uses.map(({ kind }) => kind))]
+    .flatMap((kind) =>
+      kind.stages(
+        uses.filter((use) => use.kind === kind),
+        method,
+        environment,
+      ),
+    )
+    .sort((a, b) => a.order - b.order);
+}
+
+/** What a function's own form says of its result. */
+export function returnKindOf(original: Method): ReturnKind {
+  if (!types.isAsyncFunction(original)) return 'unknown';
+  return types.isGeneratorFunction(original) ? 'generator' : 'promise';
+}
+
+/** A function of the same kind, name and length as `original`, which `dispatch` answers for. */
+export function standInFor(
+  original: Method,
+  dispatch: (self: object, args: unknown[]) => unknown,
+): Method {
+  const standIns: Partial<Record<ReturnKind, Method>> = {
+    // eslint-disable-next-line @typescript-eslint/require-await -- other libraries look for `async`
+    async promise(...args) {
+      return dispatch(this, args);
+    },
+    async *generator(...args) {
+      return (yield* dispatch(this, args) as AsyncGenerator) as unknown;
+    },
+  };
+  const standIn: Method =
+    standIns[returnKindOf(original)] ??
+    function (...args) {
+      return dispatch(this, args);
+    };
+  return Object.defineProperties(standIn, {
+    name: { value: original.name },
+    length: { value: original.length },
+  });
+}

@@ -1,0 +1,164 @@
+import { isObservable, Observable, takeUntil } from 'rxjs';
+import { currentContext, runInContext, type Call, type Stream } from './call.js';
+
+/** How a reader goes on with a generator: with `next` or with `throw`. */
+type Resume = (generator: AsyncGenerator) => Promise<IteratorResult<unknown>>;
+
+/** The reading end of a stream. */
+export interface Sink {
+  /** A generator is held back until a promise from here fulfils. */
+  next(value: unknown): Promise<Resume> | undefined;
+  complete(returned: unknown): void;
+  error(error: unknown): void;
+}
+
+/** Starts a stream. Returns the function by which the reader leaves, which waits for the end. */
+export type Open = (sink: Sink) => () => Promise<unknown>;
+
+export interface StreamEnd {
+  readonly last: unknown;
+  /** What a generator returned. */
+  readonly returned?: unknown;
+}
+
+const pull: Resume = (generator) => generator.next();
+
+/** Other async iterables have members of their own, which a stand-in would lose. */
+export function isStream(value: unknown): value is Stream {
+  if (typeof value !== 'object' || value === null) return false;
+  return isObservable(value) || Reflect.get(value, Symbol.toStringTag) === 'AsyncGenerator';
+}
+
+/** Reads a stream until it ends or the call is cancelled, which is a failure only before any value. */
+export function pour(stream: Stream, call: Call, next: Sink['next']): Promise<StreamEnd> {
+  call.cancellation.observe();
+  return isObservable(stream)
+    ? pourObservable(stream, call, next)
+    : pourGenerator(stream, call, next);
+}
+
+function pourObservable(source: Observable<unknown>, call: Call, next: Sink['next']) {
+  const { cancellation } = call;
+  const cancelled = new Observable<void>((subscriber) => {
+    cancellation.onCancel(() => {
+      subscriber.next();
+    });
+  });
+  return new Promise<StreamEnd>((resolve, reject) => {
+    let end: StreamEnd | undefined;
+    source.pipe(takeUntil(cancelled)).subscribe({
+      next: (last) => {
+        end = { last };
+        call.report('gave');
+        void next(last);
+        call.report('resumed');
+      },
+      error: reject,
+      complete: () => {
+        if (cancellation.cancelled && !end) reject(cancellation.reason);
+        else resolve(end ?? { last: undefined });
+      },
+    });
+  });
+}
+
+async function pourGenerator(source: AsyncGenerator, call: Call, next: Sink['next']) {
+  const { cancellation } = call;
+  const isCancelled = (): boolean => cancellation.cancelled;
+  let wake: ((resume: Resume) => void) | undefined;
+  let end: StreamEnd | undefined;
+  cancellation.onCancel(() => wake?.(pull));
+
+  for (let resume = pull; !isCancelled(); call.report('resumed')) {
+    const step = await resume(source);
+    if (step.done) return { last: end?.last, returned: step.value as unknown };
+    if (isCancelled()) break;
+    end = { last: step.value };
+    call.report('gave');
+    resume = await new Promise<Resume>((resolve) => {
+      wake = resolve;
+      void (next(step.value)?.then(resolve) ?? wake(pull));
+    });
+  }
+  await source.return(undefined);
+  if (end) return end;
+  throw cancellation.reason;
+}
+
+/** Each subscription opens the stream, and unsubscribing leaves it. */
+export function toObservable(open: Open): Observable<unknown> {
+  return new Observable((subscriber) => {
+    // The subscriber is not inside the call, though it is told from there.
+    const context = currentContext();
+    const leave = open({
+      next: (value) =>
+        runInContext(context, () => {
+          subscriber.next(value);
+          return undefined;
+        }),
+      complete: () => {
+        subscriber.complete();
+      },
+      error: (error) => {
+        if (!subscriber.closed) subscriber.error(error);
+      },
+    });
+    return () => void leave();
+  });
+}
+
+type Step = { value: unknown; resume?: (resume: Resume) => void } | { error: unknown };
+
+interface Reader {
+  leave?: ReturnType<Open>;
+}
+
+/** A reader that drops a generator half read would otherwise hold its slot for good. */
+const droppedGenerators = new FinalizationRegistry<Reader>(({ leave }) => void leave?.());
+
+/** The first `next()` opens the stream, and `return()` leaves it. */
+export function toGenerator(open: Open): AsyncGenerator {
+  const reader: Reader = {};
+  const generator = read(open, reader);
+  droppedGenerators.register(generator, reader);
+  return generator;
+}
+
+async function* read(open: Open, reader: Reader): AsyncGenerator {
+  const steps: Step[] = [];
+  let wake: (() => void) | undefined;
+  const push = (step: Step): void => {
+    steps.push(step);
+    wake?.();
+  };
+  reader.leave = open({
+    next: (value) =>
+      new Promise((resume) => {
+        push({ value, resume });
+      }),
+    complete: (value) => {
+      push({ value });
+    },
+    error: (error) => {
+      push({ error });
+    },
+  });
+  try {
+    for (;;) {
+      const step = steps.shift();
+      if (!step) await new Promise<void>((resolve) => (wake = resolve));
+      else if ('error' in step) throw step.error;
+      else if (!step.resume) return step.value;
+      else {
+        try {
+          const sent: unknown = yield step.value;
+          step.resume((generator) => generator.next(sent));
+        } catch (thrown) {
+          step.resume((generator) => generator.throw(thrown));
+        }
+      }
+    }
+  } finally {
+    await reader.leave();
+  }
+}

@@ -1,0 +1,1 @@
+export { isDependencyFailure } from './failure-classification.js';

@@ -1,0 +1,40 @@
+import { ResilienceConfigError } from '../core/config-error.js';
+import type { Environment } from '../core/environment.js';
+import { ORDER, type PolicyIdentity, type PolicyKind } from '../core/policy.js';
+import { QUEUE_METRICS } from '../policies/backpressure/backpressure.metrics.js';
+import { queueSchema, type QueueSettings } from '../policies/backpressure/backpressure.settings.js';
+import { MemoryQueue } from '../policies/backpressure/memory/memory-queue.js';
+import { QueuePolicy } from '../policies/backpressure/queue-policy.js';
+import type { Queue } from '../policies/backpressure/queue.js';
+import { createDurableQueue } from './bullmq/durable-backend.js';
+
+export const backpressure: PolicyKind<QueuePolicy> = {
+  decorator: 'Backpressure',
+  key: 'queues',
+  wrapOption: 'queue',
+  schema: queueSchema,
+  useOptions: ['priority', 'respond'],
+  metrics: QUEUE_METRICS,
+  create: (identity, settings, environment) =>
+    new QueuePolicy(identity, settings, createQueue(identity, settings, environment), environment),
+  stages: (uses, method) =>
+    uses.map(({ policy, options }) => ({
+      order: ORDER.queue,
+      wrap: (next) => policy.protect(options, method, next),
+    })),
+};
+
+function createQueue(
+  identity: PolicyIdentity,
+  settings: QueueSettings,
+  environment: Environment,
+): Queue {
+  if (!settings.durable || environment.settings.policiesOff) {
+    return new MemoryQueue(identity, settings, environment);
+  }
+  if (identity.generated) {
+    const cause = 'durable needs a name, by which every instance and release finds the jobs';
+    throw new ResilienceConfigError(identity.place, cause);
+  }
+  return createDurableQueue(identity, settings, environment);
+}

@@ -1,0 +1,1 @@
+export { JobTooLargeError } from './job-too-large.error.js';

@@ -1,0 +1,65 @@
+import { ResilienceConfigError } from '../../core/config-error.js';
+import { usesOf, type PolicyUse } from '../../core/policy.js';
+import { backpressure } from '../../jobs/backpressure.kind.js';
+import { circuitBreaker } from '../../policies/circuit-breaker/circuit-breaker.kind.js';
+import { rateLimit, rulesOf } from '../../policies/rate-limit/rate-limit.kind.js';
+import type { Rule } from '../../policies/rate-limit/rules/rule.js';
+import { stageRules } from '../../policies/rate-limit/rules/staged-rules.js';
+import { rulesForStrangers } from '../../policies/rate-limit/rules/stranger-rule.js';
+import type { Binder } from '../binding/binder.js';
+import type { BoundMethod } from '../binding/class-binder.js';
+import { takesResponse } from '../binding/method-signature.js';
+import { unroutedPlan, type HandlerPlan, type HandlerRef } from './handler-plan.js';
+
+/** Works out, once for each handler, what the gate and the guards do for it. */
+export class HandlerPlans {
+  private readonly plans = new Map<BoundMethod | undefined, HandlerPlan>();
+
+  constructor(private readonly binder: Binder) {}
+
+  /** With no handler, the plan of a path that Nest does not route. */
+  readonly of = (handler: HandlerRef | undefined): HandlerPlan => {
+    const method = handler && this.binder.methodOf(handler);
+    const plan =
+      this.plans.get(method) ??
+      (handler && method
+        ? this.plan(handler, method)
+        : unroutedPlan(rulesForStrangers(this.rules(this.binder.globalUses()))));
+    this.plans.set(method, plan);
+    return plan;
+  };
+
+  private get isOn(): boolean {
+    return !this.binder.environment.settings.policiesOff;
+  }
+
+  private rules(uses: readonly PolicyUse[]): Rule[] {
+    const rules = rulesOf(usesOf(rateLimit, uses));
+    return this.isOn ? rules : [];
+  }
+
+  private plan(handler: HandlerRef, method: BoundMethod): HandlerPlan {
+    const { uses, priority, operational, isRoute, isWrapped } = method;
+    const [queue] = usesOf(backpressure, uses);
+    const answersAccepted = queue?.policy.answersAccepted(queue.options) ?? false;
+    const ownsResponse = isRoute && takesResponse(handler.owner, handler.key);
+    if (answersAccepted && ownsResponse) {
+      throw new ResilienceConfigError(
+        `${method.name} @Backpressure`,
+        "respond 'accepted' answers before the method runs, so it cannot take @Res() or @Next()",
+      );
+    }
+    return {
+      handler,
+      rules: stageRules(this.rules(uses)),
+      priority,
+      operational,
+      isRoute,
+      isTiedToRequest: isRoute && isWrapped,
+      hasCircuit: usesOf(circuitBreaker, uses).length > 0,
+      takesResponse: ownsResponse,
+      hasQueue: queue !== undefined,
+      answersAccepted: this.isOn && answersAccepted,
+    };
+  }
+}

@@ -1,0 +1,24 @@
+import { by, metricsOf } from '../../core/metric.js';
+import type { QueueStats } from './queue.js';
+
+const queue = metricsOf(({ name }: QueueStats) => ({ queue: name }));
+
+export const QUEUE_METRICS = [
+  queue.gauge('queue_depth', 'Calls waiting.', (q) => q.depth),
+  queue.gauge('queue_max_depth', 'The most calls that may wait.', (q) => q.maxDepth),
+  queue.gauge('queue_deferred', 'Calls parked outside the depth.', (q) => q.deferred),
+  queue.gauge('queue_oldest_age_seconds', 'The longest wait so far.', (q) => q.oldestAgeMs / 1000),
+  queue.gauge('queue_active_workers', 'Calls running.', (q) => q.running),
+  queue.gauge('queue_concurrency', 'The most calls that may run at once.', (q) => q.concurrency),
+  queue.counter('queue_calls_total', 'How calls to a queue ended.', (q) =>
+    by('outcome', {
+      completed: q.completed,
+      failed: q.failed,
+      refused: q.refused,
+      dropped: q.dropped,
+      expired: q.expired,
+      cancelled: q.cancelled,
+      timed_out: q.timedOut,
+    }),
+  ),
+];

@@ -1,0 +1,1 @@
+export type { BackoffOptions, RetryBudgetOptions, RetryOptions } from './retry.options.js';

@@ -1,0 +1,1 @@
+export type { RedisTarget } from './redis-target.js';
