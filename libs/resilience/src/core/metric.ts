@@ -35,7 +35,7 @@ export function by(label: string, values: Record<string, number>): Reading {
 export function metricsOf<Thing>(labelsOf: (thing: Thing) => Labels) {
   const definer =
     <Value>(
-      type: Metric<readonly Thing[]>['type'],
+      type: Metric<never>['type'],
       toSamples: (value: Value, labels: Labels) => Sample[],
     ) =>
     (name: string, help: string, valueOf: (thing: Thing) => Value): Metric<readonly Thing[]> => ({
