@@ -207,3 +207,40 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, instance: away, store: redis }
             exp_annotations: { summary: 'away cannot reach its store redis' }
+
+  - name: jobs fail
+    interval: 1m
+    input_series:
+      - series: breakwater_job_failures_total{queue="mail",state="failed"}
+        values: 0x19 1x20
+      - series: breakwater_job_failures_total{queue="mended",state="failed"}
+        values: 0 9x39
+    alert_rule_test:
+      - { alertname: BreakwaterJobsFailing, eval_time: 15m, exp_alerts: [] }
+      - alertname: BreakwaterJobsFailing
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: { severity: warning, queue: mail }
+            exp_annotations:
+              { summary: 'Jobs of queue mail failed or never ran: see the error log' }
+      - { alertname: BreakwaterJobsFailing, eval_time: 35m, exp_alerts: [] }
+
+  - name: background work fails, for the first time or again
+    interval: 1m
+    input_series:
+      - series: breakwater_background_failures_total{source="first"}
+        values: _x20 1x20
+      - series: breakwater_background_failures_total{source="again"}
+        values: 1x19 2x20
+      - series: breakwater_background_failures_total{source="old"}
+        values: 3x40
+    alert_rule_test:
+      - { alertname: BreakwaterBackgroundFailure, eval_time: 15m, exp_alerts: [] }
+      - alertname: BreakwaterBackgroundFailure
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: { severity: warning, source: first }
+            exp_annotations: { summary: 'first failed where no caller saw it: see the error log' }
+          - exp_labels: { severity: warning, source: again }
+            exp_annotations: { summary: 'again failed where no caller saw it: see the error log' }
+      - { alertname: BreakwaterBackgroundFailure, eval_time: 35m, exp_alerts: [] }

@@ -96,3 +96,22 @@ groups:
           severity: critical
         annotations:
           summary: '{{ $labels.instance }} cannot reach its store {{ $labels.store }}'
+
+      - alert: BreakwaterJobsFailing
+        expr: sum by (job, queue) (increase(breakwater_job_failures_total[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Jobs of queue {{ $labels.queue }} failed or never ran: see the error log'
+
+      # A source has no series before its first failure, which increase() alone would miss.
+      - alert: BreakwaterBackgroundFailure
+        expr: |
+          sum by (job, source) (
+            increase(breakwater_background_failures_total[10m]) > 0
+            or (breakwater_background_failures_total unless breakwater_background_failures_total offset 10m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.source }} failed where no caller saw it: see the error log'

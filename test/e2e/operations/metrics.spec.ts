@@ -4,6 +4,7 @@ import { Injectable, Module, SetMetadata, VersioningType } from '@nestjs/common'
 import { Reflector } from '@nestjs/core';
 import { metrics } from '@opentelemetry/api';
 import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics';
+import { ResilienceEvents } from 'nestjs-breakwater';
 import { ResilienceOpenTelemetryModule } from 'nestjs-breakwater/opentelemetry';
 import { ResiliencePrometheusModule } from 'nestjs-breakwater/prometheus';
 import { Counter, register, Registry } from 'prom-client';
@@ -44,6 +45,7 @@ describe.each(ADAPTERS)('Prometheus on %s', (adapter) => {
       'breakwater_circuit_call_duration_seconds_bucket{circuit="payments",le="+Inf"}': 3,
       'breakwater_circuit_call_duration_seconds_count{circuit="payments"}': 3,
       'breakwater_retries_total{policy="payment-retries"}': 1,
+      'breakwater_job_failures_total{queue="exports",state="failed"}': 0,
       'breakwater_queue_depth{queue="exports"}': 2,
       'breakwater_queue_active_workers{queue="exports"}': 1,
       'breakwater_queue_calls_total{queue="exports",outcome="refused"}': 1,
@@ -174,6 +176,7 @@ describe('the shipped files', () => {
       const resilience = { redis: redis.url, prefix: 'm' };
       const app = await bootShop({ resilience, imports: [ResiliencePrometheusModule] });
       await causeTrouble(app);
+      app.get(ResilienceEvents).failed('upkeep', new Error('Lost'));
       const exported = Object.keys(await scrape(app));
       await app.close();
       await redis.stop();

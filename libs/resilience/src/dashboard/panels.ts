@@ -1,6 +1,6 @@
 import type { CircuitStats } from '../policies/circuit-breaker/circuit-counters.js';
 import { isFull } from '../telemetry/problems.js';
-import type { RefusalCount } from '../telemetry/refusal-tally.js';
+import type { RefusalCount } from '../telemetry/event-counts.js';
 import { amount, megabytes, percent, time } from './format.js';
 import type { Interval } from './interval.js';
 import type { Row, Tone } from './view.js';

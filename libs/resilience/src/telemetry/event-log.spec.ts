@@ -11,8 +11,9 @@ function rig() {
   Logger.overrideLogger({ log: writer('log'), warn: writer('warn'), error: writer('error') });
   const clock = new ManualClock();
   const events = new ResilienceEvents();
-  const log = new EventLog({ clock, events, lifecycle: { phase: 'serving' } });
-  return { lines, clock, events, log };
+  const lifecycle = { phase: 'serving' };
+  const log = new EventLog({ clock, events, lifecycle } as any);
+  return { lines, clock, events, lifecycle, log };
 }
 
 const opened = (policy: string, key?: string): CircuitEvent => ({
@@ -45,7 +46,7 @@ it('accounts for every refusal, in a bounded number of lines', () => {
       clock.advanceSync(pauseMs);
     }
     events.end();
-    for (const counted of [lines, log.tally.counts()]) {
+    for (const counted of [lines, log.counts.refusals()]) {
       expect(counted.reduce((sum, { count }) => sum + count, 0)).toBe(steps.length);
     }
     expect(lines.length).toBeLessThanOrEqual(21 * (Math.floor(clock.now() / 10_000) + 1));
@@ -67,4 +68,73 @@ it('bounds a storm of keyed changes, which hides no other change', () => {
     { level: 'log', message: 'Store redis is up' },
     { subjects: [{ subject: 'Circuit hosts', count: 9980, lastState: 'open' }] },
   ]);
+});
+
+const job = (jobId: string, state: any, error: unknown = new Error('No paper')): any => ({
+  type: 'job',
+  policy: 'mail',
+  jobId,
+  state,
+  error,
+});
+
+it("logs a failed job with its queue, id and stack, and none of the error's other fields", () => {
+  const { lines, events } = rig();
+  const error = new Error('No\npaper', { cause: new Error('ENOSPC') });
+  events.emit(job('7', 'failed', Object.assign(error, { config: { token: 'secret' } })));
+  expect(lines).toEqual([
+    {
+      level: 'error',
+      message: 'Job 7 of queue mail failed: No paper',
+      event: 'job',
+      policy: 'mail',
+      jobId: '7',
+      state: 'failed',
+      stack: error.stack,
+      cause: 'ENOSPC',
+    },
+  ]);
+});
+
+it.each([
+  ['text', 'text'],
+  [undefined, 'undefined'],
+  [Object.create(null), '[Object: null prototype] {}'],
+  [Object.assign(new AggregateError([]), { code: 'ECONNREFUSED' }), 'ECONNREFUSED'],
+  [new Error('x'.repeat(1e6)), 'x'.repeat(500)],
+])('logs a background failure, whatever was thrown (%#)', (error, text) => {
+  const { lines, events, log } = rig();
+  events.failed('upkeep', error);
+  expect(lines).toMatchObject([
+    { level: 'error', source: 'upkeep', message: `upkeep failed in the background: ${text}` },
+  ]);
+  expect(log.counts.failures()).toEqual([{ source: 'upkeep', count: 1 }]);
+});
+
+it('bounds a storm of failing jobs, which hides no change and no operator', () => {
+  const { lines, clock, events, log } = rig();
+  for (let id = 0; id < 5000; id++) events.emit(job(`${id}`, 'failed'));
+  events.emit(opened('payments'));
+  events.emit({ type: 'control', action: 'ban', target: '10.0.0.1', by: 'ops', reason: 'flood' });
+  events.emit({ type: 'retry', policy: 'mail', attempt: 1, delayMs: 5, error: new Error() });
+  clock.advanceSync('10s');
+  expect(lines.slice(20)).toMatchObject([
+    { event: 'circuit' },
+    { event: 'control', by: 'ops', message: 'Banned 10.0.0.1, by ops: flood' },
+    { event: 'error-summary', subjects: [{ subject: 'Queue mail', count: 4980 }] },
+  ]);
+  expect(log.counts.jobsOf('mail')).toEqual({ failed: 5000, dropped: 0, expired: 0 });
+});
+
+it.each([
+  ['draining', 3000],
+  ['serving', 1020],
+])('while %s, names %d of 3000 dropped jobs', (phase, named) => {
+  const { lines, events, lifecycle } = rig();
+  lifecycle.phase = phase;
+  const ids = Array.from({ length: 3000 }, (_, id) => `${id}`);
+  for (const id of ids) events.emit(job(id, 'dropped'));
+  events.end();
+  expect(lines.flatMap((line) => line.jobIds ?? line.jobId ?? [])).toEqual(ids.slice(0, named));
+  expect(lines.length).toBeLessThan(60);
 });

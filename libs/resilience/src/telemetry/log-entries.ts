@@ -1,6 +1,14 @@
-import type { CircuitEvent, RefusalEvent, StoreEvent } from '../core/events.js';
+import type {
+  CircuitEvent,
+  ControlEvent,
+  FailureEvent,
+  JobEvent,
+  RefusalEvent,
+  StoreEvent,
+} from '../core/events.js';
+import { errorText } from './error-text.js';
 import type { HeldBack } from './log-budget.js';
-import type { RefusalCount } from './refusal-tally.js';
+import type { RefusalCount } from './event-counts.js';
 
 export type Change = CircuitEvent | StoreEvent;
 
@@ -35,11 +43,8 @@ export function stateAfter(change: Change): string {
 }
 
 export function changeEntry(change: Change): LogEntry {
-  const { type, ...fields } = change;
   const cause = change.reason ? `: ${change.reason}` : '';
-  const message = `${subjectOf(change)} is ${stateAfter(change)}${cause}`;
-  const given = Object.entries<unknown>(fields).filter(([, value]) => value !== undefined);
-  return { message, event: type, ...Object.fromEntries(given) };
+  return entryOf(`${subjectOf(change)} is ${stateAfter(change)}${cause}`, change);
 }
 
 export function changeSummary(
@@ -57,4 +62,54 @@ export function changeSummary(
       lastState: lastStates.get(subject),
     })),
   };
+}
+
+const CONTROL_PHRASES: Record<ControlEvent['action'], string> = {
+  override: 'Overrode',
+  revert: 'Reverted the override',
+  ban: 'Banned',
+  unban: 'Lifted the ban on',
+  'force-open': 'Opened the circuit',
+  reset: 'Reset the circuit',
+  pause: 'Paused the queue',
+  resume: 'Resumed the queue',
+  'retry-job': 'Retried the job',
+  lapse: 'Lapsed:',
+};
+
+export function controlEntry(event: ControlEvent): LogEntry {
+  const { action, target, by, reason } = event;
+  const message = `${CONTROL_PHRASES[action]} ${target}${by ? `, by ${by}` : ''}`;
+  return entryOf(reason ? `${message}: ${reason}` : message, event);
+}
+
+export function errorEntry(event: JobEvent | FailureEvent): LogEntry {
+  const { message, ...details } = errorText(event.error);
+  const what =
+    event.type === 'job'
+      ? `Job ${event.jobId} of queue ${event.policy} ${event.state === 'dropped' ? 'was dropped' : event.state}`
+      : `${event.source} failed in the background`;
+  return entryOf(`${what}: ${message}`, { ...event, error: undefined, ...details });
+}
+
+export function lostJobsEntry(policy: string, jobIds: readonly string[]): LogEntry {
+  const message = `${jobIds.length} more jobs of queue ${policy} never ran`;
+  return { message, event: 'jobs-lost', policy, jobIds };
+}
+
+export function summary(kind: 'error' | 'control', held: HeldBack<string>): LogEntry {
+  const { count, periodMs, largest } = held;
+  return {
+    message: `${count} more ${kind === 'error' ? 'errors' : 'control changes'} in ${periodMs} ms`,
+    event: `${kind}-summary`,
+    count,
+    periodMs,
+    subjects: largest.map(([subject, count]) => ({ subject, count })),
+  };
+}
+
+function entryOf(message: string, event: object): LogEntry {
+  const { type, ...fields } = event as { type: string };
+  const given = Object.entries<unknown>(fields).filter(([, value]) => value !== undefined);
+  return { message: message.replace(/\p{Cc}+/gu, ' '), event: type, ...Object.fromEntries(given) };
 }

@@ -1,15 +1,27 @@
-import { metricsOf, type Metric } from '../core/metric.js';
+import { by, metricsOf, type Metric } from '../core/metric.js';
 import type { PolicyKind } from '../core/policy.js';
 import type { StoreStatus } from '../redis/redis-connection.js';
-import type { RefusalCount } from './refusal-tally.js';
+import type { RefusalCount } from './event-counts.js';
 import type { Snapshot } from './snapshot.js';
 
 const refusal = metricsOf(({ policy, code }: RefusalCount) => ({ policy, code }));
+const job = metricsOf(({ queue }: Snapshot['jobs'][number]) => ({ queue }));
+const failure = metricsOf(({ source }: Snapshot['failures'][number]) => ({ source }));
 const store = metricsOf(({ store }: StoreStatus) => ({ store }));
 const { gauge } = metricsOf<Snapshot>(() => ({}));
 
 const REFUSAL_METRICS = [
   refusal.counter('refusals_total', 'Calls refused, dropped or timed out.', (r) => r.count),
+];
+
+const JOB_METRICS = [
+  job.counter('job_failures_total', 'Accepted or durable jobs that did not complete.', (j) =>
+    by('state', j.counts),
+  ),
+];
+
+const FAILURE_METRICS = [
+  failure.counter('background_failures_total', 'Failures that no caller saw.', (f) => f.count),
 ];
 
 const STORE_METRICS = [
@@ -43,6 +55,8 @@ export function metricsFor(kinds: readonly PolicyKind[]): Metric<Snapshot>[] {
   return [
     ...over(REFUSAL_METRICS, ({ refusals }) => refusals.filter(({ shadow }) => !shadow)),
     ...kinds.flatMap(({ key, metrics }) => over(metrics, ({ policies }) => policies[key] ?? [])),
+    ...over(JOB_METRICS, ({ jobs }) => jobs),
+    ...over(FAILURE_METRICS, ({ failures }) => failures),
     ...over(STORE_METRICS, ({ stores }) => stores),
     ...over(INSTANCE_METRICS, (snapshot) => [snapshot]),
   ];

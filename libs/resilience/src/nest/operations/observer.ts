@@ -61,11 +61,15 @@ export class Observer implements OnApplicationBootstrap, OnApplicationShutdown {
         .all()
         .map((policy) => policy.stats() as ReturnType<P['stats']>);
     const { used_heap_size: heapUsed, heap_size_limit: heapLimit } = getHeapStatistics();
+    const { counts } = environment.service(EventLog);
+    const queues = statsOf(backpressure);
     return {
       policies: Object.fromEntries(catalogs.all.map(({ kind }) => [kind.key, statsOf(kind)])),
-      queues: statsOf(backpressure),
+      queues,
       phase: environment.lifecycle.phase,
-      refusals: environment.service(EventLog).tally.counts(),
+      refusals: counts.refusals(),
+      jobs: queues.map(({ name }) => ({ queue: name, counts: counts.jobsOf(name) })),
+      failures: counts.failures(),
       rateLimits: statsOf(rateLimit),
       circuits: statsOf(circuitBreaker),
       retries: statsOf(retry),
