@@ -1,4 +1,3 @@
-import { types } from 'node:util';
 import type { Environment } from '../environment.js';
 import type { PolicyUse, ProtectedMethod, Stage } from '../policy.js';
 import { MethodRunner, type Method } from './method-runner.js';
@@ -67,10 +66,11 @@ function stagesOf(
     .sort((a, b) => a.order - b.order);
 }
 
-/** What a function's own form says of its result. */
+/** What a function's own form says of its result. The tag shows through another library's proxy. */
 export function returnKindOf(original: Method): ReturnKind {
-  if (!types.isAsyncFunction(original)) return 'unknown';
-  return types.isGeneratorFunction(original) ? 'generator' : 'promise';
+  const tag: unknown = Reflect.get(original, Symbol.toStringTag);
+  if (tag === 'AsyncGeneratorFunction') return 'generator';
+  return tag === 'AsyncFunction' ? 'promise' : 'unknown';
 }
 
 /** A function of the same kind, name and length as `original`, which `dispatch` answers for. */

@@ -1,5 +1,5 @@
-import { types } from 'node:util';
 import type { Method } from '../../core/calls/method-runner.js';
+import { returnKindOf } from '../../core/calls/pipeline.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import { adopt, handlersOf, methodsOf, type ClassMethod } from './class-methods.js';
 import { sitesAt, wrapMethod } from './method-site.js';
@@ -80,7 +80,7 @@ export function wrapOn(prototype: object, { key, holder }: ClassMethod): MethodS
 function isAsyncWork({ holder, key, method }: ClassMethod): boolean {
   if (LIFECYCLE_HOOKS.has(key)) return false;
   return (
-    types.isAsyncFunction(sitesAt(holder, key).at(-1)?.original ?? method) ||
+    returnKindOf(sitesAt(holder, key).at(-1)?.original ?? method) !== 'unknown' ||
     Reflect.getOwnMetadata('design:returntype', holder, key) === Promise
   );
 }
