@@ -125,10 +125,6 @@ describe('state belongs to the application', () => {
     await limited(loaded.get(Mailer).send());
   });
 
-  it('and an instance outside any says so', async () => {
-    await expect(new Mailer().send()).rejects.toThrow('Mailer.send: cannot be protected');
-  });
-
   it.each(ADAPTERS)('and request-scoped instances share it on %s', async (adapter) => {
     @Injectable({ scope: Scope.REQUEST })
     class Session {

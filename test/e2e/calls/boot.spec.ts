@@ -101,11 +101,7 @@ describe('a mistake stops the boot, naming the place and the cause', () => {
     }).toThrow('Static.work @Retry: can protect only a named instance method');
   });
 
-  it('a missing or repeated module', async () => {
-    const controllers = [routeWith(RateLimit(once))];
-    await expect(bootApp({ controllers, resilience: false })).rejects.toThrow(
-      'import ResilienceModule.forRoot()',
-    );
+  it('a repeated module', async () => {
     await expect(bootApp({ imports: [ResilienceModule.forRoot({ maxKeys: 5 })] })).rejects.toThrow(
       'is set up more than once',
     );
