@@ -3,8 +3,8 @@ import { Environment } from '../../libs/resilience/src/core/environment.js';
 import { parseOptions } from '../../libs/resilience/src/core/option-schemas.js';
 import { queueSchema } from '../../libs/resilience/src/policies/backpressure/backpressure.settings.js';
 import { ManualClock } from '../../libs/resilience/src/testing/manual-clock.js';
-import { MemoryQueue } from '../../libs/resilience/src/policies/backpressure/memory/memory-queue.js';
-import { QueuePolicy } from '../../libs/resilience/src/policies/backpressure/queue-policy.js';
+import { MemoryQueue } from '../../libs/resilience/src/jobs/memory-queue.js';
+import { QueuePolicy } from '../../libs/resilience/src/jobs/queue-policy.js';
 
 /** A seeded stand-in for `Math.random` (the Park-Miller generator). */
 export function seededRandom(seed: number): () => number {

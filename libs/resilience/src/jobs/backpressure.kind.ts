@@ -3,9 +3,9 @@ import type { Environment } from '../core/environment.js';
 import { ORDER, type PolicyIdentity, type PolicyKind } from '../core/policy.js';
 import { QUEUE_METRICS } from '../policies/backpressure/backpressure.metrics.js';
 import { queueSchema, type QueueSettings } from '../policies/backpressure/backpressure.settings.js';
-import { MemoryQueue } from '../policies/backpressure/memory/memory-queue.js';
-import { QueuePolicy } from '../policies/backpressure/queue-policy.js';
-import type { Queue } from '../policies/backpressure/queue.js';
+import { MemoryQueue } from './memory-queue.js';
+import { QueuePolicy } from './queue-policy.js';
+import type { Queue } from './queue.js';
 import { createDurableQueue } from './bullmq/durable-backend.js';
 
 export const backpressure: PolicyKind<QueuePolicy> = {
@@ -14,6 +14,7 @@ export const backpressure: PolicyKind<QueuePolicy> = {
   wrapOption: 'queue',
   schema: queueSchema,
   useOptions: ['priority', 'respond'],
+  liveOptions: ['concurrency', 'maxDepth', 'maxDeferred', 'maxWait', 'timeout'],
   metrics: QUEUE_METRICS,
   create: (identity, settings, environment) =>
     new QueuePolicy(identity, settings, createQueue(identity, settings, environment), environment),

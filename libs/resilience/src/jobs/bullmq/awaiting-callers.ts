@@ -6,7 +6,7 @@ import {
   StoreUnavailableError,
   type ResilienceError,
 } from '../../core/errors.js';
-import { newJobId } from '../../policies/backpressure/job-support.js';
+import { newJobId } from '../job.js';
 import { Batcher } from './batcher.js';
 import { CallerWatch, type LostJob, type Watched } from './caller-watch.js';
 import { ignoreFailure, retryAfterMs, type DurableContext } from './durable-context.js';

@@ -1,4 +1,4 @@
-import { newJobId } from '../../policies/backpressure/job-support.js';
+import { newJobId } from '../job.js';
 import type { AwaitingCallers } from './awaiting-callers.js';
 import type { BullMqLink } from './bullmq-link.js';
 import { createWorker, type CountingWorker } from './bullmq-worker.js';

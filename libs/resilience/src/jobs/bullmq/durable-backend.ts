@@ -4,7 +4,7 @@ import type { PolicyIdentity } from '../../core/policy.js';
 import type { RedisConnection } from '../../redis/redis-connection.js';
 import type { QueueSettings } from '../../policies/backpressure/backpressure.settings.js';
 import { newQueueCounts } from '../../policies/backpressure/outcome.js';
-import type { Queue } from '../../policies/backpressure/queue.js';
+import type { Queue } from '../queue.js';
 import { RedisStores } from '../../redis/redis-stores.js';
 import { BullMqLink } from './bullmq-link.js';
 import { BullMqQueue } from './bullmq-queue.js';

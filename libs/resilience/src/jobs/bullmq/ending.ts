@@ -1,7 +1,7 @@
 import { OverloadedError } from '../../core/errors.js';
 import { fromPortableError, toPortableError, type PortableError } from './portable-error.js';
-import { toJobError } from '../../policies/backpressure/job-support.js';
-import type { JobError, JobView } from '../../policies/backpressure/job.js';
+import { toJobError } from '../job.js';
+import type { JobError, JobView } from '../job.js';
 import { FORMAT_VERSION, toText, unpack, type Envelope } from './envelope.js';
 
 /** A finished job's state, with BullMQ's `returnvalue` or `failedReason`. */

@@ -1,9 +1,9 @@
 import { AsyncResource } from 'node:async_hooks';
 import { performance } from 'node:perf_hooks';
 import { DrainRate } from '../../policies/backpressure/drain-rate.js';
-import { JobCall, putBackMs } from '../../policies/backpressure/job-support.js';
+import { JobCall, putBackMs } from '../job-run.js';
 import { abandonedWorkEnded, outcomeOfError } from '../../policies/backpressure/outcome.js';
-import type { QueuedMethod } from '../../policies/backpressure/queue.js';
+import type { QueuedMethod } from '../queue.js';
 import { Batcher } from './batcher.js';
 import { ignoreFailure, type DurableContext } from './durable-context.js';
 import { toFailedReason, type Ending } from './ending.js';

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Queue } from 'bullmq';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { RedisConnection } from '../../redis/redis-connection.js';
-import { newJobId } from '../../policies/backpressure/job-support.js';
+import { newJobId } from '../job.js';
 import type { BullMqLink } from './bullmq-link.js';
 import { ignoreFailure } from './durable-context.js';
 import { JobStore, type JobTraits } from './job-store.js';

@@ -48,6 +48,12 @@ export interface BackpressureOptions extends BackpressureUseOptions {
   fairBy?: CallFunction<unknown>;
   /** Makes calls BullMQ jobs, run by any instance's worker. Default: `false`. */
   durable?: Flag;
+  /** Makes `concurrency` hold for the whole fleet. Calls still run here. Default: `false`. */
+  shared?: Flag;
+  /** Gives a job's owner. `job(id, { owner })` then finds only that owner's. Default: none. */
+  owner?: CallFunction<unknown>;
+  /** Within `keep`, a job with the same key and owner gets the first one's id. Default: none. */
+  idempotencyKey?: CallFunction<unknown>;
   /** Runs of a durable job that throws. Default: 1. */
   attempts?: Numeric;
   /** `{ age, count }`, or just the age. Default: `'1h'` and 10,000. */

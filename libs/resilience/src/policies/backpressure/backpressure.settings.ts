@@ -38,6 +38,9 @@ export interface QueueSettings extends UseSettings {
   readonly jobMaxWaitMs: number | undefined;
   readonly timeoutMs: number | undefined;
   readonly fairBy: CallFunction<unknown> | undefined;
+  readonly owner?: CallFunction<unknown> | undefined;
+  readonly idempotencyKey?: CallFunction<unknown> | undefined;
+  readonly shared: boolean;
   /** `undefined` when it was not stated. */
   readonly durable: boolean | undefined;
   readonly attempts: number;
@@ -89,6 +92,9 @@ const queueOptions = optionsObject({
   overflow: v.optional(oneOf(['reject', 'drop-oldest', 'defer']), 'reject'),
   maxDeferred: v.optional(wholeNumber(0)),
   fairBy: v.optional(callback<CallFunction<unknown>>()),
+  owner: v.optional(callback<CallFunction<unknown>>()),
+  idempotencyKey: v.optional(callback<CallFunction<unknown>>()),
+  shared: v.optional(flag, false),
   durable: v.optional(flag),
   attempts: v.optional(wholeNumber(1), 1),
   keep: v.optional(

@@ -7,27 +7,45 @@ import { PRIORITIES, type PriorityLevel } from '../../core/priority.js';
 import type { QueueSettings } from './backpressure.settings.js';
 import type { Placement } from './queue.js';
 
-const LONGEST_PLAIN_TENANT = 64;
+const LONGEST_PLAIN_KEY = 64;
 
-/** Works out where a call stands. Throws what the user's functions throw. */
-export type Place = (call: Call) => Placement;
+/** What function options get. A route that is reached from `enqueue` or from code has no request. */
+export function optionArguments(
+  call: Call,
+  method: ProtectedMethod,
+): readonly unknown[] | undefined {
+  return method.isRoute ? call.request?.args() : call.args;
+}
 
+/** The text of a key that the user's code gave; empty for none. */
+export function keyText(value: unknown, option: string, place: string): string {
+  const key = value ?? '';
+  if (typeof key === 'string') return key;
+  if (typeof key === 'number' || typeof key === 'bigint') return String(key);
+  const cause = `${option} must return a string or a number, but returned ${show(value)}`;
+  throw new ResilienceConfigError(place, cause);
+}
+
+/** Gives the function that works out where a call stands, which throws what the user's throw. */
 export function placeBy(
   priority: QueueSettings['priority'],
   fairBy: QueueSettings['fairBy'],
   method: ProtectedMethod,
-): Place {
+): (call: Call) => Placement {
   const fixed = { priority: typeof priority === 'string' ? priority : 'normal', tenant: '' };
   if (typeof priority === 'string' && !fairBy) return () => fixed;
   return (call) => {
-    // A route's functions read a request, which a call from `enqueue` or from code does not have.
-    const args = method.isRoute ? call.request?.args() : call.args;
+    const args = optionArguments(call, method);
     if (!args) return fixed;
     return {
       priority: typeof priority === 'string' ? priority : toPriority(priority(...args), method),
-      tenant: fairBy ? toTenant(fairBy(...args), method) : '',
+      tenant: fairBy ? shortened(keyText(fairBy(...args), 'fairBy', method.name)) : '',
     };
   };
+}
+
+function shortened(key: string): string {
+  return key.length > LONGEST_PLAIN_KEY ? digest(key) : key;
 }
 
 function toPriority(value: unknown, method: ProtectedMethod): PriorityLevel {
@@ -37,15 +55,5 @@ function toPriority(value: unknown, method: ProtectedMethod): PriorityLevel {
   throw new ResilienceConfigError(
     method.name,
     `priority must return one of ${PRIORITIES.map(show).join(', ')}, but returned ${show(value)}`,
-  );
-}
-
-function toTenant(value: unknown, method: ProtectedMethod): string {
-  const key = value ?? '';
-  if (typeof key === 'number' || typeof key === 'bigint') return String(key);
-  if (typeof key === 'string') return key.length > LONGEST_PLAIN_TENANT ? digest(key) : key;
-  throw new ResilienceConfigError(
-    method.name,
-    `fairBy must return a string or a number, but returned ${show(value)}`,
   );
 }

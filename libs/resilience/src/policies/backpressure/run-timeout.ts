@@ -1,4 +1,4 @@
-import type { Invoke } from '../../core/calls/call.js';
+import type { Call, Invoke } from '../../core/calls/call.js';
 import { DeadlineList } from '../../core/deadline-list.js';
 import type { Environment } from '../../core/environment.js';
 import { CallTimeoutError } from '../../core/errors.js';
@@ -7,14 +7,11 @@ import type { PolicyIdentity } from '../../core/policy.js';
 /** Answers a run that takes too long with a timeout, cancels it, and reports it as abandoned. */
 export function withRunTimeout(
   next: Invoke,
-  timeoutMs: number,
+  currentTimeoutMs: () => number | undefined,
   identity: PolicyIdentity,
   { clock, events }: Environment,
 ): Invoke {
-  const deadlines = new DeadlineList<() => void>(clock, timeoutMs, (giveUp) => {
-    giveUp();
-  });
-  return (call) =>
+  const runUnder = (deadlines: DeadlineList<() => void>, call: Call): Promise<unknown> =>
     new Promise((resolve, reject) => {
       const run = call.fork();
       const deadline = deadlines.add(() => {
@@ -36,4 +33,18 @@ export function withRunTimeout(
         },
       );
     });
+
+  // Runs that began under an earlier timeout stay in its list.
+  let latest: { timeoutMs: number; deadlines: DeadlineList<() => void> } | undefined;
+  return (call) => {
+    const timeoutMs = currentTimeoutMs();
+    if (timeoutMs === undefined) return next(call);
+    if (latest?.timeoutMs !== timeoutMs) {
+      const deadlines = new DeadlineList<() => void>(clock, timeoutMs, (giveUp) => {
+        giveUp();
+      });
+      latest = { timeoutMs, deadlines };
+    }
+    return runUnder(latest.deadlines, call);
+  };
 }

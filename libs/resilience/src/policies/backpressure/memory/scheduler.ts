@@ -7,7 +7,7 @@ import { IdleWaiters } from '../../../core/idle-waiters.js';
 import type { PolicyIdentity } from '../../../core/policy.js';
 import type { QueueSettings } from '../backpressure.settings.js';
 import { drainTimeMs } from '../drain-rate.js';
-import { putBackMs } from '../job-support.js';
+import { putBackMs } from '../../../jobs/job-run.js';
 import { newQueueCounts, outcomeOfError } from '../outcome.js';
 import { PutBackJobs } from './put-back-jobs.js';
 import { Slots, type SlotListener } from './slots.js';

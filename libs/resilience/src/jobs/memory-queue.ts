@@ -1,17 +1,17 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { Call } from '../../../core/calls/call.js';
-import type { Environment } from '../../../core/environment.js';
-import { isRefusal, rejectSoon } from '../../../core/errors.js';
-import type { PolicyIdentity } from '../../../core/policy.js';
-import type { QueueSettings } from '../backpressure.settings.js';
-import { JobCall, newJobId, toJobError } from '../job-support.js';
-import type { JobState, JobView } from '../job.js';
-import type { Placement, Queue, QueuedMethod } from '../queue.js';
-import type { QueueStats } from '../queue.js';
-import type { QueueCounts } from '../queue.js';
-import { JobBook } from './job-book.js';
-import { Scheduler } from './scheduler.js';
-import { Ticket } from './ticket.js';
+import { Call } from '../core/calls/call.js';
+import type { Environment } from '../core/environment.js';
+import { isRefusal, rejectSoon } from '../core/errors.js';
+import type { PolicyIdentity } from '../core/policy.js';
+import type { QueueSettings } from '../policies/backpressure/backpressure.settings.js';
+import { JobCall } from './job-run.js';
+import { newJobId, toJobError } from './job.js';
+import type { JobState, JobView } from './job.js';
+import type { Queue, QueuedMethod } from './queue.js';
+import type { Placement, QueueCounts, QueueFigures } from '../policies/backpressure/queue.js';
+import { JobBook } from './job-result-store.js';
+import { Scheduler } from '../policies/backpressure/memory/scheduler.js';
+import { Ticket } from '../policies/backpressure/memory/ticket.js';
 
 /** A queue whose calls wait and run in this process. */
 export class MemoryQueue implements Queue {
@@ -67,11 +67,11 @@ export class MemoryQueue implements Queue {
     return Promise.resolve(this.jobs.get(id));
   }
 
-  stats(): Promise<QueueStats> {
+  stats(): Promise<QueueFigures> {
     return Promise.resolve(this.lastKnownStats());
   }
 
-  lastKnownStats(): QueueStats {
+  lastKnownStats(): QueueFigures {
     const { maxDepth, maxDeferred } = this.settings;
     const { waiting, slots } = this.scheduler;
     const now = this.context.clock.now();

@@ -1,8 +1,8 @@
-import type { Clock } from '../../../core/clock.js';
-import { DeadlineList, type Deadline } from '../../../core/deadline-list.js';
-import type { QueueSettings } from '../backpressure.settings.js';
-import type { JobView } from '../job.js';
-import { LinkedList, type Linked } from '../../../core/linked-list.js';
+import type { Clock } from '../core/clock.js';
+import { DeadlineList, type Deadline } from '../core/deadline-list.js';
+import type { QueueSettings } from '../policies/backpressure/backpressure.settings.js';
+import type { JobView } from './job.js';
+import { LinkedList, type Linked } from '../core/linked-list.js';
 
 interface FinishedJob extends Linked<FinishedJob> {
   readonly id: string;

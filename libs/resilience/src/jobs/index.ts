@@ -1,0 +1,2 @@
+export type { AcceptedJob, FailedJob, JobError, JobState, JobView } from './job.js';
+export { QueueRegistry, type QueueHandle } from './queue-registry.js';

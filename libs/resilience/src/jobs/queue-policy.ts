@@ -1,0 +1,173 @@
+import { Call, type Invoke } from '../core/calls/call.js';
+import { ResilienceConfigError } from '../core/config-error.js';
+import { digest } from '../core/digest.js';
+import type { Environment } from '../core/environment.js';
+import { parseOptions, wholeNumber } from '../core/option-schemas.js';
+import type { PolicyIdentity, ProtectedMethod, RawOptions } from '../core/policy.js';
+import {
+  parseUseSettings,
+  type QueueSettings,
+} from '../policies/backpressure/backpressure.settings.js';
+import { keyText, optionArguments, placeBy } from '../policies/backpressure/placement.js';
+import type { Placement, QueueFigures, QueueStats } from '../policies/backpressure/queue.js';
+import { withRunTimeout } from '../policies/backpressure/run-timeout.js';
+import type { AcceptedJob, FailedJob, JobView } from './job.js';
+import type { JobKeys, Queue } from './queue.js';
+
+interface Member {
+  readonly method: ProtectedMethod;
+  readonly accept: (call: Call) => Promise<AcceptedJob>;
+}
+
+const listLimit = wholeNumber(1, 1000);
+
+/** One queue, of either kind, and the methods that it protects. */
+export class QueuePolicy {
+  private readonly members: Member[] = [];
+  private paused = false;
+
+  constructor(
+    readonly identity: PolicyIdentity,
+    public settings: QueueSettings,
+    readonly queue: Queue,
+    private readonly environment: Environment,
+  ) {}
+
+  protect(use: RawOptions, method: ProtectedMethod, next: Invoke): Invoke {
+    const { queue, settings, identity, environment } = this;
+    const { priority, respond } = parseUseSettings(settings, use, method.name);
+    const run = withRunTimeout(next, () => this.settings.timeoutMs, identity, environment);
+    const target = { method, run };
+    queue.attach?.(target);
+
+    const place = placeBy(priority, settings.fairBy, method);
+    const accept = async (call: Call): Promise<AcceptedJob> => ({
+      jobId: await queue.enqueue(target, call, place(call), this.keysOf(call, method)),
+    });
+    this.members.push({ method, accept });
+    if (respond === 'accepted') return accept;
+    return (call) => {
+      let placement: Placement;
+      try {
+        placement = place(call);
+      } catch (error) {
+        return Promise.reject(error);
+      }
+      return queue.submit(target, call, placement);
+    };
+  }
+
+  /** Whether a method with this use resolves with `{ jobId }` in place of its result. */
+  answersAccepted(use: RawOptions): boolean {
+    return parseUseSettings(this.settings, use, this.identity.place).respond === 'accepted';
+  }
+
+  /** Accepts a job for the queue's one method. */
+  async enqueue(args: unknown[]): Promise<AcceptedJob> {
+    const [member, another] = this.members;
+    if (!member) throw this.misuse('cannot enqueue: no method has @Backpressure with this name');
+    if (another) {
+      const names = this.members.map(({ method }) => method.name).join(', ');
+      throw this.misuse(
+        `cannot enqueue: several methods share it (${names}); give each its own queue`,
+      );
+    }
+    const { method, accept } = member;
+    const self = method.singleton();
+    if (!self) throw this.misuse(`cannot enqueue: the class of ${method.name} is not a singleton`);
+    return accept(new Call(self, args));
+  }
+
+  async job(id: string, askedBy: unknown): Promise<JobView | undefined> {
+    const asker = keyText(askedBy, 'owner', this.place);
+    if (this.settings.owner && !asker) {
+      throw this.misuse('its jobs have owners, so say who asks: job(id, { owner })');
+    }
+    if (asker && !this.settings.owner) {
+      throw this.misuse('job(id, { owner }) needs the owner option, or anyone could read any job');
+    }
+    const stored = await this.queue.job(id);
+    if (!stored) return undefined;
+    const { owner, ...view } = stored;
+    return !asker || owner === digest(asker) ? view : undefined;
+  }
+
+  async failed(limit: unknown = 100): Promise<FailedJob[]> {
+    const most = parseOptions(listLimit, limit, `${this.place}: failed({ limit })`);
+    return (await this.queue.failed?.(most)) ?? [];
+  }
+
+  async retry(id: string): Promise<boolean> {
+    return (await this.queue.retry?.(id)) ?? false;
+  }
+
+  /** Calls are still admitted, and this instance starts none. */
+  pause(): void {
+    this.queue.setPaused?.((this.paused = true));
+  }
+
+  resume(): void {
+    this.queue.setPaused?.((this.paused = false));
+  }
+
+  update(settings: QueueSettings): void {
+    this.settings = settings;
+    this.queue.update?.(settings);
+  }
+
+  stats(): QueueStats {
+    return this.toStats(this.queue.lastKnownStats());
+  }
+
+  async freshStats(): Promise<QueueStats> {
+    return this.toStats(await this.queue.stats());
+  }
+
+  get busy(): boolean {
+    return this.queue.busy;
+  }
+
+  start(): unknown {
+    return this.queue.start?.();
+  }
+
+  startWork(): unknown {
+    return this.queue.startWorker?.();
+  }
+
+  drain(): unknown {
+    return this.queue.drain();
+  }
+
+  stopWork(): unknown {
+    return this.queue.close();
+  }
+
+  private toStats(figures: QueueFigures): QueueStats {
+    return { ...figures, shared: this.settings.shared, paused: this.paused };
+  }
+
+  private keysOf(call: Call, method: ProtectedMethod): JobKeys {
+    const args = optionArguments(call, method);
+    const read = (option: keyof JobKeys): string =>
+      keyText(args && this.settings[option]?.(...args), option, method.name);
+    const owner = read('owner');
+    if (this.settings.owner && !owner) {
+      const cause = args ? 'owner returned nothing' : 'owner needs a request, and there is none';
+      throw new ResilienceConfigError(method.name, `${cause}, so nobody could look the job up`);
+    }
+    const key = read('idempotencyKey');
+    return {
+      owner: owner ? digest(owner) : undefined,
+      idempotencyKey: key ? digest(JSON.stringify([owner, key])) : undefined,
+    };
+  }
+
+  private get place(): string {
+    return `Queue '${this.identity.name}'`;
+  }
+
+  private misuse(cause: string): Error {
+    return new ResilienceConfigError(this.place, cause);
+  }
+}
