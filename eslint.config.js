@@ -69,7 +69,7 @@ const freeOfNest = {
 };
 
 export default defineConfig(
-  { ignores: ['**/dist/', 'coverage/'] },
+  { ignores: ['**/dist/', 'coverage/', 'docs/api/', '**/.examples/'] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
   { files: ['**/*.ts'], extends: [typescript.configs.recommended] },

@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, readFileSync, rmSync } from 'node:fs';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
@@ -6,46 +6,18 @@ import { dirname, join, resolve } from 'node:path';
 import { afterAll, beforeAll, expect, it, jest } from '@jest/globals';
 import { NestFactory } from '@nestjs/core';
 import { QueueRegistry } from 'nestjs-breakwater';
-import ts from 'typescript';
 import { bootApp } from '../../support/app.js';
+import { blocksOf, PAGES, writeExamples } from '../../support/examples.js';
 import { freePort } from '../../support/free-port.js';
 import { send, statusesOf } from '../../support/http-client.js';
 import { RedisServer } from '../../support/redis-server.js';
 import { eventually } from '../../support/wait.js';
 
 const EXAMPLES = resolve('.examples');
-const PAGES = ['README.md', ...readdirSync('docs').map((page) => join('docs', page))].filter(
-  (page) => page.endsWith('.md'),
-);
-
-function blocksOf(page: string, language: string): string[] {
-  const fenced = new RegExp(`^\`\`\`${language}\n([^]*?)^\`\`\``, 'gm');
-  return Array.from(readFileSync(page, 'utf8').matchAll(fenced), ([, code]) => code);
-}
-
-beforeAll(() => {
-  mkdirSync(EXAMPLES, { recursive: true });
-  for (const code of blocksOf('README.md', 'ts')) {
-    writeFileSync(join(EXAMPLES, /^\/\/ (\S+)/.exec(code)[1]), code);
-  }
-});
+beforeAll(() => void writeExamples('README.md', EXAMPLES));
 afterAll(() => rmSync(EXAMPLES, { recursive: true }));
 
-it("the README's examples compile under strict types", () => {
-  const { config } = ts.readConfigFile('tsconfig.json', ts.sys.readFile);
-  const { options } = ts.parseJsonConfigFileContent(config, ts.sys, resolve('.'));
-  const files = readdirSync(EXAMPLES).map((file) => join(EXAMPLES, file));
-  const program = ts.createProgram(files, options);
-  const faults = files.flatMap((file) =>
-    ts.getPreEmitDiagnostics(program, program.getSourceFile(file)),
-  );
-  expect(files).toHaveLength(3);
-  expect(
-    faults.map(({ messageText }) => ts.flattenDiagnosticMessageText(messageText, ' ')),
-  ).toEqual([]);
-}, 120_000);
-
-it('its first example refuses the fourth call, with the body that it shows', async () => {
+it("the README's first example refuses the fourth call, with the body that it shows", async () => {
   const url = `http://127.0.0.1:${(process.env.PORT = `${await freePort()}`)}`;
   const create = NestFactory.create.bind(NestFactory);
   const created = jest
