@@ -52,7 +52,7 @@ const SERVICES = [
   fromRuntime(QueueRegistry, ({ catalogs }) => new QueueRegistry(catalogs.of(backpressure))),
   fromRuntime(Policies, ({ catalogs, environment }) => new Policies(catalogs, environment)),
   fromRuntime(ResilienceEvents, ({ environment }) => environment.events),
-  fromRuntime(HANDLER_LIMITS, ({ http }) => http.limits),
+  fromRuntime(HANDLER_LIMITS, ({ transports }) => transports.limits),
 ];
 
 const RUNTIME_DEPENDENCIES = [

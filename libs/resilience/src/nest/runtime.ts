@@ -9,7 +9,6 @@ import { ResilienceConfigError } from '../core/config-error.js';
 import { Environment } from '../core/environment.js';
 import { PolicyCatalogs } from '../core/policy-catalog.js';
 import { OverloadGate } from '../policies/overload/overload-gate.js';
-import { RateLimits } from '../policies/rate-limit/rate-limits.js';
 import { RedisStores } from '../redis/redis-stores.js';
 import { EventLog } from '../telemetry/event-log.js';
 import { appClasses, discoverHandlers } from './binding/app-classes.js';
@@ -19,9 +18,9 @@ import { Shutdown } from './lifecycle/shutdown.js';
 import { POLICY_KINDS } from './policy-kinds.js';
 import { parseResilienceSettings, type ResilienceSettings } from './resilience.settings.js';
 import type { TestHooks } from './test-hooks.js';
-import type { DiscoveredHandler } from './transports/handler-enhancers.js';
+import type { DiscoveredHandler } from './transports/handler-plan.js';
 import { HandlerPlans } from './transports/handler-plans.js';
-import { HttpLayer } from './transports/http/http-layer.js';
+import { Transports } from './transports/transports.js';
 
 /** Everything that the library holds for one application, tied to Nest's lifecycle. */
 export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShutdown {
@@ -31,7 +30,7 @@ export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShut
   readonly binder: Binder;
   readonly handlers: readonly DiscoveredHandler[];
   readonly plans: HandlerPlans;
-  readonly http: HttpLayer;
+  readonly transports: Transports;
   readonly shutdown: Shutdown;
 
   private constructor(
@@ -54,17 +53,17 @@ export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShut
     this.binder = new Binder(environment, this.catalogs, settings, modules);
     this.plans = new HandlerPlans(this.binder);
     this.shutdown = new Shutdown(environment, settings);
-    this.http = new HttpLayer({
+    this.transports = new Transports({
       settings,
-      context: environment,
+      environment,
+      modules,
       overload: this.overload,
       config,
-      rateLimits: environment.service(RateLimits),
       handlers: this.handlers,
       planOf: this.plans.of,
     });
     adapterHost.init$.subscribe(() => {
-      if (this.adapter) this.http.prepare(this.adapter);
+      if (this.adapter) this.transports.prepare(this.adapter);
     });
   }
 
@@ -83,7 +82,7 @@ export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShut
     }
     const settings = parseResilienceSettings(options);
     const runtime = new Runtime(settings, testHooks, modules, config, adapterHost);
-    await runtime.http.bindMessageHandlers();
+    await runtime.transports.bindMessageHandlers();
     runtime.environment.add({ close: openHost(runtime.binder) });
     return runtime;
   };
@@ -96,7 +95,7 @@ export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShut
   beforeRoutes(): Promise<void> {
     return this.closingOnError(() => {
       this.bindAll();
-      if (this.adapter) this.http.mount(this.adapter);
+      if (this.adapter) this.transports.mount(this.adapter);
     });
   }
 

@@ -4,8 +4,7 @@ import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js'
 import type { Module } from '@nestjs/core/injector/module.js';
 import { adopt, handlersOf, transportsOf } from '../decorators/class-methods.js';
 import { isDecorated } from '../decorators/policy-host.js';
-import type { DiscoveredHandler } from '../transports/handler-enhancers.js';
-import { markHandler } from '../transports/handler-plan.js';
+import { markHandler, type DiscoveredHandler } from '../transports/handler-plan.js';
 
 const GATEWAY_METADATA = 'websockets:is_gateway';
 

@@ -5,22 +5,18 @@ import {
 } from '@nestjs/common/constants.js';
 import type { ApplicationConfig } from '@nestjs/core';
 import type { Module } from '@nestjs/core/injector/module.js';
-import type { Transport } from '../decorators/class-methods.js';
 import { POINT } from '../../policies/rate-limit/rules/staged-rules.js';
 import type { HandlerLimits } from './handler-limits.js';
-import { methodOf, type HandlerPlan, type HandlerRef } from './handler-plan.js';
+import {
+  methodOf,
+  type DiscoveredHandler,
+  type HandlerPlan,
+  type HandlerRef,
+} from './handler-plan.js';
 import { HandlerInterceptor } from './handler.interceptor.js';
 import { LastRateLimitGuard, RateLimitGuard } from './rate-limit.guard.js';
 
 type Enhancer = new (limits: HandlerLimits) => object;
-
-/** A handler that Nest will call, and the module that resolves its guards. */
-export interface DiscoveredHandler {
-  readonly handler: HandlerRef;
-  readonly module: Module;
-  readonly transports: readonly Transport[];
-  readonly isDecorated: boolean;
-}
 
 /**
  * Binds the guards and the interceptor, each only to the handlers where it has work to do.

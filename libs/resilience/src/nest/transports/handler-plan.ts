@@ -1,12 +1,22 @@
 import type { Type } from '@nestjs/common';
+import type { Module } from '@nestjs/core/injector/module.js';
 import type { PriorityLevel } from '../../core/priority.js';
 import type { Rule } from '../../policies/rate-limit/rules/rule.js';
 import { stageRules, type StagedRules } from '../../policies/rate-limit/rules/staged-rules.js';
+import type { Transport } from '../decorators/class-methods.js';
 
 /** A handler of one class. It is the same object in every application. */
 export interface HandlerRef {
   readonly owner: Type<object>;
   readonly key: string;
+}
+
+/** A handler that Nest will call, and the module that resolves its guards. */
+export interface DiscoveredHandler {
+  readonly handler: HandlerRef;
+  readonly module: Module;
+  readonly transports: readonly Transport[];
+  readonly isDecorated: boolean;
 }
 
 /** What one application decided at boot about a handler. */

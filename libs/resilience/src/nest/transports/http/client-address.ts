@@ -44,6 +44,11 @@ export class ClientAddress {
     }
   }
 
+  /** Whether `address` is named as a proxy. A hop count names none. */
+  trusts(address: string): boolean {
+    return this.trust?.(address, Infinity) ?? false;
+  }
+
   of(peer: string | undefined, headers: IncomingHttpHeaders): string | undefined {
     const { trust } = this;
     if (!trust?.(peer ?? '', 0)) return peer;

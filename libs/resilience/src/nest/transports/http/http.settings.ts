@@ -53,11 +53,17 @@ const rateLimitHeaders = v.pipe(
   optionsObject({ xRateLimit: v.optional(flag, true), ietf: v.optional(flag, true) }),
 );
 
+const mediaType = accepting("a media type such as 'application/problem+json'", (value) => {
+  const text = typeof value === 'string' ? value.trim().toLowerCase() : '';
+  return /^[\w.+-]+\/[\w.+-]+( *;[ -~]+)?$/.test(text) ? text : undefined;
+});
+
 export const httpOptionSchemas = {
   trustProxy: v.optional(trustProxy),
   clientIpHeader: v.optional(headerName),
   rateLimitHeaders: v.optional(rateLimitHeaders, true),
   refusalBody: v.optional(syncCallback<(error: ResilienceError) => unknown>()),
+  refusalContentType: v.optional(mediaType),
   http: v.optional(serverLimits, {}),
 };
 

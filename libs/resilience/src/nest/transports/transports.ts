@@ -3,32 +3,33 @@ import {
   BaseExceptionFilter,
   type AbstractHttpAdapter,
   type ApplicationConfig,
+  type ModulesContainer,
 } from '@nestjs/core';
-import type { Environment } from '../../../core/environment.js';
-import type { OverloadGate } from '../../../policies/overload/overload-gate.js';
-import { ResilienceConfigError } from '../../../core/config-error.js';
-import type { RateLimits } from '../../../policies/rate-limit/rate-limits.js';
-import { isByAddress } from '../../../policies/rate-limit/rules/rule.js';
-import { ClientAddress, type AddressUse } from './client-address.js';
-import { EarlyGate } from './early-gate.js';
-import { ExpressPlatform } from './express/express-platform.js';
-import { FastifyPlatform, markForFastify } from './fastify/fastify-platform.js';
-import { HandlerEnhancers, type DiscoveredHandler } from '../handler-enhancers.js';
-import { HandlerLimits } from '../handler-limits.js';
-import type { HandlerPlan, HandlerRef } from '../handler-plan.js';
-import type { HttpSettings } from './http.settings.js';
-import { UPGRADE_REQUEST } from '../message-call.js';
-import type { Platform } from './platform.js';
-import { RateLimitHeaders } from './rate-limit-headers.js';
-import { RefusalFilter } from '../refusal.filter.js';
-import { Refusals } from './refusals.js';
-import { applyServerLimits } from './server-limits.js';
-import { TransportErrors } from '../transport-errors.js';
+import type { Environment } from '../../core/environment.js';
+import type { OverloadGate } from '../../policies/overload/overload-gate.js';
+import { ResilienceConfigError } from '../../core/config-error.js';
+import { RateLimits } from '../../policies/rate-limit/rate-limits.js';
+import { isByAddress } from '../../policies/rate-limit/rules/rule.js';
+import { ClientAddress, type AddressUse } from './http/client-address.js';
+import { EarlyGate } from './http/early-gate.js';
+import { ExpressPlatform } from './http/express/express-platform.js';
+import { FastifyPlatform, markForFastify } from './http/fastify/fastify-platform.js';
+import { HandlerEnhancers } from './handler-enhancers.js';
+import { HandlerLimits } from './handler-limits.js';
+import type { DiscoveredHandler, HandlerPlan, HandlerRef } from './handler-plan.js';
+import type { HttpSettings } from './http/http.settings.js';
+import { UPGRADE_REQUEST } from './message-call.js';
+import type { Platform } from './http/platform.js';
+import { RateLimitHeaders } from './http/rate-limit-headers.js';
+import { RefusalFilter } from './refusal.filter.js';
+import { Refusals } from './http/refusals.js';
+import { applyServerLimits } from './http/server-limits.js';
+import { TransportErrors } from './transport-errors.js';
 
-export interface HttpLayerContext {
+export interface Application {
   readonly settings: HttpSettings;
-  readonly context: Environment;
-  readonly rateLimits: RateLimits;
+  readonly environment: Environment;
+  readonly modules: ModulesContainer;
   readonly overload: OverloadGate | undefined;
   readonly config: ApplicationConfig;
   readonly handlers: readonly DiscoveredHandler[];
@@ -36,14 +37,15 @@ export interface HttpLayerContext {
 }
 
 /** Puts an application's policies between Nest's transports and its handlers. */
-export class HttpLayer {
+export class Transports {
   readonly limits: HandlerLimits;
   private readonly enhancers: HandlerEnhancers;
   private readonly platforms = new WeakMap<AbstractHttpAdapter, Platform>();
   private readonly mounted = new WeakSet<AbstractHttpAdapter>();
 
-  constructor(private readonly app: HttpLayerContext) {
-    const { settings, context, rateLimits, overload, planOf, config } = app;
+  constructor(private readonly app: Application) {
+    const { settings, environment: context, overload, planOf, config } = app;
+    const rateLimits = context.service(RateLimits);
     const headers = new RateLimitHeaders(settings.rateLimitHeaders);
     const services = {
       context,
@@ -56,6 +58,10 @@ export class HttpLayer {
     };
     this.limits = new HandlerLimits(services, new TransportErrors(), planOf);
     this.enhancers = new HandlerEnhancers(this.limits, config);
+  }
+
+  get clientAddress(): ClientAddress {
+    return this.limits.services.clientAddress;
   }
 
   async bindMessageHandlers(): Promise<void> {
