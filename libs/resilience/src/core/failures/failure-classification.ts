@@ -1,133 +1,63 @@
 import { ResilienceError, isRefusal } from '../errors.js';
+import { byClient, findInCauses } from './clients.js';
+import {
+  byAbortReason,
+  byHttpStatus,
+  fieldsOf,
+  isA,
+  isBadCall,
+  matches,
+  type Fields,
+} from './error-fields.js';
 import { verdictOn, type ErrorVerdict } from './error-verdict.js';
 import { retryAfterMs } from './retry-after.js';
 
+/** A test of an error that a protected method threw. */
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the app knows its own errors
 export type ErrorPredicate = (error: any) => boolean;
 
-/** The fields by which clients describe their errors. Classes are no use: they differ by realm and copy. */
-interface ErrorShape {
-  name?: unknown;
-  message?: unknown;
-  stack?: unknown;
-  constructor?: { name: string };
-  code?: unknown;
-  cause?: unknown;
-  /** Sequelize's name for the cause. */
-  original?: unknown;
-  sqlState?: unknown;
-  status?: unknown;
-  statusCode?: unknown;
-  response?: { status?: unknown; statusCode?: unknown };
-  isAxiosError?: unknown;
-  config?: { signal?: { reason?: unknown } };
-}
-
-/** True for a failure, false for an error that says nothing of the dependency, else no opinion. */
-type Rule = (error: ErrorShape) => boolean | undefined;
-
-const LONGEST_CAUSE_CHAIN = 8;
-const CALLERS_SQLSTATE = /^(22|23|42)[\dA-Z]{3}$/;
-const PRISMA_BAD_QUERY = /^P20(0\d|1[1-9]|2[0-35])$/;
-const MONGO_DUPLICATE_KEY = 11_000;
-const REDIS_IN_TROUBLE =
-  /^(LOADING|BUSY|OOM|READONLY|MISCONF|NOREPLICAS|MASTERDOWN|CLUSTERDOWN|TRYAGAIN|NOAUTH|WRONGPASS|ERR max number of clients)\b/;
-const BAD_CALL_CODE =
-  /^(ERR_(INVALID_(URL|ARG_\w+|CHAR|HTTP_TOKEN|PROTOCOL)|BAD_(OPTION\w*|REQUEST)|NOT_SUPPORT|FR_MAX_BODY_LENGTH_EXCEEDED)|UND_ERR_(INVALID_ARG|NOT_SUPPORTED|REQ_CONTENT_LENGTH_MISMATCH))$/;
-const BAD_FETCH_TARGET = /^(unknown scheme|bad port)$/;
-const BUG_NAME = /^(Type|Range|Reference|Syntax|URI|Eval|Assertion|ResilienceConfig)Error$/;
+const BUG_NAME = /^(Type|Range|Reference|Syntax|URI|Eval|Assertion|Empty|ResilienceConfig)Error$/;
 const VALIDATION_NAME = /^(\$?Zod|Vali|\w*Validation)Error$/;
-const ABORT_CODES: unknown[] = ['ABORT_ERR', 'ERR_CANCELED', DOMException.ABORT_ERR];
 
-function matches(pattern: RegExp, value: unknown): boolean {
-  return typeof value === 'string' && pattern.test(value);
-}
-
-function shapeOf(value: unknown): ErrorShape {
-  return typeof value === 'object' && value !== null ? value : {};
-}
-
-function isBadCall({ code, message }: ErrorShape): boolean {
-  return matches(BAD_CALL_CODE, code) || matches(BAD_FETCH_TARGET, message);
-}
-
-const ours: Rule = (error) => (error instanceof ResilienceError ? !isRefusal(error) : undefined);
-
-const httpStatus: Rule = ({ status, statusCode, response }) => {
-  const found = [status, statusCode, response?.status, response?.statusCode].find(
-    (value): value is number => typeof value === 'number' && value >= 400 && value < 600,
+function isOwnMistake(error: Fields): boolean {
+  // class-validator rejects with a list.
+  const first = Array.isArray(error) ? fieldsOf(error[0]) : error;
+  return (
+    isBadCall(error) ||
+    matches(error.name, BUG_NAME) ||
+    matches(first.name, VALIDATION_NAME) ||
+    isA(first, VALIDATION_NAME)
   );
-  return found === undefined ? undefined : found >= 500 || found === 408 || found === 429;
-};
+}
 
-/** An abort is the caller's choice, unless the caller's own deadline for the dependency caused it. */
-const abort: Rule = ({ code, cause, config }) => {
-  if (!ABORT_CODES.includes(code)) return undefined;
-  return matches(/TimeoutError$/, shapeOf(config?.signal?.reason ?? cause).name);
-};
+function byGeneralRules(error: Fields): boolean | undefined {
+  const { status, statusCode } = fieldsOf(error.response);
+  const verdict = byHttpStatus(error.status, error.statusCode, status, statusCode);
+  if (verdict !== undefined) return verdict;
+  if (error.name === 'AbortError' || matches(error.code, /^(ABORT_ERR|ERR_CANCELED)$/)) {
+    return byAbortReason(error.cause);
+  }
+  return isOwnMistake(error) ? false : undefined;
+}
 
-const badQuery: Rule = ({ code, sqlState = code }) =>
-  matches(CALLERS_SQLSTATE, sqlState) ||
-  matches(PRISMA_BAD_QUERY, code) ||
-  code === MONGO_DUPLICATE_KEY
-    ? false
-    : undefined;
-
-const redisReply: Rule = ({ name, message }) =>
-  name === 'ReplyError' ? matches(REDIS_IN_TROUBLE, message) : undefined;
-
-const badCall: Rule = (error) => (isBadCall(error) ? false : undefined);
-
-/** axios takes over the name of the error it wraps, so a garbled answer can look like a bug. */
-const axios: Rule = ({ isAxiosError }) => (isAxiosError === true ? true : undefined);
-
-const fetchFailure: Rule = ({ name, cause, stack }) => {
-  if (name === 'TypeError' && cause !== undefined) return !isBadCall(shapeOf(cause));
-  // Only the stack tells `response.json()` on a garbled answer from the app's own `JSON.parse`.
-  return name === 'SyntaxError' && matches(/\bparseJSONFromBytes\b/, stack) ? true : undefined;
-};
-
-const bug: Rule = ({ name }) => (matches(BUG_NAME, name) ? false : undefined);
-
-/** class-validator rejects with a list. */
-const validation: Rule = (error) => {
-  const { name, constructor } = shapeOf(Array.isArray(error) ? error[0] : error);
-  return matches(VALIDATION_NAME, name) || matches(VALIDATION_NAME, constructor?.name)
-    ? false
-    : undefined;
-};
-
-const copied: Rule = (error) => verdictOn(error)?.failureByDefault;
-
-const RULES = [
-  copied,
-  ours,
-  httpStatus,
-  abort,
-  badQuery,
-  redisReply,
-  badCall,
-  axios,
-  fetchFailure,
-  bug,
-  validation,
-];
+function judge(error: Fields): boolean | undefined {
+  if (error instanceof ResilienceError) return !isRefusal(error);
+  // An app's exception may have any `code`, which an entry could take for its client's.
+  const stated = isA(error, /^HttpException$/) ? byHttpStatus(error.status) : undefined;
+  return verdictOn(error)?.failureByDefault ?? stated ?? byClient(error) ?? byGeneralRules(error);
+}
 
 /**
  * The default test of whether an error tells of trouble in a dependency. An error that no rule
  * knows is judged by its `cause`, and is a failure if it has none.
+ *
+ * @example
+ * ```ts
+ * @CircuitBreaker({ isFailure: (error) => !(error instanceof CardDeclined) && isDependencyFailure(error) })
+ * ```
  */
 export function isDependencyFailure(error: unknown): boolean {
-  let link = error;
-  for (let depth = 0; depth < LONGEST_CAUSE_CHAIN && link !== undefined; depth++) {
-    const shape = shapeOf(link);
-    for (const rule of RULES) {
-      const verdict = rule(shape);
-      if (verdict !== undefined) return verdict;
-    }
-    link = shape.cause ?? shape.original;
-  }
-  return true;
+  return findInCauses(error, judge) ?? true;
 }
 
 /** The app's own test, which never throws: where it trips over an error, the default decides. */

@@ -1,3 +1,5 @@
+import { isFailureStatus } from './error-fields.js';
+
 interface ResponseShape {
   status?: unknown;
   statusCode?: unknown;
@@ -8,11 +10,6 @@ interface ResponseShape {
   pipe?: unknown;
   body?: { dump?: unknown };
   toError?: unknown;
-}
-
-/** The statuses by which a server says that the trouble is on its side. */
-export function isFailureStatus(status: number): boolean {
-  return (status >= 500 && status < 600) || status === 408 || status === 429;
 }
 
 /** Each test looks for a method, which data that only describes a response does not have. */

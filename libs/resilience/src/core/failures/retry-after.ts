@@ -1,15 +1,7 @@
 import { ResilienceError, isRefusal } from '../errors.js';
+import { findInCauses } from './clients.js';
+import { fieldsOf, type Fields } from './error-fields.js';
 import { verdictOn } from './error-verdict.js';
-
-interface WithHeaders {
-  headers?: unknown;
-  response?: { headers?: unknown };
-  $response?: { headers?: unknown };
-  metadata?: unknown;
-  status?: unknown;
-  retryAfterSeconds?: unknown;
-  cause?: unknown;
-}
 
 /** A day: longer than any pause worth keeping, and short enough for a timer. */
 const LONGEST_PAUSE_MS = 86_400_000;
@@ -49,18 +41,15 @@ function askedByHeaders(headers: unknown): number | undefined {
   return Date.parse(ASCTIME.test(text) ? `${text} GMT` : text) - Date.now();
 }
 
-function askedBy(link: unknown): number | undefined {
-  if (link instanceof ResilienceError) return isRefusal(link) ? link.retryAfterSeconds * 1000 : 0;
-  const error = (link ?? {}) as WithHeaders;
+function askedBy(error: Fields): number | undefined {
+  const { status, retryAfterSeconds, response, $response, headers, metadata } = error;
+  if (error instanceof ResilienceError)
+    return isRefusal(error) ? error.retryAfterSeconds * 1000 : 0;
   // Another service's refusal, as a `ClientProxy` delivers it.
-  if (error.status === 'error' && typeof error.retryAfterSeconds === 'number') {
-    return error.retryAfterSeconds * 1000;
-  }
+  if (status === 'error' && typeof retryAfterSeconds === 'number') return retryAfterSeconds * 1000;
   return (
     verdictOn(error)?.retryAfterMs ??
-    askedByHeaders(
-      error.response?.headers ?? error.$response?.headers ?? error.headers ?? error.metadata,
-    )
+    askedByHeaders(fieldsOf(response ?? $response).headers ?? headers ?? metadata)
   );
 }
 
@@ -69,7 +58,6 @@ function askedBy(link: unknown): number | undefined {
  * not say, and a day at most.
  */
 export function retryAfterMs(error: unknown): number {
-  const link = error as WithHeaders | undefined;
-  const asked = askedBy(link) ?? askedBy(link?.cause as WithHeaders | undefined) ?? 0;
+  const asked = findInCauses(error, askedBy) ?? 0;
   return asked > 0 ? Math.min(Math.ceil(asked), LONGEST_PAUSE_MS) : 0;
 }
