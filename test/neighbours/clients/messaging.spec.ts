@@ -173,25 +173,27 @@ describe.each([
   ['nats 2', nats2],
   ['@nats-io/transport-node 3', nats3],
 ])('%s', (_name, library: any) => {
-  async function request(port: number, subject = 'orders', body = 'a', timeout = 30_000) {
+  async function connect(port: number) {
     const connection = await library.connect({ servers: `127.0.0.1:${port}`, reconnect: false });
     closers.push(() => connection.close());
-    return connection.request(subject, body, { timeout });
+    return connection;
   }
+  const request = async (port: number, timeout = 30_000) =>
+    (await connect(port)).request('orders', 'a', { timeout });
 
   it('a bad subject and a message that is too large are ignored', async () => {
-    const port = await startNats('hang');
-    await expectVerdict('ignored', /subject/i, () => request(port, ''));
-    await expectVerdict('ignored', /max_payload/i, () => request(port, 'orders', 'a'.repeat(200)));
+    const connection = await connect(await startNats('hang'));
+    await expectVerdict('ignored', /subject/i, () => connection.publish('', 'a'));
+    await expectVerdict('ignored', /max_payload/i, () =>
+      connection.publish('orders', 'a'.repeat(200)),
+    );
   });
 
   it('no responders, no answer and no server are failures', async () => {
     await expectVerdict('failure', /503|no responders/, async () =>
       request(await startNats('no responders')),
     );
-    await expectVerdict('failure', /timeout/i, async () =>
-      request(await startNats('hang'), 'orders', 'a', 20),
-    );
+    await expectVerdict('failure', /timeout/i, async () => request(await startNats('hang'), 20));
     await expectVerdict('failure', /refused/i, async () => request(await freePort()));
   });
 });

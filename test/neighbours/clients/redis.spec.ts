@@ -1,3 +1,4 @@
+import { createServer } from 'node:net';
 import { afterAll, afterEach, beforeAll, describe, it } from '@jest/globals';
 import * as bullmq from 'bullmq';
 import * as bullmq5 from 'bullmq5';
@@ -5,6 +6,7 @@ import { Redis } from 'ioredis';
 import { createClient } from 'redis';
 import { freePort } from '../../support/free-port.js';
 import { RedisServer } from '../../support/redis-server.js';
+import { serve } from '../../support/upstream.js';
 import { expectVerdict } from './support/verdicts.js';
 
 let server: RedisServer;
@@ -51,6 +53,22 @@ describe.each<[string, (port: number) => Promise<any>]>([
 
   it('a refused connection is a failure', () =>
     expectVerdict('failure', /ECONNREFUSED|closed/, async () => connect(await freePort())));
+});
+
+it("ioredis's AbortError, for a pipeline that a lost connection cut short, is a failure", async () => {
+  const port = await serve(
+    createServer((socket) => socket.once('data', () => socket.end('+OK\r\n'))),
+  );
+  const client = new Redis(port, '127.0.0.1', {
+    lazyConnect: true,
+    enableReadyCheck: false,
+    disableClientInfo: true,
+    protocol: 2,
+  });
+  closers.push(() => client.disconnect());
+  await client.on('error', () => undefined).connect();
+  const [, [error]] = await client.pipeline().set('a', 1).get('a').exec();
+  await expectVerdict('failure', /AbortError/, () => Promise.reject(error));
 });
 
 describe('node-redis', () => {

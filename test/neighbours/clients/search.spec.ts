@@ -47,3 +47,11 @@ describe.each<
     );
   });
 });
+
+it('AbortSignal.timeout() on Elasticsearch is a failure', async () => {
+  const { url } = await startUpstream('hang');
+  const client = new elasticsearch.Client({ node: url, maxRetries: 0 });
+  await expectVerdict('failure', /abort|timeout/i, () =>
+    client.search(search, { signal: AbortSignal.timeout(20) }),
+  );
+});

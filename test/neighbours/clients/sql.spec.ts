@@ -36,17 +36,19 @@ const knexOn = (client: string, port: number) =>
   );
 const users = pgTable('users', { id: integer() });
 
-async function typeorm(port: number) {
+async function typeorm(port: number, driver: object = { type: 'postgres' }) {
   const User = new EntitySchema<any>({
     name: 'users',
     columns: { id: { type: Number, primary: true } },
   });
   const source = new DataSource({
-    type: 'postgres',
+    ...(driver as any),
     ...login(port),
     username: 'app',
     entities: [User],
   });
+  // Else it asks the server, and wants rows in answer.
+  Object.assign(source.driver, { searchSchema: 'app' });
   return closing(await source.initialize(), (it) => it.destroy()).getRepository(User);
 }
 
@@ -155,6 +157,13 @@ describe.each<[string, Query]>([
   });
 });
 
+const TYPEORM_MSSQL = {
+  type: 'mssql',
+  schema: 'dbo',
+  options: { encrypt: false },
+  extra: { validateConnection: false },
+};
+
 async function sqlServer(port: number) {
   const options = {
     ...login(port),
@@ -167,6 +176,7 @@ async function sqlServer(port: number) {
 
 describe.each<[string, Query]>([
   ['mssql', async (port) => (await sqlServer(port)).query(QUERY)],
+  ['TypeORM', async (port) => (await typeorm(port, TYPEORM_MSSQL)).find()],
   ['Sequelize', (port) => sequelize('mssql', port).findAll()],
 ])('%s on SQL Server', (_name, query) => {
   outageCases(query);

@@ -11,7 +11,8 @@ import {
 
 /**
  * What one client's errors mean, where the general rules (HTTP status, abort, bug, validation, then
- * the cause) would get them wrong. Entries stand alone, and their order means nothing.
+ * the cause) would get them wrong. Entries stand alone, and their order means nothing. A client
+ * that the general rules serve, such as Azure's, has tests but no entry.
  */
 interface Client {
   /** Whether the error is this client's. */
@@ -31,6 +32,8 @@ function parsedBy({ name, stack }: Fields, frame: RegExp): boolean {
   return matches(/^ +at (?!JSON\.parse ).*/m.exec(stack)?.[0], frame);
 }
 
+const AWS_IN_TROUBLE =
+  /Throttl|^(ProvisionedThroughput|(Request|Bandwidth)?Limit)Exceeded|^(TooManyRequests|RequestTimeout|PriorRequestNotComplete|TransactionInProgress)/;
 const SQLSTATE = /^(\d[\dA-Z]|P0|HY|XX)[\dA-Z]{3}$/;
 /** Bad data, broken constraints, bad SQL, a trigger's objection, or a query after one of those. */
 const CALLERS_SQLSTATE = /^(0A|21|22|23|42|44|45|54|P0|25P02)/;
@@ -72,7 +75,7 @@ const CLIENTS: Record<string, Client> = {
     isFailure: ({ cause }) => !isBadCall(fieldsOf(cause)),
   },
   undici: {
-    made: (error) => parsedBy(error, /[\\/]undici[\\/]/),
+    made: (error) => parsedBy(error, /node_modules.undici[\\/]/),
     isFailure: () => true,
   },
   axios: {
@@ -88,11 +91,12 @@ const CLIENTS: Record<string, Client> = {
     isFailure: () => true,
   },
   ky: {
-    made: (error) => parsedBy(error, /[\\/]ky[\\/]/),
+    made: (error) => parsedBy(error, /node_modules.ky[\\/]/),
     isFailure: () => true,
   },
   'node-fetch': {
-    made: (error) => error.type === 'invalid-json' || parsedBy(error, /[\\/]node-fetch[\\/]/),
+    made: (error) =>
+      error.type === 'invalid-json' || parsedBy(error, /node_modules.node-fetch[\\/]/),
     isFailure: () => true,
   },
   superagent: {
@@ -109,9 +113,7 @@ const CLIENTS: Record<string, Client> = {
     isFailure({ name, message, $metadata, $retryable, CancellationReasons: reasons }) {
       // Throttling comes with a 400 or a 403, and in a transaction as one item's reason.
       const codes = [name, ...[reasons].flat().map((reason) => fieldsOf(reason).Code)];
-      const throttled =
-        /Throttl|^(ProvisionedThroughput|Request|Bandwidth|)(Limit)?Exceeded|^(TooManyRequests|RequestTimeout|PriorRequestNotComplete|TransactionInProgress)/;
-      if ($retryable || codes.some((code) => matches(code, throttled))) return true;
+      if ($retryable || codes.some((code) => matches(code, AWS_IN_TROUBLE))) return true;
       const { httpStatusCode: status } = fieldsOf($metadata);
       if (status === undefined) return ignoredIf(matches(message, /input HTTP label/));
       return byHttpStatus(status) ?? true;
@@ -124,7 +126,7 @@ const CLIENTS: Record<string, Client> = {
   'OpenAI, Anthropic': {
     made: (error) =>
       isA(error, /^(OpenAI|Anthropic)Error$/) ||
-      parsedBy(error, /[\\/](openai|@anthropic-ai)[\\/]/),
+      parsedBy(error, /node_modules.(openai|@anthropic-ai)[\\/]/),
     isFailure: (error) =>
       failureIf(error.name === 'SyntaxError') ??
       ignoredIf(
@@ -134,10 +136,10 @@ const CLIENTS: Record<string, Client> = {
       ),
   },
   Stripe: {
-    made: ({ type, message }) => matches(type, /^Stripe/) || matches(message, /^Stripe: /),
+    made: ({ type }) => matches(type, /^Stripe/),
     isFailure: ({ type, statusCode }) =>
       failureIf(type === 'StripeRateLimitError' || statusCode === 424) ??
-      ignoredIf(isOneOf(type, [undefined, 'StripeSignatureVerificationError'])),
+      ignoredIf(type === 'StripeSignatureVerificationError'),
   },
   Nodemailer: {
     made: ({ code }) => code === 'EENVELOPE' || code === 'EMESSAGE',
