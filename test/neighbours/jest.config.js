@@ -5,6 +5,7 @@ export default {
   rootDir: '../..',
   roots: ['<rootDir>/test/neighbours'],
   testPathIgnorePatterns: ['/node_modules/'],
+  modulePathIgnorePatterns: [],
   moduleNameMapper: {
     // An app has one copy of these, so the neighbours use the same one as the library.
     '^reflect-metadata$': '<rootDir>/node_modules/reflect-metadata',
