@@ -15,12 +15,26 @@ export function isOneOf(value: unknown, known: readonly unknown[]): boolean {
   return known.includes(value);
 }
 
+const classNames = new WeakMap<object, readonly string[]>();
+
+/** Remembered, since every entry asks and reading a function's name is slow. */
+function classNamesOf(prototype: object | null): readonly string[] {
+  if (!prototype) return [];
+  let names = classNames.get(prototype);
+  if (!names) {
+    const name = (prototype as { constructor?: { name: string } }).constructor?.name ?? '';
+    const inherited = classNamesOf(Object.getPrototypeOf(prototype) as object | null);
+    names = name === 'Error' || name === 'Object' ? inherited : [name, ...inherited];
+    classNames.set(prototype, names);
+  }
+  return names;
+}
+
 /** Whether the error's class, or one that it extends, has a name that matches. */
 export function isA(error: Fields, className: RegExp): boolean {
-  const parent = Object.getPrototypeOf(error) as Fields | null;
-  if (!parent) return false;
-  const { constructor } = parent as { constructor?: { name: string } };
-  return matches(constructor?.name, className) || isA(parent, className);
+  return classNamesOf(Object.getPrototypeOf(error) as object | null).some((name) =>
+    className.test(name),
+  );
 }
 
 /** The statuses by which a server says that the trouble is on its side. */
