@@ -46,3 +46,4 @@ export * from './jobs/bullmq/index.js';
 export * from './nest/transports/index.js';
 export * from './core/failures/index.js';
 export * from './redis/index.js';
+export * from './jobs/index.js';

@@ -51,18 +51,23 @@ export class ResilienceError extends HttpException {
   declare readonly policy: string;
   /** Whole seconds, at least 1. */
   declare readonly retryAfterSeconds: number;
+  /** Set when a durable job may have run, or may yet. Look it up before sending it again. */
+  declare readonly jobId: string | undefined;
 
-  constructor(policy: string, body: RefusalBody) {
+  constructor(policy: string, body: RefusalBody, jobId?: string) {
+    if (jobId !== undefined) body.jobId = jobId;
     const { stackTraceLimit } = Error;
     Error.stackTraceLimit = 0;
     super(body, body.statusCode);
     Error.stackTraceLimit = stackTraceLimit;
     this.code = body.error;
     this.policy = policy;
+    if (jobId !== undefined) this.jobId = jobId;
     this.retryAfterSeconds = body.retryAfterSeconds;
   }
 }
 
+/** 429: the caller is over a rate limit. */
 export class RateLimitedError extends ResilienceError {
   /** Such as `"5/1m"`. */
   declare readonly limit: string;
@@ -73,35 +78,33 @@ export class RateLimitedError extends ResilienceError {
   }
 }
 
+/** 503: Redis is down, and the policy cannot do without it. */
 export class StoreUnavailableError extends ResilienceError {
-  /** Set when Redis's reply to an add was lost: the job may exist under this id. */
-  declare readonly jobId: string | undefined;
-
   constructor(policy: string, retryAfterMs = 1000, jobId?: string) {
-    const body = defaultRefusalBody('store_unavailable', retryAfterMs);
-    if (jobId !== undefined) body.jobId = jobId;
-    super(policy, body);
-    this.jobId = jobId;
+    super(policy, defaultRefusalBody('store_unavailable', retryAfterMs), jobId);
   }
 }
 
+/** 503: the dependency is failing, so the method was not called. */
 export class CircuitOpenError extends ResilienceError {
   constructor(policy: string, retryAfterMs: number) {
     super(policy, defaultRefusalBody('circuit_open', retryAfterMs));
   }
 }
 
+/** 504: the method took too long. It may still be running. */
 export class CallTimeoutError extends ResilienceError {
-  constructor(policy: string, retryAfterMs = 1000) {
-    super(policy, defaultRefusalBody('timeout', retryAfterMs));
+  constructor(policy: string, retryAfterMs = 1000, jobId?: string) {
+    super(policy, defaultRefusalBody('timeout', retryAfterMs), jobId);
   }
 }
 
+/** 503: there was no room or no time for the call. `code` says why. */
 export class OverloadedError extends ResilienceError {
   declare readonly code: OverloadCode;
 
-  constructor(code: OverloadCode, policy: string, retryAfterMs = 1000) {
-    super(policy, defaultRefusalBody(code, retryAfterMs));
+  constructor(code: OverloadCode, policy: string, retryAfterMs = 1000, jobId?: string) {
+    super(policy, defaultRefusalBody(code, retryAfterMs), jobId);
   }
 }
 

@@ -1,5 +1,6 @@
-import { Observable, Subject, filter } from 'rxjs';
+import { Subject, filter, type Observable } from 'rxjs';
 import type { RefusalCode } from './errors.js';
+import { GuardedObservable } from './guarded-observable.js';
 
 export type CircuitState = 'closed' | 'open' | 'half-open';
 
@@ -91,12 +92,27 @@ export interface FailureEvent {
 export type ResilienceEvent =
   RefusalEvent | CircuitEvent | StoreEvent | RetryEvent | JobEvent | ControlEvent | FailureEvent;
 
-/** A typed stream of this application's refusals and state changes. */
-export class ResilienceEvents extends Observable<ResilienceEvent> {
-  private readonly subject = new Subject<ResilienceEvent>();
+const LISTENER_ERROR_EVERY_MS = 1000;
+
+/**
+ * This application's refusals, failures and changes of state. What a listener throws is logged.
+ *
+ * @example
+ * events.ofType('circuit').subscribe(({ policy, to }) => pager.notify(`${policy} is ${to}`));
+ */
+export class ResilienceEvents extends GuardedObservable<ResilienceEvent> {
+  private readonly subject: Subject<ResilienceEvent>;
 
   constructor() {
-    super((subscriber) => this.subject.subscribe(subscriber));
+    const subject = new Subject<ResilienceEvent>();
+    let quietUntil = 0;
+    super(subject, (error) => {
+      // A listener that fails on every event would fail on this one too, for ever.
+      if (performance.now() < quietUntil) return;
+      quietUntil = performance.now() + LISTENER_ERROR_EVERY_MS;
+      subject.next({ type: 'failure', source: 'event listener', error });
+    });
+    this.subject = subject;
   }
 
   ofType<Type extends ResilienceEvent['type']>(

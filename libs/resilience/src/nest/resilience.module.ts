@@ -10,7 +10,7 @@ import {
 } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { backpressure } from '../jobs/backpressure.kind.js';
-import { QueueRegistry } from '../policies/backpressure/queue-registry.js';
+import { QueueRegistry } from '../jobs/queue-registry.js';
 import { circuitBreaker } from '../policies/circuit-breaker/circuit-breaker.kind.js';
 import { RateLimits } from '../policies/rate-limit/rate-limits.js';
 import { POLICY_HOST, type MethodSite, type PolicyHost } from './decorators/policy-host.js';
@@ -99,7 +99,12 @@ class LateHost implements PolicyHost {
   }
 }
 
-/** Import it once, in the root module. It is global. */
+/**
+ * Import it once, in the root module. It is global.
+ *
+ * @example
+ * ResilienceModule.forRoot({ redis: process.env.REDIS_URL, prefix: 'shop', trustProxy: 1 })
+ */
 @Module({})
 export class ResilienceModule implements NestModule {
   /** @internal */
@@ -113,6 +118,15 @@ export class ResilienceModule implements NestModule {
     ]);
   }
 
+  /**
+   * Takes its options from other providers.
+   *
+   * @example
+   * ResilienceModule.forRootAsync({
+   *   inject: [ConfigService],
+   *   useFactory: (config: ConfigService) => ({ redis: config.get('REDIS_URL'), prefix: 'shop' }),
+   * })
+   */
   static forRootAsync(options: ResilienceAsyncOptions): DynamicModule {
     const create = async (late: LateHost, ...rest: Parameters<typeof Runtime.create>) => {
       const runtime = await Runtime.create(...rest);

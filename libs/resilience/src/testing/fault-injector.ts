@@ -18,6 +18,9 @@ const failureSchema = optionsObject({ ...delaySchema.entries, error: v.optional(
 /**
  * Makes protected methods fail or run late, inside their policies. A target is `Class.method`, or
  * the name of a circuit, retry or queue, which stands for all of its methods.
+ *
+ * @example
+ * module.get(FaultInjector).fail('payments', { times: 5 });
  */
 export class FaultInjector {
   /** @internal */

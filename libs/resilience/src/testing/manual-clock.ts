@@ -7,7 +7,14 @@ interface PendingTimer {
   callback: () => void;
 }
 
-/** A clock that moves only when told to. */
+/**
+ * A clock that moves only when told to.
+ *
+ * @example
+ * const clock = new ManualClock();
+ * ResilienceTestingModule.forRoot({ clock });
+ * await clock.advance('1m');
+ */
 export class ManualClock implements Clock {
   private time = 0;
   private readonly startedAt: number;

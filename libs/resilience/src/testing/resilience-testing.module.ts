@@ -36,7 +36,12 @@ function createInjector(hooks: FaultHooks, runtime: Runtime | undefined): FaultI
 @Module({})
 class TestHooksModule {}
 
-/** Import `forRoot()` beside the app's own module in a test. */
+/**
+ * Import it beside the app's own module in a test.
+ *
+ * @example
+ * Test.createTestingModule({ imports: [AppModule, ResilienceTestingModule.forRoot({ clock })] })
+ */
 @Module({})
 export class ResilienceTestingModule {
   static forRoot(options: ResilienceTestingOptions = {}): DynamicModule {

@@ -97,7 +97,8 @@ function bindMethod(
   const transports = exposed ? transportsOf(exposed) : [];
   const isRoute = transports.includes('http');
   if (exposed && !isRoute) refusePriority([own]);
-  const operational = isRoute && exposed !== undefined && isOperational(owner, exposed);
+  const operational =
+    isRoute && exposed !== undefined && isOperational(owner, exposed, services.singletonOf(owner));
   const inherited = isRoute && !operational ? services.globalUses() : [];
   const uses = resolveUses(catalogs, name, levels, inherited);
   const priority = nearest('Priority', levels);
