@@ -58,7 +58,13 @@ it('does not take a failing script for an outage', async () => {
   const failing = new RedisScript(`return redis.error_reply('NOPE not today')`);
   await expect(redis.run(failing, [], [])).rejects.toThrow('NOPE');
   expect(await redis.run(new RedisScript(''), [], [])).toBeNull();
-  expect([redis.status(), changes]).toEqual([{ store: 'redis', state: 'up', errors: 1 }, []]);
+  expect(redis.status()).toEqual({
+    store: 'redis',
+    state: 'up',
+    errors: 1,
+    reason: 'NOPE not today',
+  });
+  expect(changes).toEqual([]);
 });
 
 it("gives deadlines by Redis's clock", async () => {

@@ -1,3 +1,4 @@
+import slotOf from 'cluster-key-slot';
 import type { Cluster, Redis, RedisOptions } from 'ioredis';
 import { loadPeer } from '../core/optional-peer.js';
 import { isRedisClient, type RedisTarget } from './redis-target.js';
@@ -30,6 +31,27 @@ export async function templateOf(target: RedisTarget, place: string): Promise<Re
     : new Redis({ ...(target as RedisOptions), lazyConnect: true });
 }
 
+/** A template for the Cluster that a plain client's address turned out to belong to. */
+export async function clusterTemplateOf({ options }: Redis, place: string): Promise<Cluster> {
+  const { Cluster } = await loadPeer('ioredis', place, () => import('ioredis'));
+  const { host = 'localhost', port = 6379 } = options;
+  const redisOptions = Object.fromEntries(
+    Object.entries(options).filter(([name]) => !CLUSTER_SETS_ITSELF.includes(name)),
+  );
+  return new Cluster([{ host, port }], {
+    lazyConnect: true,
+    redisOptions,
+    // A certificate names the host, not its address.
+    dnsLookup: (name, found) => {
+      found(null, name);
+    },
+    // A node that has never met another does not know its own address.
+    natMap: { [`:${port}`]: { host, port } },
+  });
+}
+
+const CLUSTER_SETS_ITSELF = ['host', 'port', 'path', 'retryStrategy', 'lazyConnect', 'readOnly'];
+
 const reconnectDelayMs = (attempt: number): number => Math.min(attempt * 50, 500);
 
 /** Whatever the app's client does, ours keep reconnecting and give plain replies. */
@@ -45,8 +67,12 @@ const OUR_OPTIONS: RedisOptions = {
   disconnectTimeout: 100,
 };
 
-/** Opens a connection with the template's address and credentials. Its errors are never unhandled. */
-export function copyClient(template: RedisClient, overrides: RedisOptions): RedisClient {
+/** Opens a connection to the template's address, with the credentials that `owner` has by then. */
+export function copyClient(
+  template: RedisClient,
+  overrides: RedisOptions,
+  owner: RedisClient,
+): RedisClient {
   const lazyConnect = overrides.lazyConnect ?? false;
   const client = isCluster(template)
     ? template.duplicate([], {
@@ -70,8 +96,46 @@ export function copyClient(template: RedisClient, overrides: RedisOptions): Redi
         failoverDetector: true,
         ...overrides,
       });
-  client.on('error', () => undefined);
-  return client;
+  return adopt(client, owner);
+}
+
+/** BullMQ makes copies of its own, which need the same care. */
+function adopt(client: RedisClient, owner: RedisClient): RedisClient {
+  followCredentials(client, owner);
+  client.on('+node', (node: Redis) => {
+    followCredentials(node, owner);
+  });
+  client.on('error', ({ command }: { command?: { name: string } }) => {
+    // ioredis would carry on in database 0, among the keys of someone else.
+    if (command?.name === 'select') client.disconnect(true);
+  });
+  const duplicate = client.duplicate.bind(client) as (...args: unknown[]) => RedisClient;
+  return Object.assign(client, {
+    duplicate: (...args: unknown[]) => adopt(duplicate(...args), owner),
+  });
+}
+
+/** ioredis reads its options at each connect, so a rotated password is picked up. */
+function followCredentials(client: RedisClient, owner: RedisClient): void {
+  for (const name of ['username', 'password'] as const) {
+    const get = (): string | undefined => serverOptionsOf(owner)[name];
+    const property = { get, set: () => undefined, enumerable: true, configurable: true };
+    Object.defineProperty(serverOptionsOf(client), name, property);
+  }
+}
+
+export function serverOptionsOf(client: RedisClient): RedisOptions {
+  return (isCluster(client) ? client.options.redisOptions : client.options) ?? {};
+}
+
+/** The address of the Cluster node that holds a key; `''` stands for the client as a whole. */
+export function serverOf(client: RedisClient, key: string): string {
+  return isCluster(client) ? (client.slots[slotOf(key)]?.[0] ?? '') : '';
+}
+
+export function connectionTo(client: RedisClient, server: string): Redis | undefined {
+  if (!isCluster(client)) return client;
+  return client.nodes().find(({ options }) => [options.host, options.port].join(':') === server);
 }
 
 export function isConnected({ status }: RedisClient): boolean {
@@ -85,6 +149,6 @@ export function reconnect(client: RedisClient): void {
 }
 
 export function hidePassword(text: string, client: RedisClient): string {
-  const password = (isCluster(client) ? client.options.redisOptions : client.options)?.password;
+  const { password } = serverOptionsOf(client);
   return password ? text.replaceAll(password, '***') : text;
 }

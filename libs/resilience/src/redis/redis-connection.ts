@@ -1,14 +1,24 @@
 import slotOf from 'cluster-key-slot';
-import type { RedisOptions } from 'ioredis';
+import type { Redis, RedisOptions } from 'ioredis';
 import { SystemClock, type Clock } from '../core/clock.js';
 import type { Environment } from '../core/environment.js';
-import { copyClient, keyPrefixOf, templateOf, type RedisClient } from './redis-clients.js';
+import {
+  clusterTemplateOf,
+  copyClient,
+  hidePassword,
+  keyPrefixOf,
+  serverOptionsOf,
+  templateOf,
+  type RedisClient,
+} from './redis-clients.js';
 import { RedisLink } from './redis-link.js';
+import { RedisRefusals } from './redis-refusals.js';
 import type { RedisScript } from './redis-script.js';
 import { RedisSubscriber, type MessageListener } from './redis-subscriber.js';
 import type { RedisTarget } from './redis-target.js';
-import { RedisUnavailableError } from './redis-unavailable.error.js';
-import type { ScriptArgument } from './script-call.js';
+import { isRefusal, RedisUnavailableError } from './redis-unavailable.error.js';
+import { ReplicatedWriter } from './replicated-writer.js';
+import type { ScriptArgument, ScriptRequest } from './script-call.js';
 import { ServerClock } from './server-clock.js';
 
 export interface StoreStatus {
@@ -16,6 +26,8 @@ export interface StoreStatus {
   state: 'up' | 'down';
   /** Commands that failed or passed their deadline. */
   errors: number;
+  /** Why it is down, or what it refuses though it is up. */
+  reason?: string;
 }
 
 export interface RedisSettings {
@@ -25,10 +37,18 @@ export interface RedisSettings {
   timeoutMs: number;
 }
 
+/** Where new clients get their address, and where their credentials. */
+interface Source {
+  template: RedisClient;
+  readonly owner: RedisClient;
+}
+
 const LONGEST_START_MS = 2000;
 
 /** A command whose reply is lost may have run, so it fails instead of being sent again. */
 const AT_MOST_ONCE = { autoResendUnfulfilledCommands: false, maxRetriesPerRequest: 0 };
+
+const CLUSTER_REPLY = /\b(CROSSSLOT|MOVED|CLUSTERDOWN)\b/;
 
 /** The one owner of a Redis: its connections, deadlines and outage state. */
 export class RedisConnection {
@@ -37,16 +57,36 @@ export class RedisConnection {
   readonly timeoutMs: number;
   /** Real time, which passes in Redis whatever clock the app runs on. */
   readonly clock: Clock = new SystemClock();
-  private readonly recoveryListeners: (() => void)[] = [];
-  private readonly subscriber = new RedisSubscriber(this.clock, () => {
-    if (this.available) this.recovered();
+  private readonly recoveryListeners = new Set<() => void>();
+  private readonly refusals = new RedisRefusals((reason) => {
+    const words = this.link ? hidePassword(reason, this.link.client) : reason;
+    this.context.events.failed(this.settings.store, new Error(words));
+  });
+  private readonly subscriber = new RedisSubscriber({
+    clock: this.clock,
+    refusals: this.refusals,
+    isBusy: () => this.takeActivity(),
+    renewed: () => {
+      if (this.available) this.recovered();
+    },
+    notify: (listener) => {
+      this.notify(listener);
+    },
   });
   private state: 'starting' | 'up' | 'down' | 'closed' = 'starting';
+  /** A plain address may lead to a Cluster, which only its first answer shows. */
+  private layout: 'unknown' | 'changing' | 'single' | 'cluster';
+  private outageReason: string | undefined;
   private errors = 0;
-  private template: Promise<RedisClient> | undefined;
+  private wasUsed = false;
+  private source: Promise<Source> | undefined;
   private started: Promise<void> | undefined;
   private endStart: (() => void) | undefined;
+  private endIdentifying: (() => void) | undefined;
+  private readonly identifying = new Promise<void>((resolve) => (this.endIdentifying = resolve));
   private link: RedisLink | undefined;
+  private writer: ReplicatedWriter | undefined;
+  private openSubscriber: (() => RedisClient) | undefined;
 
   constructor(
     private readonly settings: RedisSettings,
@@ -54,14 +94,36 @@ export class RedisConnection {
   ) {
     this.prefix = keyPrefixOf(settings.target) + settings.prefix;
     this.timeoutMs = settings.timeoutMs;
+    this.layout = (settings.target as { isCluster?: boolean }).isCluster ? 'cluster' : 'unknown';
   }
 
   get available(): boolean {
     return this.state === 'up';
   }
 
+  /** Whether `isCluster` is final. It is before Redis is first `available`. */
+  get isIdentified(): boolean {
+    return this.layout === 'single' || this.layout === 'cluster';
+  }
+
   get isCluster(): boolean {
-    return (this.settings.target as { isCluster?: boolean }).isCluster === true;
+    return this.layout === 'cluster';
+  }
+
+  /** Whether the keys of one script call must share a slot, as far as is known. */
+  get mayBeCluster(): boolean {
+    return this.layout !== 'single';
+  }
+
+  /** Known from `start` on. Channels are common to all of a server's databases. */
+  get database(): number {
+    return Number(this.link && serverOptionsOf(this.link.client).db) || 0;
+  }
+
+  /** Waits for `isIdentified`, however long Redis is down. */
+  async identified(): Promise<void> {
+    if (!this.isIdentified) await this.start().then(() => this.identifying);
+    if (this.state === 'closed') throw new RedisUnavailableError('the connection is closed');
   }
 
   /** Whether a script on this key would fail at once. On Cluster, other nodes may still serve. */
@@ -71,20 +133,23 @@ export class RedisConnection {
 
   /** Keys may share a script call only if this is equal for them. */
   slotOf(key: string): number {
-    return this.isCluster ? slotOf(key) : 0;
+    return this.mayBeCluster ? slotOf(key) : 0;
   }
 
   status(): StoreStatus {
-    const state = this.available ? 'up' : 'down';
-    return { store: this.settings.store, state, errors: this.errors };
+    const { available, errors, settings, link } = this;
+    const reason = available ? this.refusals.reason : this.outageReason;
+    const status = { store: settings.store, state: available ? 'up' : 'down', errors } as const;
+    return reason && link ? { ...status, reason: hidePassword(reason, link.client) } : status;
   }
 
-  /** Calls back when Redis or a subscription starts to work, the first time too. */
-  onRecovery(listener: () => void): void {
-    this.recoveryListeners.push(listener);
+  /** Calls back when Redis starts to work, the first time too, and when all subscriptions do again. */
+  onRecovery(listener: () => void): () => void {
+    this.recoveryListeners.add(listener);
+    return () => void this.recoveryListeners.delete(listener);
   }
 
-  /** Waits briefly for a connection, and does not fail when Redis is away. */
+  /** Waits briefly for a connection, and does not fail when Redis is down. */
   start(): Promise<void> {
     return (this.started ??= this.connect());
   }
@@ -92,26 +157,31 @@ export class RedisConnection {
   async close(): Promise<void> {
     this.state = 'closed';
     this.endStart?.();
-    await this.template?.catch(() => undefined);
+    this.endIdentifying?.();
+    await this.source?.catch(() => undefined);
     this.link?.close();
+    this.writer?.disconnect();
     this.subscriber.close();
   }
 
-  /** Rejects with a `RedisUnavailableError` in an outage, and a plain one if the script failed. */
-  async run(
+  /** Rejects with a `RedisUnavailableError` in an outage, and a plain one if Redis refused it. */
+  run(
     script: RedisScript,
     keys: readonly string[],
     args: readonly ScriptArgument[],
     timeoutMs = this.timeoutMs,
   ): Promise<unknown> {
-    try {
-      if (this.state === 'starting') await this.start();
-      if (!this.link) throw new RedisUnavailableError('the connection is closed');
-      return await this.link.run({ script, keys, args, timeoutMs });
-    } catch (error) {
-      this.errors++;
-      throw error;
-    }
+    return this.send('link', { script, keys, args, timeoutMs });
+  }
+
+  /** As `run`, and then waits until the replicas of the first key's master have the write. */
+  runReplicated(
+    script: RedisScript,
+    keys: readonly string[],
+    args: readonly ScriptArgument[],
+    timeoutMs = this.timeoutMs,
+  ): Promise<unknown> {
+    return this.send('writer', { script, keys, args, timeoutMs });
   }
 
   /** Redis's time `timeoutMs` from now. On Cluster, `key` says which node's clock is meant. */
@@ -119,59 +189,164 @@ export class RedisConnection {
     return (this.link?.clockAt(key) ?? new ServerClock()).at(this.clock.now() + timeoutMs);
   }
 
-  subscribe(channel: string, listener: MessageListener): void {
-    this.subscriber.add(channel, listener);
+  /**
+   * Gives the function that ends the subscription. `catchUp` runs whenever messages may have been
+   * missed: when they first flow, after a lost connection and after an outage.
+   */
+  subscribe(channel: string, listener: MessageListener, catchUp?: () => void): () => void {
+    const end = this.subscriber.add(channel, { listener, catchUp });
     this.connectSubscriber();
+    return end;
   }
 
-  /** A further client to the same Redis, with no `keyPrefix`. The caller closes it. */
+  /** A further client with no `keyPrefix`, once Redis is `identified`. The caller closes it. */
   async duplicate(overrides: RedisOptions = {}): Promise<RedisClient> {
-    return copyClient(await this.loadTemplate(), overrides);
+    const source = await this.loadSource();
+    await this.identified();
+    return this.openSideClient(source, overrides);
   }
 
-  private loadTemplate(): Promise<RedisClient> {
-    const { target, store } = this.settings;
-    return (this.template ??= templateOf(target, `ResilienceModule option ${store}`));
+  private async send(path: 'link' | 'writer', request: ScriptRequest): Promise<unknown> {
+    this.wasUsed = true;
+    try {
+      if (this.state === 'starting') await this.start();
+      const runner = this[path];
+      if (!runner) throw new RedisUnavailableError('the connection is closed');
+      const result = await runner.run(request);
+      this.refusals.end(request.script);
+      return result;
+    } catch (error) {
+      this.errors++;
+      if (!(error instanceof RedisUnavailableError)) {
+        this.refusals.add(request.script, (error as Error).message);
+      }
+      throw error;
+    }
+  }
+
+  private takeActivity(): boolean {
+    const isBusy = this.wasUsed || !this.available;
+    this.wasUsed = false;
+    return isBusy;
+  }
+
+  private get place(): string {
+    return `ResilienceModule option ${this.settings.store}`;
+  }
+
+  private loadSource(): Promise<Source> {
+    return (this.source ??= templateOf(this.settings.target, this.place).then((template) => ({
+      template,
+      owner: template,
+    })));
   }
 
   private async connect(): Promise<void> {
-    const template = await this.loadTemplate();
+    const source = await this.loadSource();
     if (this.state === 'closed') return;
-    const client = copyClient(template, AT_MOST_ONCE);
-    this.link = new RedisLink(client, `${this.prefix}:probe`, this.timeoutMs, {
-      down: (reason) => {
-        this.change('down', reason);
+    this.openLink(source);
+    const timeout = this.clock.setTimer(
+      () => {
+        this.change('down', `no connection within ${LONGEST_START_MS}ms`);
       },
-      up: () => {
-        this.change('up');
-      },
-    });
-    this.connectSubscriber();
-    const timeout = setTimeout(() => {
-      this.change('down', `no connection within ${LONGEST_START_MS}ms`);
-    }, LONGEST_START_MS);
+      LONGEST_START_MS,
+      true,
+    );
     await new Promise<void>((resolve) => (this.endStart = resolve));
-    clearTimeout(timeout);
+    timeout.cancel();
+  }
+
+  private get probeKeys(): [string, string] {
+    return [`${this.prefix}:probe`, `${this.prefix}:probe2`];
+  }
+
+  private openLink(source: Source): void {
+    const client = copyClient(source.template, AT_MOST_ONCE, source.owner);
+    const [key, otherKey] = this.probeKeys;
+    const link = new RedisLink(
+      client,
+      this.isIdentified ? [key] : [key, otherKey],
+      this.timeoutMs,
+      {
+        down: (reason) => {
+          if (this.layout === 'unknown' && CLUSTER_REPLY.test(reason)) {
+            void this.moveToCluster(source, link);
+          } else if (this.layout !== 'changing') {
+            this.change('down', reason);
+          }
+        },
+        up: () => {
+          if (this.layout === 'unknown') this.layout = 'single';
+          if (this.isIdentified) this.change('up');
+        },
+      },
+    );
+    this.link = link;
+    this.writer = new ReplicatedWriter(link, this.clock, this.refusals, () =>
+      this.openSideClient(source, AT_MOST_ONCE),
+    );
+    this.openSubscriber = () => this.openSideClient(source, { autoResubscribe: false });
+  }
+
+  private async moveToCluster(source: Source, link: RedisLink): Promise<void> {
+    this.layout = 'changing';
+    // A sharding proxy has slots too, but routes by itself and does not know this command.
+    const isProxy = await link.client.cluster('SLOTS').then(
+      () => false,
+      (error: unknown) => isRefusal(error) && error.message.startsWith('ERR'),
+    );
+    if (!isProxy) source.template = await clusterTemplateOf(source.owner as Redis, this.place);
+    if (this.state === 'closed') return;
+    // Under a `keyPrefix` with a hash tag all keys share one slot, whichever node was reached.
+    this.layout = new Set(this.probeKeys.map((key) => slotOf(key))).size > 1 ? 'cluster' : 'single';
+    link.close();
+    this.openLink(source);
+  }
+
+  private openSideClient({ template, owner }: Source, overrides: RedisOptions): RedisClient {
+    const client = copyClient(template, overrides, owner);
+    client.on('error', (error: unknown) => {
+      if (this.available && isRefusal(error)) this.refusals.add(template, error.message);
+    });
+    client.on('ready', () => {
+      this.refusals.end(template);
+    });
+    return client;
   }
 
   private connectSubscriber(): void {
-    if (this.link && this.state !== 'closed' && this.subscriber.needsClient) {
-      this.subscriber.attach(copyClient(this.link.client, { autoResubscribe: false }));
-    }
+    const client = this.available && this.subscriber.needsClient && this.openSubscriber?.();
+    if (client) this.subscriber.attach(client);
   }
 
   private change(state: 'up' | 'down', reason?: string): void {
     const before = this.state;
+    this.outageReason = reason;
     if (before === state || before === 'closed') return;
     this.state = state;
     this.endStart?.();
     const { store } = this.settings;
-    if (state === 'down') this.context.events.emit({ type: 'store', store, state, reason });
-    else if (before === 'down') this.context.events.emit({ type: 'store', store, state });
-    if (state === 'up') this.recovered();
+    if (state === 'down') {
+      this.context.events.emit({ type: 'store', store, state, reason });
+      return;
+    }
+    this.refusals.endAll();
+    this.endIdentifying?.();
+    this.connectSubscriber();
+    this.subscriber.renewAll();
+    if (before === 'down') this.context.events.emit({ type: 'store', store, state });
+    this.recovered();
   }
 
   private recovered(): void {
-    for (const listener of this.recoveryListeners) listener();
+    for (const listener of this.recoveryListeners) this.notify(listener);
+  }
+
+  private notify(listener: () => void): void {
+    try {
+      listener();
+    } catch (error) {
+      this.context.events.failed(this.settings.store, error);
+    }
   }
 }

@@ -1,14 +1,21 @@
 import { performance } from 'node:perf_hooks';
-import slotOf from 'cluster-key-slot';
 import { SystemClock, type Timer } from '../core/clock.js';
-import { hidePassword, isCluster, reconnect, type RedisClient } from './redis-clients.js';
+import {
+  connectionTo,
+  hidePassword,
+  isCluster,
+  reconnect,
+  serverOf,
+  type RedisClient,
+} from './redis-clients.js';
 import { RedisScript } from './redis-script.js';
 import { RedisUnavailableError } from './redis-unavailable.error.js';
 import { callScript, type ScriptRequest } from './script-call.js';
 import { ServerClock } from './server-clock.js';
 
 const CHECK_EVERY_MS = 200;
-const IDLE_PROBE_AFTER_MS = 2000;
+const IDLE_CHECK_AFTER_MS = 6000;
+const VERIFY_EVERY_MS = 1000;
 const RECONNECT_EVERY_MS = 2000;
 
 /** A write that changes nothing, so a full or read-only server fails it. */
@@ -35,18 +42,22 @@ export class RedisLink {
   private readonly outages = new Map<string, Outage>();
   private readonly timers = new SystemClock();
   private timer: Timer | undefined;
+  private readonly probeKey: string;
   private lastReplyAt = 0;
+  private verifiedAt = -Infinity;
   private lastClientError: string | undefined;
 
+  /** Each probe names all of `probeKeys`, so with two of them a Cluster gives itself away. */
   constructor(
     readonly client: RedisClient,
-    private readonly probeKey: string,
+    private readonly probeKeys: readonly [string, ...string[]],
     private readonly timeoutMs: number,
     private readonly listener: LinkListener,
   ) {
-    this.addOutage('', probeKey, new RedisUnavailableError('not connected yet'));
-    client.on('error', (error: NodeJS.ErrnoException) => {
-      this.lastClientError = error.message || error.code;
+    [this.probeKey] = probeKeys;
+    this.addOutage('', this.probeKey, new RedisUnavailableError('not connected yet'));
+    client.on('error', (error: NodeJS.ErrnoException & { lastNodeError?: Error }) => {
+      this.lastClientError = error.lastNodeError?.message ?? (error.message || error.code);
       if (client.status !== 'ready') this.connectionLost();
     });
     client.on('close', this.connectionLost);
@@ -77,12 +88,12 @@ export class RedisLink {
     return clock;
   }
 
-  async run(request: ScriptRequest): Promise<unknown> {
+  async run(request: ScriptRequest, client = this.client): Promise<unknown> {
     const key = request.keys[0] ?? this.probeKey;
     const outage = this.outageAt(key);
     if (outage) throw outage;
     try {
-      const result = await callScript(this.client, this.clockAt(key), request);
+      const result = await callScript(client, this.clockAt(key), request);
       this.lastReplyAt = performance.now();
       return result;
     } catch (error) {
@@ -90,6 +101,8 @@ export class RedisLink {
         this.fail(this.serverOf(key), key, error);
         // One slow reply should not cost a whole round of checks.
         if (error.mayHaveRun) this.probeOutages();
+      } else {
+        this.verify(key);
       }
       throw error;
     }
@@ -102,9 +115,32 @@ export class RedisLink {
     this.client.disconnect();
   }
 
-  /** A Cluster node's address; `''` stands for the client as a whole. */
   private serverOf(key: string): string {
-    return isCluster(this.client) ? (this.client.slots[slotOf(key)]?.[0] ?? '') : '';
+    return serverOf(this.client, key);
+  }
+
+  /** Whatever its words, an error is an outage if the probe fails too. */
+  private verify(key: string): void {
+    const now = performance.now();
+    if (now - this.verifiedAt < VERIFY_EVERY_MS) return;
+    this.verifiedAt = now;
+    callScript(this.client, this.clockAt(key), this.probeOf(key)).catch((error: unknown) => {
+      this.fail(this.serverOf(key), key, error as RedisUnavailableError);
+    });
+  }
+
+  /** The probe's write with no script around it: one command on a metered plan, and not three. */
+  private checkIdle(): void {
+    const verify = (): void => {
+      this.verify(this.probeKey);
+    };
+    const silence = this.timers.setTimer(verify, Math.min(this.timeoutMs, VERIFY_EVERY_MS));
+    void this.client
+      .setrange(this.probeKey, 0, '')
+      .catch(verify)
+      .finally(() => {
+        silence.cancel();
+      });
   }
 
   private readonly connectionLost = (): void => {
@@ -135,9 +171,9 @@ export class RedisLink {
     this.timer = this.timers.setTimer(this.check, CHECK_EVERY_MS);
     const now = performance.now();
     if (this.healthy) {
-      if (now - this.lastReplyAt < IDLE_PROBE_AFTER_MS) return;
+      if (now - this.lastReplyAt < IDLE_CHECK_AFTER_MS) return;
       this.lastReplyAt = now;
-      this.run(this.probeOf(this.probeKey)).catch(() => undefined);
+      this.checkIdle();
       return;
     }
     for (const [server, outage] of this.outages) {
@@ -150,16 +186,13 @@ export class RedisLink {
   };
 
   private replaceConnection(server: string): void {
-    if (server !== '' && isCluster(this.client)) {
-      const nodes = this.client.nodes();
-      nodes.find(({ options }) => [options.host, options.port].join(':') === server)?.disconnect();
-    } else {
-      reconnect(this.client);
-    }
+    if (server === '') reconnect(this.client);
+    else connectionTo(this.client, server)?.disconnect();
   }
 
   private probeOf(key: string): ScriptRequest {
-    return { script: PROBE, keys: [key], args: [], timeoutMs: this.timeoutMs };
+    const keys = key === this.probeKey ? this.probeKeys : [key];
+    return { script: PROBE, keys, args: [], timeoutMs: this.timeoutMs };
   }
 
   private probeOutages(): void {

@@ -1,53 +1,153 @@
-import type { Clock } from '../core/clock.js';
+import type { Clock, Timer } from '../core/clock.js';
+import { atEndOfTurn, coalesced } from '../core/coalesced.js';
 import { Heartbeat } from './heartbeat.js';
-import { isConnected, reconnect, type RedisClient } from './redis-clients.js';
+import { isCluster, isConnected, reconnect, type RedisClient } from './redis-clients.js';
+import type { RedisRefusals } from './redis-refusals.js';
+import { explainFailure, isRefusal } from './redis-unavailable.error.js';
 
 export type MessageListener = (message: string) => void;
 
+export interface Subscription {
+  readonly listener: MessageListener;
+  /** Learns what the messages that were missed would have said. */
+  readonly catchUp: (() => void) | undefined;
+}
+
+export interface SubscriberHost {
+  readonly clock: Clock;
+  readonly refusals: RedisRefusals;
+  /** Whether the app uses Redis just now, so that a dead connection should be found quickly. */
+  isBusy(): boolean;
+  /** Messages flow again on every channel. */
+  renewed(): void;
+  /** Calls one of the library's listeners, whose error must not reach the socket's parser. */
+  notify(listener: () => void): void;
+}
+
+const RETRY_DENIED_MS = 5000;
+
 /** Subscriptions that outlive any one connection. */
 export class RedisSubscriber {
-  private readonly listeners = new Map<string, MessageListener[]>();
+  private readonly channels = new Map<string, Set<Subscription>>();
+  /** Subscriptions to send at the end of this turn, all in one command. */
+  private readonly due = new Map<Subscription, string>();
+  private readonly denied = new Set<string>();
   private client: RedisClient | undefined;
   private heartbeat: Heartbeat<RedisClient> | undefined;
+  private retry: Timer | undefined;
+  private isRenewing = false;
 
-  /** `onSubscribed` runs whenever messages start to flow, since earlier ones were missed. */
-  constructor(
-    private readonly clock: Clock,
-    private readonly onSubscribed: () => void,
-  ) {}
+  constructor(private readonly host: SubscriberHost) {}
 
   get needsClient(): boolean {
-    return !this.client && this.listeners.size > 0;
+    return !this.client && this.channels.size > 0;
   }
 
-  add(channel: string, listener: MessageListener): void {
-    this.listeners.set(channel, [...(this.listeners.get(channel) ?? []), listener]);
-    if (this.client?.status === 'ready') this.subscribe([channel]);
+  add(channel: string, subscription: Subscription): () => void {
+    const subscriptions = this.channels.get(channel) ?? new Set();
+    this.channels.set(channel, subscriptions.add(subscription));
+    this.due.set(subscription, channel);
+    this.sendSoon();
+    return () => {
+      this.due.delete(subscription);
+      if (!subscriptions.delete(subscription) || subscriptions.size > 0) return;
+      this.channels.delete(channel);
+      this.allow(channel);
+      // A connection that is lost forgets the channel anyway.
+      if (this.client?.status === 'ready') this.client.unsubscribe(channel).catch(() => undefined);
+    };
   }
 
   attach(client: RedisClient): void {
     this.client = client;
-    client.on('ready', () => {
-      this.subscribe([...this.listeners.keys()]);
-    });
+    client.on('ready', this.renewAll);
+    // A Cluster moves its subscriptions to another node without a word.
+    if (isCluster(client)) client.on('-node', this.renewAll);
     client.on('message', (channel: string, message: string) => {
-      for (const listener of this.listeners.get(channel) ?? []) listener(message);
+      for (const { listener } of this.channels.get(channel) ?? []) {
+        this.host.notify(() => {
+          listener(message);
+        });
+      }
     });
-    this.heartbeat = new Heartbeat(this.clock, {
+    this.heartbeat = new Heartbeat(this.host.clock, {
       connections: () => [client].filter(isConnected),
-      // On Cluster, a PING would not travel on the connection that holds the subscriptions.
-      ping: () => client.subscribe(...[...this.listeners.keys()].slice(0, 1)),
+      ping: async () => {
+        // On Cluster, a PING would not travel on the connection that holds the subscriptions.
+        const [channel] = this.channels.keys();
+        if (channel !== undefined) await client.subscribe(channel);
+      },
       replace: reconnect,
+      isBusy: () => this.host.isBusy(),
     });
   }
 
+  /** Subscribes again, and has every subscription catch up. */
+  readonly renewAll = (): void => {
+    this.isRenewing = true;
+    this.renew(this.channels.keys());
+  };
+
   close(): void {
+    this.channels.clear();
+    this.due.clear();
+    this.retry?.cancel();
     this.heartbeat?.stop();
     this.client?.disconnect();
   }
 
-  private subscribe(channels: string[]): void {
-    // A lost connection subscribes again when it is next ready.
-    this.client?.subscribe(...channels).then(this.onSubscribed, () => undefined);
+  private renew(channels: Iterable<string>): void {
+    for (const channel of channels) {
+      for (const subscription of this.channels.get(channel) ?? []) {
+        this.due.set(subscription, channel);
+      }
+    }
+    this.sendSoon();
+  }
+
+  private readonly sendSoon = coalesced(atEndOfTurn, () => {
+    if (this.client?.status !== 'ready' || this.due.size === 0) return;
+    const { isRenewing } = this;
+    this.isRenewing = false;
+    void this.send(this.client, [...this.due]).then(() => {
+      if (isRenewing) this.host.renewed();
+    });
+    this.due.clear();
+  });
+
+  private async send(client: RedisClient, batch: [Subscription, string][]): Promise<void> {
+    const channels = new Set(batch.map(([, channel]) => channel));
+    try {
+      await client.subscribe(...channels);
+      for (const channel of channels) this.allow(channel);
+    } catch (error) {
+      if (isRefusal(error) && channels.size > 1) {
+        // Redis denies them all for the sake of one.
+        await Promise.all(batch.map((entry) => this.send(client, [entry])));
+        return;
+      }
+      for (const channel of channels) this.tryLater(channel);
+      if (!isRefusal(error)) return;
+      const cause = `cannot subscribe to ${[...channels].join()}: ${explainFailure(error).message}`;
+      this.host.refusals.add(this, cause);
+    }
+    // With a denied channel, catching up at each try is the only way to hear anything.
+    for (const [subscription, channel] of batch) {
+      const { catchUp } = subscription;
+      if (catchUp && this.channels.get(channel)?.has(subscription)) this.host.notify(catchUp);
+    }
+  }
+
+  private tryLater(channel: string): void {
+    if (!this.channels.has(channel)) return;
+    this.denied.add(channel);
+    this.retry ??= this.host.clock.setTimer(() => {
+      this.retry = undefined;
+      this.renew(this.denied);
+    }, RETRY_DENIED_MS);
+  }
+
+  private allow(channel: string): void {
+    if (this.denied.delete(channel) && this.denied.size === 0) this.host.refusals.end(this);
   }
 }

@@ -11,12 +11,18 @@ export class RedisUnavailableError extends Error {
   }
 }
 
-/** Replies that are about the server's state, not about the script. */
+/** Replies that are about the server's state, not about one script. */
 const OUTAGE_REPLY =
-  /\b(OOM|READONLY|LOADING|BUSY|MISCONF|MASTERDOWN|NOREPLICAS|CLUSTERDOWN|NOAUTH|NOPERM)\b/;
+  /\b(OOM|READONLY|LOADING|BUSY|MISCONF|MASTERDOWN|NOREPLICAS|CLUSTERDOWN|NOAUTH)\b/;
 
-/** Drops ioredis's own error, whose properties hold the command's arguments. */
-export function explainFailure({ name, message }: Error): Error {
-  if (name !== 'ReplyError') return new RedisUnavailableError(message, true);
+/** Whether Redis itself said no, as opposed to not being reached. */
+export function isRefusal(error: unknown): error is Error {
+  return (error as Error | undefined)?.name === 'ReplyError';
+}
+
+/** Drops the command's arguments, which ioredis's error holds and Redis may quote. */
+export function explainFailure(error: Error): Error {
+  const message = error.message.replace(/, with args beginning with.*/s, '');
+  if (!isRefusal(error)) return new RedisUnavailableError(message, true);
   return OUTAGE_REPLY.test(message) ? new RedisUnavailableError(message) : new Error(message);
 }
