@@ -47,3 +47,4 @@ export * from './nest/transports/index.js';
 export * from './core/failures/index.js';
 export * from './redis/index.js';
 export * from './jobs/index.js';
+export * from './control/index.js';

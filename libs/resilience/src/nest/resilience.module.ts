@@ -9,6 +9,7 @@ import {
   type Type,
 } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost, ModulesContainer } from '@nestjs/core';
+import { ResilienceControl } from '../control/resilience-control.js';
 import { backpressure } from '../jobs/backpressure.kind.js';
 import { QueueRegistry } from '../jobs/queue-registry.js';
 import { circuitBreaker } from '../policies/circuit-breaker/circuit-breaker.kind.js';
@@ -52,6 +53,7 @@ const SERVICES = [
   fromRuntime(QueueRegistry, ({ catalogs }) => new QueueRegistry(catalogs.of(backpressure))),
   fromRuntime(Policies, ({ catalogs, environment }) => new Policies(catalogs, environment)),
   fromRuntime(ResilienceEvents, ({ environment }) => environment.events),
+  fromRuntime(ResilienceControl, ({ control }) => control),
   fromRuntime(HANDLER_LIMITS, ({ transports }) => transports.limits),
 ];
 

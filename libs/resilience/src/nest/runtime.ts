@@ -5,6 +5,7 @@ import type {
   HttpAdapterHost,
   ModulesContainer,
 } from '@nestjs/core';
+import { ResilienceControl } from '../control/resilience-control.js';
 import { ResilienceConfigError } from '../core/config-error.js';
 import { Environment } from '../core/environment.js';
 import { PolicyCatalogs } from '../core/policy-catalog.js';
@@ -26,6 +27,7 @@ import { Transports } from './transports/transports.js';
 export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShutdown {
   readonly environment: Environment;
   readonly catalogs: PolicyCatalogs;
+  readonly control: ResilienceControl;
   readonly overload: OverloadGate | undefined;
   readonly binder: Binder;
   readonly handlers: readonly DiscoveredHandler[];
@@ -49,6 +51,7 @@ export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShut
     this.overload = overload && !policiesOff ? new OverloadGate(environment, overload) : undefined;
     if (this.overload) environment.add(this.overload);
     this.catalogs = new PolicyCatalogs(POLICY_KINDS, settings, environment);
+    this.control = new ResilienceControl(environment, this.catalogs);
     this.handlers = discoverHandlers(appClasses(modules));
     this.binder = new Binder(environment, this.catalogs, settings, modules);
     this.plans = new HandlerPlans(this.binder);

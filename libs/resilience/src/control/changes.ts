@@ -1,0 +1,213 @@
+import type { Clock, Timer } from '../core/clock.js';
+import type { Environment, LifecycleHooks } from '../core/environment.js';
+import { StoreUnavailableError } from '../core/errors.js';
+import type { RedisConnection } from '../redis/redis-connection.js';
+import { RedisStores } from '../redis/redis-stores.js';
+import { ChangeStore, MOST_STORED } from './change-store.js';
+import {
+  eventOf,
+  HISTORY_LENGTH,
+  historyOf,
+  lapseOf,
+  type Change,
+  type ChangeDraft,
+  type HistoryEntry,
+} from './change.js';
+import { ResilienceConfigError } from '../core/config-error.js';
+
+/** Finds a Redis that lost its data with no connection being lost. */
+const CHECK_EVERY_MS = 60_000;
+const KEPT_AT_LEAST_MS = 60_000;
+/** How long an instance may be cut off and still learn that something it holds was ended. */
+const ENDING_KEPT_MS = 7 * 24 * 3_600_000;
+/** A sweep looks at every change, so sweeps are rarer when there are many. */
+const CHANGES_SWEPT_PER_MS = 50;
+
+const LASTING = new Set<Change['action']>(['override', 'ban', 'force-open', 'pause']);
+
+export interface ChangeRequest extends Omit<ChangeDraft, 'at' | 'until' | 'keepUntil'> {
+  readonly forMs?: number | undefined;
+  readonly user?: string | undefined;
+}
+
+/** Called when a change comes into force, ends another, or lapses. */
+export type ChangeListener = (change: Change, isInForce: boolean) => void;
+
+/** Every instance's full copy of the operators' changes: the latest one for each key. */
+export class Changes implements LifecycleHooks {
+  private readonly redis: RedisConnection | undefined;
+  private readonly store: ChangeStore | undefined;
+  private readonly clock: Clock;
+  private readonly startOfClock: number;
+  private readonly latest = new Map<string, Change>();
+  private readonly inForce = new Map<string, Change>();
+  private readonly listeners: ChangeListener[] = [];
+  private readonly recent: Change[] = [];
+  private lastVersion = 0;
+  private isLoaded = false;
+  private isClosed = false;
+  private sweepAt = Infinity;
+  private sweeper: Timer | undefined;
+  private checker: Timer | undefined;
+  private syncing: Promise<void> = Promise.resolve();
+  private nextSync: Promise<void> | undefined;
+
+  constructor(private readonly environment: Environment) {
+    this.redis = environment.service(RedisStores).redis;
+    this.store = this.redis && new ChangeStore(this.redis, environment.events);
+    this.clock = this.redis?.clock ?? environment.clock;
+    this.startOfClock = this.clock.date() - this.clock.now();
+  }
+
+  /** Milliseconds since 1970, as the fleet agrees on them. */
+  now(): number {
+    return this.store?.now() ?? Math.floor(this.startOfClock + this.clock.now());
+  }
+
+  onChange(listener: ChangeListener): void {
+    this.listeners.push(listener);
+  }
+
+  /** The change to this key, if it is in force. */
+  get(key: string): Change | undefined {
+    const change = this.inForce.get(key);
+    return change && (change.until ?? Infinity) > this.now() ? change : undefined;
+  }
+
+  /** Those in force, the oldest first. */
+  list(action: Change['action']): Change[] {
+    const now = this.now();
+    return [...this.inForce.values()]
+      .filter((change) => change.action === action && (change.until ?? Infinity) > now)
+      .sort((a, b) => a.version - b.version);
+  }
+
+  async history(): Promise<HistoryEntry[]> {
+    const stored = await this.store?.history().catch(() => undefined);
+    return historyOf(stored?.length ? stored : this.recent, this.now());
+  }
+
+  /** With Redis, the change is made there or nowhere. */
+  async make({ forMs, user, ...request }: ChangeRequest, place: string): Promise<void> {
+    const at = this.now();
+    const until = forMs === undefined ? undefined : at + forMs;
+    const replaced = this.latest.get(request.key);
+    const replacedUntil = replaced ? (replaced.keepUntil ?? Infinity) : 0;
+    const keepUntil =
+      LASTING.has(request.action) && until === undefined
+        ? undefined
+        : Math.max(until ?? at + KEPT_AT_LEAST_MS, Math.min(replacedUntil, at + ENDING_KEPT_MS));
+    const draft = { ...request, at, until, keepUntil };
+    const version = this.store
+      ? await this.store.write(draft, replaced?.version ?? 0, user).catch((cause: unknown) => {
+          throw Object.assign(new StoreUnavailableError('control'), { cause });
+        })
+      : ++this.lastVersion;
+    if (version === undefined) {
+      const cause = `Redis already holds ${MOST_STORED} changes, counting those that were ended early`;
+      throw new ResilienceConfigError(place, cause);
+    }
+    this.learn({ ...draft, version, user }, true);
+  }
+
+  /** Resolves when this instance has what Redis had at the call, or could not get it. */
+  sync(): Promise<void> {
+    return (this.nextSync ??= this.syncing =
+      this.syncing.then(() => {
+        this.nextSync = undefined;
+        return this.exchange();
+      }));
+  }
+
+  async start(): Promise<void> {
+    if (!this.store) return;
+    await this.redis?.start();
+    this.store.subscribe(
+      (change) => {
+        this.learn(change, true);
+      },
+      () => void this.sync(),
+    );
+    await this.check();
+  }
+
+  close(): void {
+    this.isClosed = true;
+    this.sweeper?.cancel();
+    this.checker?.cancel();
+  }
+
+  private check(): Promise<void> {
+    if (!this.isClosed) this.checker = this.clock.setTimer(() => void this.check(), CHECK_EVERY_MS);
+    return this.sync();
+  }
+
+  private async exchange(): Promise<void> {
+    // The connection reports a failure itself, and calls for another try when it recovers.
+    const stored = this.isClosed
+      ? undefined
+      : await this.store?.readIfBehind().catch(() => undefined);
+    if (!stored) return;
+    const now = this.now();
+    for (const change of stored.sort((a, b) => a.version - b.version)) {
+      if ((change.keepUntil ?? Infinity) > now) this.learn(change, this.isLoaded);
+    }
+    this.isLoaded = true;
+    const versions = new Map(stored.map(({ key, version }) => [key, version]));
+    const lost = [...this.latest.values()].filter(
+      ({ key, version, keepUntil = Infinity }) =>
+        keepUntil > now && version > (versions.get(key) ?? 0),
+    );
+    await this.store?.restore(lost).catch(() => undefined);
+  }
+
+  /** What is not `isNews` was done before this instance started, and counts only if in force. */
+  private learn(change: Change, isNews: boolean): void {
+    const { key, action, version, until = Infinity, keepUntil = Infinity } = change;
+    const known = this.latest.get(key);
+    if (known?.version === version) known.user ??= change.user;
+    if (this.isClosed || (known && known.version >= version)) return;
+    const isInForce = LASTING.has(action) && until > this.now();
+    const ended = this.inForce.delete(key);
+    this.latest.set(key, change);
+    if (isInForce) this.inForce.set(key, change);
+    if (this.recent.unshift(change) > HISTORY_LENGTH) this.recent.pop();
+    this.sweepBy(isInForce ? until : keepUntil);
+    if (isNews || isInForce || ended) this.tell(change, isInForce);
+    // Thousands of bans would drown the log of a boot.
+    if (isNews || (isInForce && action !== 'ban')) this.environment.events.emit(eventOf(change));
+  }
+
+  private tell(change: Change, isInForce: boolean): void {
+    for (const listener of this.listeners) {
+      try {
+        listener(change, isInForce);
+      } catch (error) {
+        this.environment.events.failed('control', error);
+      }
+    }
+  }
+
+  private sweepBy(time: number): void {
+    if (time >= this.sweepAt) return;
+    this.sweepAt = time;
+    this.sweeper?.cancel();
+    this.sweeper = this.clock.setTimer(this.sweep, time - this.now());
+  }
+
+  private readonly sweep = (): void => {
+    const now = this.now();
+    let next = Infinity;
+    this.sweepAt = Infinity;
+    for (const [key, change] of this.latest) {
+      const { until = Infinity, keepUntil = Infinity } = change;
+      if (until <= now && this.inForce.delete(key)) {
+        this.tell(change, false);
+        this.environment.events.emit(lapseOf(change));
+      }
+      if (keepUntil <= now) this.latest.delete(key);
+      else next = Math.min(next, this.inForce.has(key) ? until : keepUntil);
+    }
+    this.sweepBy(Math.max(next, now + Math.ceil(this.latest.size / CHANGES_SWEPT_PER_MS)));
+  };
+}
