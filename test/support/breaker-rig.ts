@@ -1,5 +1,6 @@
 import { Call, type Invoke } from '../../libs/resilience/src/core/calls/call.js';
 import type { Cancellation } from '../../libs/resilience/src/core/calls/cancellation.js';
+import type { Clock } from '../../libs/resilience/src/core/clock.js';
 import { Environment } from '../../libs/resilience/src/core/environment.js';
 import { PolicyCatalogs } from '../../libs/resilience/src/core/policy-catalog.js';
 import { circuitBreaker } from '../../libs/resilience/src/policies/circuit-breaker/circuit-breaker.kind.js';
@@ -23,9 +24,9 @@ interface CallParts {
 }
 
 /** A breaker, a retry or both on a manual clock, with no Nest. Each call brings its own method. */
-export function rig(options: { breaker?: object; retry?: object }) {
+export function rig(options: { breaker?: object; retry?: object }, otherClock?: Clock) {
   const clock = new ManualClock();
-  const environment = new Environment(clock);
+  const environment = new Environment(otherClock ?? clock);
   const { events } = environment;
   const seen: any[] = [];
   events.subscribe((event) => seen.push(event));
@@ -41,6 +42,7 @@ export function rig(options: { breaker?: object; retry?: object }) {
   const method = {
     name: 'Client.call',
     key: 'call',
+    parameterCount: 2,
     owner: class Client {},
     uses,
   } as unknown as ProtectedMethod;
@@ -62,6 +64,12 @@ export function rig(options: { breaker?: object; retry?: object }) {
     invoke,
     call,
     circuit: (key?: string) => new CircuitRegistry(catalogs.of(circuitBreaker)).get('dep', key),
+    retryStats: () => catalogs.of(retry).get('dep', 'test').stats(),
+    update(changes: { breaker?: any; retry?: any }) {
+      if (changes.breaker)
+        catalogs.of(circuitBreaker).prepareUpdate('dep', changes.breaker, 'test')();
+      if (changes.retry) catalogs.of(retry).prepareUpdate('dep', changes.retry, 'test')();
+    },
     events: (type: string) => seen.filter((event) => event.type === type),
     async repeat(times: number, work: Invoke, parts?: CallParts) {
       const outcomes = [];

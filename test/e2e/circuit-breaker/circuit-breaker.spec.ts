@@ -235,14 +235,14 @@ it('lets each place that names a circuit bring its own fallback', async () => {
     @CircuitBreaker({ name: 'prices', fallback: () => 'general' })
     async list() {}
 
-    @CircuitBreaker({ name: 'prices', fallback: (id, error) => `${id} ${error.code}` })
+    @CircuitBreaker({ name: 'prices', fallback: (id, _signal, error) => `${id} ${error.code}` })
     async one(_id: number, @CallSignal() _signal?: AbortSignal) {}
   }
   const app = await bootApp({ providers: [Prices] });
   app.get(CircuitRegistry).get('prices').forceOpen();
   const prices = app.get(Prices);
   expect(await Promise.all([prices.list(), prices.one(7)])).toEqual(['general', '7 circuit_open']);
-  expect(() => app.get(CircuitRegistry).get('price')).toThrow('the circuits are: prices');
+  expect(() => app.get(CircuitRegistry).get('price')).toThrow("(defined: 'prices')");
 });
 
 it.each([

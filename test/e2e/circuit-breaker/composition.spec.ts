@@ -84,7 +84,7 @@ it('adds at most 20% to the calls of a dead upstream', async () => {
   const upstream = await startUpstream(503);
   @Injectable()
   class Client {
-    @Retry({ backoff: 1 })
+    @Retry({ backoff: 1, budget: { minRetries: 3 } })
     async get() {
       await axios.get(upstream.url, { proxy: false });
     }

@@ -3,6 +3,7 @@ import { NotFoundException } from '@nestjs/common';
 import { Cluster } from 'ioredis';
 import {
   CircuitRegistry,
+  Policies,
   ResilienceEvents,
   type CircuitHandle,
   type RedisTarget,
@@ -75,6 +76,50 @@ it('reopens everywhere on a failed probe, and tries again after an ignored one',
   await eventually(() => expect(a.changes.at(-1)).toMatchObject({ to: 'open', reason: 'fleet' }));
   await eventually(async () => expect(await a.call(fine)).toBe('fine'));
   await becomes(b.circuit(), 'closed');
+});
+
+it('pauses everywhere for as long as the dependency asks, and then closes with no probe', async () => {
+  const [a, b] = [await instance(), await instance()];
+  await a.call(() =>
+    Promise.reject({ response: { status: 429, headers: { 'retry-after': '2' } } }),
+  );
+  await eventually(() =>
+    expect(b.circuit().stats()).toMatchObject({ state: 'open', paused: true }),
+  );
+  await becomes(b.circuit(), 'closed');
+  expect(b.changes.map(({ to }) => to)).toEqual(['open', 'closed']);
+  await eventually(async () => expect((await instance()).circuit().state).toBe('closed'));
+  await b.call(boom);
+  await eventually(() =>
+    expect(a.circuit().stats()).toMatchObject({ state: 'open', paused: false }),
+  );
+});
+
+it('boots 200 circuits with a few scripts for each', async () => {
+  const names = Array.from({ length: 200 }, (_, index) => `dep${index}`);
+  const circuits = Object.fromEntries(names.map((name) => [name, { shared: true }]));
+  const app = await bootApp({ resilience: { redis: redis.url, circuits } });
+  const policies = app.get(Policies);
+  // Those that come later subscribe one by one.
+  for (const name of names.slice(0, 20)) {
+    policies.wrap({ circuit: { name: `late-${name}`, shared: true } }, fine);
+    await sleep(1);
+  }
+  await sleep(300);
+  const scans = /cmdstat_hgetall:calls=(\d+)/.exec(await redis.client.info('commandstats'))[1];
+  expect(Number(scans)).toBeLessThan(220 * 4);
+});
+
+it("reports Redis's refusal of a script, and still opens alone", async () => {
+  const a = await instance();
+  const failures = [];
+  a.app
+    .get(ResilienceEvents)
+    .ofType('failure')
+    .subscribe(({ error }) => failures.push(String(error)));
+  await redis.client.set(HASH, 'not a hash');
+  expect([await a.call(boom), await a.call(fine)]).toEqual(['boom', 'circuit_open']);
+  await eventually(() => expect(failures.join()).toContain('WRONGTYPE'));
 });
 
 it('spreads forceOpen and reset, and is not upset by its own echo', async () => {

@@ -1,70 +1,137 @@
-import type { Call, Invoke, ProgressWatcher } from '../../core/calls/call.js';
+import type { Call, Hold, Invoke, ProgressWatcher } from '../../core/calls/call.js';
 import { WITHDRAWN } from '../../core/calls/cancellation.js';
 import type { Clock } from '../../core/clock.js';
 import type { Deadline, DeadlineList } from '../../core/deadline-list.js';
 import { CallTimeoutError } from '../../core/errors.js';
-import { Work } from './carrier.js';
+import { FailedResultError } from '../../core/failures/failed-result.js';
 import type { CircuitCounters } from './circuit-counters.js';
-import type { Circuit, Outcome, Phase } from './circuit.js';
+import type { Admission, AttemptOutcome, Circuit } from './circuit.js';
 
 /** What an attempt needs of its policy. */
 export interface AttemptHost {
   readonly clock: Clock;
   readonly counters: CircuitCounters;
   readonly deadlines: DeadlineList<Attempt> | undefined;
+  readonly onLatency: ((ms: number) => void) | undefined;
   countsAsFailure(error: unknown): boolean;
+  isFailedResult(value: unknown): boolean;
 }
 
-/** One admitted call: runs it against its deadline, and gives its circuit exactly one verdict. */
-export class Attempt extends Work implements ProgressWatcher {
-  private judged = false;
-  private firstValueAt: number | undefined;
-  private deadline: Deadline<Attempt> | undefined;
-  private inner!: Call;
+/** opossum counts whatever its action settles with, and has no way to leave a result out. */
+const uncounted = (): Promise<never> => new Promise(() => undefined);
+
+/** One admitted call: runs it against its deadline, and gives its circuit exactly one outcome. */
+export class Attempt implements ProgressWatcher, Hold {
+  released = false;
+  /** Hears the outcome of a probe that holds one of the fleet's places. */
+  onOutcome: ((outcome: AttemptOutcome) => void) | undefined = undefined;
+  private isJudged = false;
+  private hasTimedOut = false;
+  private hasFailedInside = false;
+  private awaitsReader = false;
+  private firstValueAt: number | undefined = undefined;
+  private deadline: Deadline<Attempt> | undefined = undefined;
+  private readonly deadlines: DeadlineList<Attempt> | undefined;
+  private readonly inner: Call;
   private running!: Promise<unknown>;
+  private resolve!: (value: unknown) => void;
+  private reject!: (error: unknown) => void;
 
   constructor(
     private readonly host: AttemptHost,
     private readonly circuit: Circuit,
-    private readonly phase: Phase,
+    private readonly admission: Admission,
     private readonly call: Call,
-    private readonly next: Invoke,
     private readonly startedAt: number,
-    /** For a probe that holds one of the fleet's places. */
-    private readonly onVerdict?: (outcome: Outcome) => void,
+    /** The call on the same circuit inside which this one is made. */
+    private outer?: Attempt,
   ) {
-    super();
+    this.deadlines = host.deadlines;
+    this.inner = call.fork();
   }
 
-  run(): void {
-    const { call } = this;
-    call.cancellation.onCancel((reason) => {
-      // A deadline further out, such as a queue's, ran out while the dependency had the call.
-      if (reason instanceof CallTimeoutError) this.judge('failure');
+  /** Whether it began while the circuit was half-open, which it still is. */
+  get isProbing(): boolean {
+    const { phase } = this.admission;
+    return phase.state === 'half-open' && this.circuit.isIn(phase);
+  }
+
+  run(next: Invoke): Promise<unknown> {
+    return new Promise((resolve, reject) => {
+      this.resolve = resolve;
+      this.reject = reject;
+      this.circuit.breaker.fire(() => this.start(next), this.startedAt).then(resolve, reject);
     });
-    this.inner = call.fork();
-    this.inner.watcher = this;
-    this.deadline = this.host.deadlines?.add(this, this.startedAt);
-    this.running = this.next(this.inner);
-    this.running.then(
-      (value) => {
-        this.finish(this.wasAbortedEarly() ? 'ignored' : 'success');
-        this.resolve(value);
-      },
-      (error: unknown) => {
-        this.finish(this.outcomeOf(error));
-        this.reject(error);
-      },
-    );
   }
 
   timeOut(error: CallTimeoutError): void {
-    const outcome = this.wasAborted() ? 'ignored' : 'failure';
-    if (outcome === 'failure' && !this.judged) this.host.counters.timeouts++;
-    this.judge(outcome);
+    if (this.wasAborted()) this.judge('ignored');
+    else if (this.judgeTimeout(error)) {
+      this.host.counters.timeouts++;
+      this.circuit.breaker.report('timeout', error, this.host.clock.now() - this.startedAt, []);
+    }
     this.call.abandon(this.running);
     this.reject(error);
     this.inner.cancellation.cancel(error);
+  }
+
+  gave(): void {
+    this.firstValueAt ??= this.host.clock.now();
+    this.awaitsReader = true;
+    this.clearDeadline();
+    // A stream may never end, and the circuit cannot wait for that.
+    if (this.admission.isProbe) this.judge('success');
+  }
+
+  resumed(): void {
+    this.awaitsReader = false;
+    if (!this.inner.cancellation.cancelled) this.deadline = this.deadlines?.add(this);
+  }
+
+  /** opossum's action. */
+  private start(next: Invoke): Promise<unknown> {
+    const { inner } = this;
+    inner.watcher = this;
+    inner.hold(this.circuit, this);
+    inner.cancellation.onCancel((reason) => {
+      // A deadline further out, such as a queue's, ran out while the dependency had the call.
+      if (reason instanceof CallTimeoutError && !this.awaitsReader) this.judgeTimeout(reason);
+    });
+    this.deadline = this.deadlines?.add(this, this.startedAt);
+    this.running = next(inner);
+    return this.running.then(
+      (value) => this.returned(value),
+      (error: unknown) => this.threw(error),
+    );
+  }
+
+  private returned(value: unknown): unknown {
+    this.end();
+    // A method may answer an abort by returning. Only a value from before it proves anything.
+    if (this.wasAborted() && this.firstValueAt === undefined) this.judge('ignored');
+    else if (this.host.isFailedResult(value)) {
+      this.judge(this.claimFailure(), new FailedResultError(value));
+    } else if (this.judge('success', value, true)) return value;
+    this.resolve(value);
+    return uncounted();
+  }
+
+  private threw(error: unknown): unknown {
+    this.end();
+    if (error === WITHDRAWN || this.isJudged) this.judge(undefined);
+    else if (this.wasAborted() || !this.host.countsAsFailure(error)) this.judge('ignored');
+    else if (this.judge(this.claimFailure(), error, true)) throw error;
+    this.reject(error);
+    return uncounted();
+  }
+
+  private end(): void {
+    this.released = true;
+    this.clearDeadline();
+  }
+
+  private clearDeadline(): void {
+    if (this.deadline) this.deadlines?.remove(this.deadline);
   }
 
   /** A method that cannot see its caller leave still tells the truth about the dependency. */
@@ -72,44 +139,42 @@ export class Attempt extends Work implements ProgressWatcher {
     return this.call.cancellation.cancelled && this.inner.cancellation.observed;
   }
 
-  /** A method may answer an abort by returning. Only a value from before it proves anything. */
-  private wasAbortedEarly(): boolean {
-    return this.wasAborted() && this.firstValueAt === undefined;
+  /** Returns whether the timeout was counted. */
+  private judgeTimeout(error: CallTimeoutError): boolean {
+    if (this.isJudged) return false;
+    this.released = this.hasTimedOut = true;
+    const outcome = this.claimFailure();
+    this.judge(outcome, error);
+    return outcome !== undefined;
   }
 
-  private outcomeOf(error: unknown): Outcome | undefined {
-    if (error === WITHDRAWN || this.judged) return undefined;
-    return !this.wasAborted() && this.host.countsAsFailure(error) ? 'failure' : 'ignored';
+  /** An error passes through every call around it, and a timeout strikes every call inside. */
+  private claimFailure(): 'failure' | undefined {
+    if ((this.hasFailedInside && !this.hasTimedOut) || this.outer?.hasTimedOut) return undefined;
+    for (let { outer } = this; outer; outer = outer.outer) outer.hasFailedInside = true;
+    return 'failure';
   }
 
-  gave(): void {
-    this.firstValueAt ??= this.host.clock.now();
-    if (this.deadline) this.host.deadlines?.remove(this.deadline);
-    // A stream may never end, and the circuit cannot wait for that.
-    if (this.phase.state === 'half-open') this.judge('success');
-  }
-
-  resumed(): void {
-    if (!this.inner.cancellation.cancelled) this.deadline = this.host.deadlines?.add(this);
-  }
-
-  private finish(outcome: Outcome | undefined): void {
-    if (this.deadline) this.host.deadlines?.remove(this.deadline);
-    this.judge(outcome);
-  }
-
-  /** With no outcome, the call is undone: it gives its place back and shows in no count. */
-  private judge(outcome: Outcome | undefined): void {
-    if (this.judged) return;
-    this.judged = true;
-    const { clock, counters } = this.host;
-    const now = clock.now();
+  /**
+   * With no outcome, the call gives its place back and shows in no count. Returns true if opossum
+   * is to count it from its action's promise, which `isEnding` offers.
+   */
+  private judge(outcome: AttemptOutcome | undefined, subject?: unknown, isEnding = false): boolean {
+    if (this.isJudged) return false;
+    this.isJudged = true;
+    this.outer = undefined;
+    const { host, circuit, admission } = this;
+    const now = host.clock.now();
     const latencyMs = (this.firstValueAt ?? now) - this.startedAt;
     if (outcome) {
-      counters.record(outcome, latencyMs);
-      if (this.phase.state === 'half-open') counters.probes++;
+      host.counters.record(outcome, latencyMs, subject);
+      host.onLatency?.(latencyMs);
+      if (admission.isProbe) host.counters.probes++;
     }
-    this.circuit.settle(this.phase, outcome ?? 'ignored', latencyMs, now);
-    this.onVerdict?.(outcome ?? 'ignored');
+    if (!outcome || outcome === 'ignored') circuit.ignore(admission);
+    else if (isEnding && circuit.leaveToOpossum(admission, latencyMs, now)) return true;
+    else circuit.settle(admission, outcome === 'failure', subject, latencyMs);
+    this.onOutcome?.(outcome ?? 'ignored');
+    return false;
   }
 }

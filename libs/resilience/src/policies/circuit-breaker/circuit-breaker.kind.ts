@@ -1,4 +1,4 @@
-import type { Invoke } from '../../core/calls/call.js';
+import type { Call, Invoke } from '../../core/calls/call.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { Environment } from '../../core/environment.js';
 import {
@@ -13,7 +13,8 @@ import { RedisStores } from '../../redis/redis-stores.js';
 import { CIRCUIT_METRICS } from './circuit-breaker.metrics.js';
 import { circuitSchema, parseFallback, type CircuitSettings } from './circuit-breaker.settings.js';
 import { CircuitPolicy } from './circuit-policy.js';
-import { resolveFallback, withFallback } from './fallback.js';
+import type { Circuit } from './circuit.js';
+import { recoverWith, withFallback } from './fallback.js';
 import { FleetStore } from './shared/fleet-store.js';
 
 export const circuitBreaker: PolicyKind<CircuitPolicy> = {
@@ -22,6 +23,16 @@ export const circuitBreaker: PolicyKind<CircuitPolicy> = {
   wrapOption: 'circuit',
   schema: circuitSchema,
   useOptions: ['fallback'],
+  liveOptions: [
+    'timeout',
+    'errorThresholdPercentage',
+    'volumeThreshold',
+    'window',
+    'consecutiveFailures',
+    'slowCall',
+    'resetTimeout',
+    'halfOpenProbes',
+  ],
   metrics: CIRCUIT_METRICS,
   isShared: ({ shared }) => shared,
   create: (identity, settings, environment) =>
@@ -36,7 +47,7 @@ function storeFor(
 ) {
   if (!settings.shared || environment.settings.policiesOff) return undefined;
   const { redis } = environment.service(RedisStores);
-  if (redis) return new FleetStore(redis, publicName, settings.halfOpenProbes);
+  if (redis) return new FleetStore(redis, publicName);
   throw new ResilienceConfigError(
     place,
     'shared needs Redis: give ResilienceModule the option redis',
@@ -53,22 +64,38 @@ function stagesOf(
     if (isInherited) return [];
     throw new ResilienceConfigError(method.name, 'a method cannot be its own fallback');
   }
-  const breaker = (next: Invoke): Invoke =>
-    policy.stage((circuit, call) => policy.run(circuit, call, next));
+  const neighbour = (option: string) => method.uses.find(({ kind }) => kind.wrapOption === option);
+  // A method that retries waits out a named pause, as it would after a failure of its own.
+  const retry = neighbour('retry')?.policy as
+    { settings: { backoff: { max: number } } } | undefined;
+  const patienceMs = (): number => retry?.settings.backoff.max ?? 0;
+  const circuitOf = ({ self, args }: Call): Circuit => policy.group.forArguments(self, args);
+  const withCircuit =
+    (enter: (circuit: Circuit, call: Call) => Promise<unknown>): Invoke =>
+    (call) => {
+      try {
+        return enter(circuitOf(call), call);
+      } catch (error) {
+        return Promise.reject(error);
+      }
+    };
+  const check = (next: Invoke, waits: boolean): Invoke =>
+    withCircuit((circuit, call) => policy.check(circuit, call, next, patienceMs(), waits));
+
   // It refuses before the queue, and falls back only after the last retry.
-  const outer = (next: Invoke): Invoke => {
-    const gated =
-      method.uses.length === 1
-        ? next
-        : policy.stage((circuit, call) => {
-            const waitMs = circuit.isClosed ? 0 : circuit.waitMs(policy.clock.now());
-            return waitMs > 0 ? policy.refuse(waitMs) : next(call);
-          });
-    if (fallback === undefined) return gated;
-    return withFallback(policy, resolveFallback(fallback, method), gated);
+  const outermost = (next: Invoke): Invoke => {
+    const checked = method.uses.length === 1 ? next : check(next, false);
+    if (fallback === undefined) return checked;
+    return withFallback(policy, circuitOf, recoverWith(fallback, method), checked);
   };
+  const breaker = (next: Invoke): Invoke =>
+    withCircuit((circuit, call) => policy.run(circuit, call, next, patienceMs()));
   return [
-    { order: ORDER.circuitOpen, wrap: outer },
+    { order: ORDER.circuitOpen, wrap: outermost },
+    {
+      order: ORDER.pacing - 1,
+      wrap: (next) => (neighbour('rateLimit') ? check(next, true) : next),
+    },
     { order: ORDER.breaker, wrap: breaker },
   ];
 }

@@ -1,9 +1,11 @@
+import type { ResultPredicate } from '../../core/failures/failed-result.js';
 import type { ErrorPredicate } from '../../core/failures/failure-classification.js';
 import type { Duration, Flag, Numeric } from '../../core/option-schemas.js';
 
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- a decorator cannot see its method's types
 type OfArguments<Result> = (...args: any[]) => Result;
 
+/** When slow calls open a circuit. */
 export interface SlowCallOptions {
   /** A call that takes longer than this is slow. Must be shorter than `timeout`. */
   after: Duration;
@@ -11,11 +13,12 @@ export interface SlowCallOptions {
   thresholdPercentage?: Numeric;
 }
 
+/** The options of `@CircuitBreaker`, and of an entry in the module's `circuits`. */
 export interface CircuitBreakerOptions {
   /** Places that give the same name share one circuit. Default: a circuit for each method. */
   name?: string;
   /**
-   * The longest a call may take, or `false`. For an Observable, the longest wait for each value.
+   * The longest a call may take, or `false`. For a stream, the longest wait for each value.
    * Default: `'10s'`.
    */
   timeout?: Duration | false;
@@ -35,9 +38,11 @@ export interface CircuitBreakerOptions {
   halfOpenProbes?: Numeric;
   /** Whether an error counts against the dependency. Default: `isDependencyFailure`. */
   isFailure?: ErrorPredicate;
+  /** Whether a returned value does. Default: an HTTP client's response with a 5xx, 408 or 429. */
+  isFailureResult?: ResultPredicate;
   /**
    * Answers in place of a failure, a timeout or an open circuit: a method's name, or a function.
-   * It gets the call's arguments, then the error. Default: none.
+   * It gets all of the method's declared parameters, then the error. Default: none.
    */
   fallback?: string | OfArguments<unknown>;
   /** Gives each host or tenant its own circuit, from the call's arguments. Default: one circuit. */

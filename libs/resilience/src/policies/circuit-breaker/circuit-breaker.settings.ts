@@ -1,4 +1,5 @@
 import * as v from 'valibot';
+import type { ResultPredicate } from '../../core/failures/failed-result.js';
 import type { ErrorPredicate } from '../../core/failures/failure-classification.js';
 import {
   accepting,
@@ -29,6 +30,7 @@ export interface CircuitSettings {
   readonly resetTimeout: number;
   readonly halfOpenProbes: number;
   readonly isFailure?: ErrorPredicate;
+  readonly isFailureResult?: ResultPredicate;
   readonly fallback?: Fallback;
   readonly key?: ArgumentsFunction;
   readonly shared: boolean;
@@ -56,6 +58,7 @@ const definition = optionsObject({
   resetTimeout: v.optional(duration(), '30s'),
   halfOpenProbes: v.optional(wholeNumber(1, 1000), 1),
   isFailure: v.optional(syncCallback<ErrorPredicate>()),
+  isFailureResult: v.optional(syncCallback<ResultPredicate>()),
   fallback,
   key: v.optional(syncCallback<ArgumentsFunction>()),
   shared: v.optional(flag, false),

@@ -1,14 +1,31 @@
 import type { CircuitState } from '../../core/events.js';
 import type { LatencyHistogram } from '../../core/metric.js';
-import type { Outcome } from './circuit.js';
+import type { AttemptOutcome } from './circuit.js';
 
-export interface CircuitStats {
-  name: string;
+/** How a policy's circuits stand. */
+export interface CircuitStatus {
   /** For a keyed circuit, the worst state of any key. */
   state: CircuitState;
-  critical: boolean;
   /** How many circuits are in each state: one in all, unless keyed. */
   circuits: Record<CircuitState, number>;
+  /** Whether `forceOpen()` holds it open. */
+  forced: boolean;
+  /** Whether it is open only for the dependency's `Retry-After`, and will close with no probe. */
+  paused: boolean;
+  /** Why it opened, as in the `circuit` event. Unset while closed. */
+  reason: string | undefined;
+  /** While open and not forced, the time until it lets a call through. If keyed, the soonest. */
+  probeInMs: number | undefined;
+  /** The successes and failures in the window, since it last closed. */
+  recent: { calls: number; failures: number };
+}
+
+/** A circuit's present status, and its totals since boot. */
+export interface CircuitStats extends CircuitStatus {
+  name: string;
+  critical: boolean;
+  /** The start of the last failure's message. */
+  lastError: string | undefined;
   /** Changes into each state. */
   transitions: Record<CircuitState, number>;
   successes: number;
@@ -24,6 +41,12 @@ export interface CircuitStats {
 }
 
 const LATENCY_BOUNDS_MS = [1, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000];
+const LONGEST_MESSAGE = 200;
+
+function messageOf(error: unknown): string {
+  const message = (error as { message?: unknown } | undefined)?.message ?? error;
+  return typeof message === 'string' ? message : 'An error with no message';
+}
 
 export function zeroByState(): Record<CircuitState, number> {
   return { closed: 0, open: 0, 'half-open': 0 };
@@ -36,13 +59,15 @@ export class CircuitCounters {
   shortCircuited = 0;
   fallbacks = 0;
   probes = 0;
+  private lastError: string | undefined;
   private successes = 0;
   private failures = 0;
   private ignored = 0;
   private readonly latencies = [0, ...LATENCY_BOUNDS_MS].fill(0);
   private latencySumMs = 0;
 
-  record(outcome: Outcome, latencyMs: number): void {
+  record(outcome: AttemptOutcome, latencyMs: number, subject: unknown): void {
+    if (outcome === 'failure') this.lastError = messageOf(subject).slice(0, LONGEST_MESSAGE);
     if (outcome === 'success') this.successes++;
     else if (outcome === 'failure') this.failures++;
     else this.ignored++;
@@ -52,9 +77,10 @@ export class CircuitCounters {
     this.latencySumMs += latencyMs;
   }
 
-  snapshot(): Omit<CircuitStats, 'name' | 'state' | 'critical' | 'circuits'> {
+  snapshot(): Omit<CircuitStats, 'name' | 'critical' | keyof CircuitStatus> {
     const { successes, failures, timeouts, ignored, shortCircuited, fallbacks, probes } = this;
     return {
+      lastError: this.lastError,
       transitions: { ...this.transitions },
       successes,
       failures,

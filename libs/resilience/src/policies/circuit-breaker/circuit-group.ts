@@ -1,28 +1,42 @@
 import { ResilienceConfigError } from '../../core/config-error.js';
+import { digest } from '../../core/digest.js';
 import { show } from '../../core/option-schemas.js';
-import { zeroByState } from './circuit-counters.js';
-import type { CircuitStats } from './circuit-counters.js';
-import { CircuitTable } from './circuit-table.js';
+import { zeroByState, type CircuitStatus } from './circuit-counters.js';
 import type { Circuit, CircuitHost } from './circuit.js';
 
-/** The circuits of one policy: just its root, or one for each key. */
+export const MAX_KEYED_CIRCUITS = 10_000;
+
+/** Evicting in batches spreads the cost of ranking every circuit over this many new keys. */
+const EVICTED_AT_ONCE = 250;
+const LONGEST_PLAIN_KEY = 64;
+
+/** What forgetting a circuit would lose. */
+function worth(circuit: Circuit, now: number): number {
+  if (circuit.forced) return 4;
+  const state = circuit.stateAt(now);
+  if (state === 'open') return 3;
+  if (circuit.running > 0 || circuit.breaker.isExposed) return 2;
+  return state === 'half-open' ? 1 : 0;
+}
+
+/** The circuits of one policy: just its root, or one for each key, bounded in number. */
 export class CircuitGroup<C extends Circuit = Circuit> {
   /** In a keyed group it takes calls only while forced open, which stops every key at once. */
   readonly root: C;
-  readonly table: CircuitTable<C> | undefined;
+  readonly isKeyed: boolean;
+  private readonly keyed = new Map<string, C>();
 
   constructor(
     private readonly host: CircuitHost,
     private readonly place: string,
-    create: (id?: string) => C,
+    private readonly create: (id?: string) => C,
   ) {
-    const { key, shared } = host.settings;
     this.root = create();
-    this.table = key && new CircuitTable(host.clock, create, shared);
+    this.isKeyed = host.settings.key !== undefined;
   }
 
   all(): C[] {
-    return [this.root, ...(this.table?.all() ?? [])];
+    return [this.root, ...this.keyed.values()];
   }
 
   forArguments(self: object, args: unknown[]): C {
@@ -30,12 +44,55 @@ export class CircuitGroup<C extends Circuit = Circuit> {
     return key && !this.root.forced ? this.forKey(key.apply(self, args)) : this.root;
   }
 
-  /** Calls with no key share one circuit. An object is refused: all would read as the same text. */
   forKey(key: unknown): C {
-    if (!this.table) throw new ResilienceConfigError(this.place, 'the circuit has no key option');
-    if (typeof key === 'string') return this.table.forKey(key);
-    if (typeof key === 'number' || typeof key === 'bigint') return this.table.forKey(String(key));
-    if (key === undefined || key === null) return this.table.forKey('');
+    if (!this.isKeyed) throw new ResilienceConfigError(this.place, 'the circuit has no key option');
+    const text = typeof key === 'string' ? key : this.textOf(key);
+    // Other instances know a circuit only by its digest, so a shared one is filed under that.
+    if (this.host.settings.shared) return this.filed(digest(text));
+    const slot =
+      text.length > LONGEST_PLAIN_KEY ? digest(text).padEnd(LONGEST_PLAIN_KEY + 1) : text;
+    // A copy, because a substring keeps the whole text that it was cut from alive.
+    return this.keyed.get(slot) ?? this.add(structuredClone(slot), digest(text));
+  }
+
+  status(): CircuitStatus {
+    const now = this.host.clock.now();
+    const { root } = this;
+    const circuits = zeroByState();
+    const recent = { calls: 0, failures: 0 };
+    let worst = root;
+    for (const circuit of this.isKeyed ? this.keyed.values() : [root]) {
+      const state = circuit.stateAt(now);
+      const { calls, failures } = circuit.breaker.counts(now);
+      circuits[root.forced ? 'open' : state]++;
+      recent.calls += calls;
+      recent.failures += failures;
+      if (state === 'closed' || root.forced) continue;
+      const [forMs, worstMs] = [circuit.openForMs(now), worst.openForMs(now)];
+      if (worstMs === 0 || (forMs > 0 && forMs < worstMs)) worst = circuit;
+    }
+    const state = worst.stateAt(now);
+    return {
+      state,
+      circuits,
+      recent,
+      forced: worst.forced,
+      paused: worst.isPaused,
+      reason: state === 'closed' ? undefined : worst.openReason,
+      probeInMs: state === 'open' && !worst.forced ? Math.ceil(worst.openForMs(now)) : undefined,
+    };
+  }
+
+  /** A shared circuit, by the name that the fleet has for it. */
+  protected forId(id: string | undefined): C | undefined {
+    if (id === undefined) return this.root;
+    return this.isKeyed ? this.filed(id) : undefined;
+  }
+
+  /** Calls with no key share one circuit. An object is refused: all would read as the same text. */
+  private textOf(key: unknown): string {
+    if (typeof key === 'number' || typeof key === 'bigint') return String(key);
+    if (key === undefined || key === null) return '';
     const found = typeof key === 'object' ? 'an object' : show(key);
     throw new ResilienceConfigError(
       this.place,
@@ -43,14 +100,27 @@ export class CircuitGroup<C extends Circuit = Circuit> {
     );
   }
 
-  census(): Pick<CircuitStats, 'state' | 'circuits'> {
+  private filed(id: string): C {
+    return this.keyed.get(id) ?? this.add(id, id);
+  }
+
+  private add(slot: string, id: string): C {
+    if (this.keyed.size >= MAX_KEYED_CIRCUITS) this.evict();
+    const circuit = this.create(id);
+    this.keyed.set(slot, circuit);
+    return circuit;
+  }
+
+  private evict(): void {
     const now = this.host.clock.now();
-    const { root, table } = this;
-    const circuits = zeroByState();
-    for (const circuit of table?.all() ?? [root]) {
-      circuits[root.forced ? 'open' : circuit.stateAt(now)]++;
+    const ranked = Array.from(this.keyed, ([slot, circuit]) => ({
+      slot,
+      circuit,
+      worth: worth(circuit, now),
+    })).sort((a, b) => a.worth - b.worth || a.circuit.lastUsedAt - b.circuit.lastUsedAt);
+    for (const { slot, circuit } of ranked.slice(0, EVICTED_AT_ONCE)) {
+      this.keyed.delete(slot);
+      if (circuit.breaker.isExposed) circuit.breaker.shutdown();
     }
-    if (root.forced || circuits.open > 0) return { state: 'open', circuits };
-    return { state: circuits['half-open'] > 0 ? 'half-open' : 'closed', circuits };
   }
 }

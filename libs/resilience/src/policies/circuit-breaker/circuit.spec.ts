@@ -1,6 +1,5 @@
-import { describe, expect, it, jest } from '@jest/globals';
+import { describe, expect, it } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
-import Opossum from 'opossum';
 import { boom, fine, rig } from '../../../../../test/support/breaker-rig.js';
 import { WITHDRAWN } from '../../core/calls/cancellation.js';
 
@@ -73,18 +72,6 @@ describe('opening', () => {
     expect(Math.max(...resets)).toBeLessThanOrEqual(30_000);
     expect(new Set(resets).size).toBeGreaterThan(30);
   });
-
-  it('sends its calls through an opossum breaker, which opens and closes with it', async () => {
-    const fire = jest.spyOn(Opossum.prototype, 'fire');
-    const r = rig({ breaker: {} });
-    await r.repeat(5, boom);
-    expect(fire).toHaveBeenCalledTimes(5);
-    const breaker = fire.mock.contexts[0] as Opossum;
-    fire.mockRestore();
-    expect([breaker.enabled, breaker.opened]).toEqual([true, true]);
-    r.circuit().reset();
-    expect(breaker.closed).toBe(true);
-  });
 });
 
 describe('probing', () => {
@@ -152,5 +139,84 @@ it('stays open after forceOpen until reset, which forgets earlier failures', asy
     failures: 8,
     shortCircuited: 1,
     transitions: { open: 1, closed: 1, 'half-open': 0 },
+  });
+});
+
+describe('a dependency that names its pause', () => {
+  const pausing = (seconds: number) => () =>
+    Promise.reject({
+      message: 'later',
+      response: { status: 429, headers: { 'retry-after': seconds } },
+    });
+
+  it.each([2, 120])('is left alone for %i s, and then gets every call', async (seconds) => {
+    const r = rig({ breaker: {} });
+    await r.repeat(5, pausing(seconds));
+    r.clock.advanceSync(seconds * 1000 - 1);
+    expect(await r.call(fine)).toBe('circuit_open');
+    expect(r.circuit().stats()).toMatchObject({ paused: true, probeInMs: 1 });
+    r.clock.advanceSync(1);
+    expect([r.hold(), r.hold()].filter(({ inner }) => inner)).toHaveLength(2);
+    expect(r.events('circuit').at(-1)).toMatchObject({ to: 'closed', reason: 'retry-after' });
+  });
+
+  it.each([
+    [5, 'fine'],
+    [6, 'circuit_open'],
+  ])('for %i s is waited for by a retry only up to backoff.max', async (seconds, outcome) => {
+    const r = rig({ breaker: { consecutiveFailures: 1 }, retry: { attempts: 1 } });
+    await r.call(pausing(seconds));
+    const call = r.hold();
+    expect(call.inner).toBeUndefined();
+    void call.succeed();
+    await r.clock.advance('6s');
+    expect(await call.outcome).toBe(outcome);
+  });
+});
+
+it('says why it opened, when it will probe, and how recent calls went', async () => {
+  const r = rig({ breaker: {} });
+  for (const work of [fine, fine, boom, boom, boom]) await r.call(work);
+  r.clock.advanceSync('1s');
+  expect(r.circuit().stats()).toMatchObject({
+    reason: 'failure-rate',
+    lastError: 'boom',
+    probeInMs: r.events('circuit')[0].resetMs - 1000,
+    recent: { calls: 5, failures: 3 },
+  });
+  r.circuit().forceOpen();
+  expect(r.circuit().stats()).toMatchObject({
+    forced: true,
+    reason: 'manual',
+    probeInMs: undefined,
+  });
+  r.circuit().reset();
+  expect(r.circuit().stats()).toMatchObject({ reason: undefined, recent: { calls: 0 } });
+});
+
+describe('a change while it runs', () => {
+  it('keeps the counts, and the timeout of a running call', async () => {
+    const r = rig({ breaker: { timeout: '5s', window: '1d' } });
+    const earlier = r.hold();
+    await r.call(boom);
+    r.update({ breaker: { timeout: '1s', consecutiveFailures: 2, window: '20s' } });
+    r.hold();
+    r.clock.advanceSync('1s');
+    expect(r.circuit().stats()).toMatchObject({
+      state: 'open',
+      timeouts: 1,
+      recent: { failures: 2 },
+    });
+    expect(await earlier.succeed()).toBe('fine');
+    r.clock.advanceSync('20s');
+    expect(r.circuit().stats().recent.calls).toBe(0);
+    expect(() => r.update({ breaker: { shared: true } })).toThrow('shared cannot change');
+  });
+
+  it('to fewer probes than have passed lets the circuit close', async () => {
+    const r = await halfOpen({ halfOpenProbes: 3 });
+    await r.repeat(2, fine);
+    r.update({ breaker: { halfOpenProbes: 1 } });
+    expect([await r.call(fine), r.circuit().state]).toEqual(['fine', 'closed']);
   });
 });

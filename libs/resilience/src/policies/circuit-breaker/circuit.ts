@@ -1,21 +1,31 @@
-import type { Clock } from '../../core/clock.js';
 import type { CircuitEvent, CircuitState } from '../../core/events.js';
-import type { Carrier } from './carrier.js';
+import { retryAfterMs } from '../../core/failures/retry-after.js';
 import type { CircuitSettings } from './circuit-breaker.settings.js';
-import { TripRule } from './trip-rule.js';
+import {
+  OpossumBreaker,
+  type BreakerHost,
+  type BreakerListener,
+  type CircuitOpossum,
+} from './opossum-breaker.js';
 
 /** `ignored` says nothing about the dependency. */
-export type Outcome = 'success' | 'failure' | 'ignored';
+export type AttemptOutcome = 'success' | 'failure' | 'ignored';
 
 interface Closed {
   readonly state: 'closed';
-  readonly rule: TripRule;
+  failuresInARow: number;
+  /** Whether the window may hold a failure or a slow call. If not, there is nothing to weigh. */
+  isTroubled: boolean;
+  /** The `Retry-After` of the last failure, or 0. */
+  pauseMs: number;
 }
 
 interface Open {
   readonly state: 'open';
   /** `Infinity` when forced. */
   readonly until: number;
+  /** The dependency named this time itself, so the circuit then closes with no probe. */
+  readonly isPause: boolean;
 }
 
 interface HalfOpen {
@@ -30,39 +40,53 @@ interface HalfOpen {
 /** One stay in a state. A call's result counts only in the phase that admitted it. */
 export type Phase = Closed | Open | HalfOpen;
 
+/** A call that a circuit has let through. */
+export interface Admission {
+  readonly phase: Phase;
+  /** A call inside a probe is none itself. */
+  readonly isProbe: boolean;
+}
+
 export type Cause = Pick<CircuitEvent, 'reason' | 'probeLatencyMs'> & { failures?: number };
 
 /** What all the circuits of one policy have in common. */
-export interface CircuitHost {
+export interface CircuitHost extends BreakerHost {
   readonly settings: CircuitSettings;
-  readonly clock: Clock;
-  createCarrier(): Carrier;
   announce(change: Omit<CircuitEvent, 'type' | 'policy'>): void;
 }
 
+export const PROBE_WAIT_MS = 1000;
+export const PAUSE_OVER: Cause = { reason: 'retry-after' };
+const MANUAL: Cause = { reason: 'manual' };
 const RESET_JITTER = 0.1;
 const SHORTEST_PATIENCE_MS = 1000;
-export const PROBE_WAIT_MS = 1000;
+/** How far opossum's timer may be ahead of our clock, or the fleet's, and still mean the same. */
+const TIMER_SKEW_MS = 100;
 
 /** How long a probe keeps its place. */
 export function probePatienceMs({ timeout, resetTimeout }: CircuitSettings): number {
   return Math.max(timeout === undefined ? resetTimeout : 2 * timeout, SHORTEST_PATIENCE_MS);
 }
 
-/** The state machine. It has no timer: an open circuit turns half-open when next looked at. */
-export class Circuit {
-  readonly carrier: Carrier;
+function closed(): Closed {
+  return { state: 'closed', failuresInARow: 0, isTroubled: false, pauseMs: 0 };
+}
+
+/** Admits calls to an opossum breaker, and opens it by the counts that it keeps. */
+export class Circuit implements BreakerListener {
+  readonly breaker: OpossumBreaker;
   running = 0;
   lastUsedAt: number;
-  protected phase: Phase;
+  /** Why it last opened. */
+  openReason: string | undefined;
+  protected phase: Phase = closed();
 
   constructor(
     protected readonly host: CircuitHost,
     /** A digest of its key, if it has one. */
     readonly id?: string,
   ) {
-    this.carrier = host.createCarrier();
-    this.phase = { state: 'closed', rule: new TripRule(host.settings) };
+    this.breaker = new OpossumBreaker(host, this);
     this.lastUsedAt = host.clock.now();
   }
 
@@ -70,15 +94,36 @@ export class Circuit {
     return this.phase.state === 'closed';
   }
 
+  get isPaused(): boolean {
+    return this.phase.state === 'open' && this.phase.isPause;
+  }
+
   get forced(): boolean {
     return this.phase.state === 'open' && this.phase.until === Infinity;
   }
 
+  get opossum(): CircuitOpossum {
+    const opossum = this.breaker.expose();
+    if (opossum.closed && !this.isClosed) this.openBreaker();
+    return opossum;
+  }
+
+  isIn(phase: Phase): boolean {
+    return phase === this.phase;
+  }
+
+  /** An open circuit's time may be up before any timer says so. */
   stateAt(now: number): CircuitState {
-    if (this.phase.state === 'open' && now >= this.phase.until) {
-      this.halfOpen({ reason: 'reset-timeout' });
+    const { phase } = this;
+    if (phase.state === 'open' && now >= phase.until) {
+      if (phase.isPause) this.close(PAUSE_OVER);
+      else this.halfOpen({ reason: 'reset-timeout' });
     }
     return this.phase.state;
+  }
+
+  openForMs(now: number): number {
+    return this.phase.state === 'open' ? Math.max(0, this.phase.until - now) : 0;
   }
 
   /** How long a caller should stay away; 0 when a call may start. */
@@ -87,51 +132,116 @@ export class Circuit {
     if (this.stateAt(now) === 'closed') return 0;
     const { phase } = this;
     const { halfOpenProbes, resetTimeout } = this.host.settings;
-    if (phase.state === 'half-open') {
-      return phase.taken < halfOpenProbes || now >= phase.spareAt ? 0 : PROBE_WAIT_MS;
-    }
-    return phase.state === 'open' && !this.forced ? phase.until - now : resetTimeout;
+    if (phase.state !== 'half-open') return this.forced ? resetTimeout : this.openForMs(now);
+    // With every probe passed, `halfOpenProbes` has been lowered meanwhile.
+    const hasRoom = phase.taken < halfOpenProbes || phase.taken === phase.passed;
+    return hasRoom || now >= phase.spareAt ? 0 : PROBE_WAIT_MS;
   }
 
   /** Starts a call, once `waitMs` has allowed it. Each must be settled exactly once. */
-  admit(now: number): Phase {
+  admit(now: number, isInsideProbe = false): Admission {
     const { phase } = this;
+    const isProbe = phase.state === 'half-open' && !isInsideProbe;
     this.running++;
-    if (phase.state === 'half-open') {
+    if (isProbe) {
       phase.taken++;
       phase.spareAt = now + probePatienceMs(this.host.settings);
     }
-    return phase;
+    return { phase, isProbe };
   }
 
-  isIn(phase: Phase): boolean {
-    return phase === this.phase;
-  }
-
-  settle(phase: Phase, outcome: Outcome, latencyMs: number, now: number): void {
+  /** Ends a call that says nothing about the dependency. */
+  ignore({ phase, isProbe }: Admission): void {
     this.running--;
-    if (!this.isIn(phase)) return;
-    const { slowCall } = this.host.settings;
-    const slow = slowCall !== undefined && latencyMs > slowCall.after;
-    if (phase.state === 'half-open') {
-      this.settleProbe(phase, outcome, slow, latencyMs);
-    } else if (phase.state === 'closed' && outcome !== 'ignored') {
-      const reason = phase.rule.record(outcome === 'failure', slow, now);
-      if (reason) this.trip({ reason, failures: phase.rule.failures });
+    if (!isProbe || phase.state !== 'half-open') return;
+    phase.taken--;
+    phase.spareAt = -Infinity;
+  }
+
+  /** Ends a call that opossum can count from its promise, if it is that ordinary. */
+  leaveToOpossum({ phase }: Admission, latencyMs: number, now: number): boolean {
+    if (!this.isIn(phase) || !this.isClosed || this.isSlow(latencyMs)) return false;
+    this.running--;
+    this.breaker.touch(now);
+    return true;
+  }
+
+  /** Ends any other call. `subject` is its value or its error. */
+  settle(
+    { phase, isProbe }: Admission,
+    failed: boolean,
+    subject: unknown,
+    latencyMs: number,
+  ): void {
+    const { breaker } = this;
+    const isSlow = this.isSlow(latencyMs);
+    this.running--;
+    // A result from before the circuit closed must not be weighed with the new ones.
+    if (this.isClosed && !this.isIn(phase)) return;
+    breaker.touch(this.host.clock.now());
+    if (isSlow && phase.state === 'closed' && this.isIn(phase)) {
+      phase.isTroubled = true;
+      breaker.countSlowCall();
+    }
+    if (failed) breaker.report('failure', subject, latencyMs, []);
+    else breaker.reportSuccess(subject, latencyMs);
+
+    if (phase.state !== 'half-open' || !this.isIn(phase)) return;
+    const probe = { probeLatencyMs: latencyMs };
+    if (failed) this.trip({ reason: 'probe-failed', failures: 1, ...probe }, retryAfterMs(subject));
+    else if (!isProbe) return;
+    else if (isSlow) this.trip({ reason: 'probe-slow', ...probe });
+    else if (++phase.passed >= this.host.settings.halfOpenProbes) {
+      this.close({ reason: 'probe-succeeded', ...probe });
     }
   }
 
   forceOpen(): void {
-    this.open(Infinity, { reason: 'manual' });
+    this.open(Infinity, MANUAL);
   }
 
   reset(): void {
-    this.close({ reason: 'manual' });
+    this.close(MANUAL);
   }
 
-  protected open(forMs: number, cause: Cause): void {
-    const resetMs = forMs === Infinity ? undefined : Math.ceil(forMs);
-    this.enter({ state: 'open', until: this.host.clock.now() + forMs }, cause, resetMs);
+  onSuccess(): void {
+    const { phase } = this;
+    if (phase.state !== 'closed') return;
+    phase.failuresInARow = 0;
+    // After a named pause, a success shows that it is over.
+    if (phase.isTroubled) this.weigh(phase, phase.pauseMs === 0);
+  }
+
+  onFailure(error: unknown): void {
+    const { phase } = this;
+    if (phase.state !== 'closed') return;
+    phase.failuresInARow++;
+    phase.isTroubled = true;
+    phase.pauseMs = retryAfterMs(error);
+    this.weigh(phase, true);
+  }
+
+  /** The app called opossum's `open()`, or a health check that it gave opossum failed. */
+  onOpen(): void {
+    if (this.phase.state !== 'open') this.open(this.host.settings.resetTimeout, MANUAL);
+  }
+
+  onHalfOpen(): void {
+    const { clock } = this.host;
+    const look = (): void => void this.stateAt(clock.now());
+    const leftMs = this.openForMs(clock.now());
+    // Its timer cannot be changed, so it also fires for a circuit that was since opened for longer.
+    if (leftMs > TIMER_SKEW_MS) this.openBreaker();
+    else if (leftMs > 0) clock.setTimer(look, leftMs);
+    else look();
+  }
+
+  onClose(): void {
+    if (!this.isClosed) this.reset();
+  }
+
+  protected open(forMs: number, cause: Cause, isPause = false): void {
+    this.enter({ state: 'open', until: this.host.clock.now() + forMs, isPause }, cause, forMs);
   }
 
   protected halfOpen(cause: Cause): void {
@@ -139,33 +249,55 @@ export class Circuit {
   }
 
   protected close(cause: Cause): void {
-    this.enter({ state: 'closed', rule: new TripRule(this.host.settings) }, cause);
+    this.enter(closed(), cause);
   }
 
-  protected enter(phase: Phase, cause: Cause, resetMs?: number): void {
+  protected enter(phase: Phase, cause: Cause, forMs = Infinity): void {
     const from = this.phase.state;
+    const to = phase.state;
     this.phase = phase;
-    if (phase.state === 'open') this.carrier.open();
-    else this.carrier.close();
-    if (from === phase.state) return;
-    this.host.announce({ key: this.id, from, to: phase.state, failures: 0, resetMs, ...cause });
+    if (to === 'closed') this.breaker.close();
+    else if (to === 'open' || from === 'closed') {
+      if (from !== 'open' || this.forced) this.openReason = cause.reason;
+      this.openBreaker();
+    }
+    if (from === to) return;
+    const resetMs = forMs === Infinity ? undefined : Math.ceil(forMs);
+    this.host.announce({ key: this.id, from, to, failures: 0, resetMs, ...cause });
   }
 
-  private settleProbe(phase: HalfOpen, outcome: Outcome, slow: boolean, probeLatencyMs: number) {
-    if (outcome === 'ignored') {
-      phase.taken--;
-      phase.spareAt = -Infinity;
-    } else if (outcome === 'failure') {
-      this.trip({ reason: 'probe-failed', failures: 1, probeLatencyMs });
-    } else if (slow) {
-      this.trip({ reason: 'probe-slow', probeLatencyMs });
-    } else if (++phase.passed >= this.host.settings.halfOpenProbes) {
-      this.close({ reason: 'probe-succeeded', probeLatencyMs });
+  /** An open opossum has a timer, so that of a key is opened only if somebody can see it. */
+  private openBreaker(): void {
+    if (this.id !== undefined && !this.breaker.isExposed) return;
+    this.breaker.open(this.openForMs(this.host.clock.now()));
+  }
+
+  private isSlow(latencyMs: number): boolean {
+    return latencyMs > (this.host.settings.slowCall?.after ?? Infinity);
+  }
+
+  private weigh(phase: Closed, byFailureRate: boolean): void {
+    const { clock, settings } = this.host;
+    const { calls, failures, slow } = this.breaker.counts(clock.now());
+    const reaches = (count: number, percentage = Infinity): boolean =>
+      calls >= settings.volumeThreshold && count * 100 >= percentage * calls;
+    const trip = (reason: string, pauseMs?: number): void => {
+      this.trip({ reason, failures: Math.max(phase.failuresInARow, failures) }, pauseMs);
+    };
+    phase.isTroubled = failures + slow > 0;
+
+    if (phase.failuresInARow >= (settings.consecutiveFailures ?? Infinity)) {
+      trip('consecutive-failures', phase.pauseMs);
+    } else if (byFailureRate && reaches(failures, settings.errorThresholdPercentage)) {
+      trip('failure-rate', phase.pauseMs);
+    } else if (reaches(slow, settings.slowCall?.thresholdPercentage)) {
+      trip('slow-calls');
     }
   }
 
   /** The jitter only shortens, so a caller who waits `resetTimeout` always finds it over. */
-  private trip(cause: Cause): void {
-    this.open(this.host.settings.resetTimeout * (1 - RESET_JITTER * Math.random()), cause);
+  private trip(cause: Cause, pauseMs = 0): void {
+    if (pauseMs > 0) this.open(pauseMs, cause, true);
+    else this.open(this.host.settings.resetTimeout * (1 - RESET_JITTER * Math.random()), cause);
   }
 }

@@ -1,33 +1,73 @@
-import { type Invoke } from '../../core/calls/call.js';
+import { runInContext, type Call, type Invoke } from '../../core/calls/call.js';
+import { hasBegunResponse } from '../../core/calls/stream-arguments.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
+import { isRefusal } from '../../core/errors.js';
+import { FailedResultError, releaseResponse } from '../../core/failures/failed-result.js';
 import { show } from '../../core/option-schemas.js';
 import type { ProtectedMethod } from '../../core/policy.js';
-import type { CircuitPolicy } from './circuit-policy.js';
 import type { ArgumentsFunction, Fallback } from './circuit-breaker.settings.js';
+import type { CircuitPolicy } from './circuit-policy.js';
+import type { Circuit } from './circuit.js';
 
-/** Turns a method's name into a function that calls it on whichever instance took the call. */
-export function resolveFallback(fallback: Fallback, method: ProtectedMethod): ArgumentsFunction {
-  if (typeof fallback === 'function') return fallback;
-  const { owner, name } = method;
-  if (typeof Reflect.get(owner.prototype as object, fallback) !== 'function') {
+/** Answers for a call that failed. */
+export type Recover = (call: Call, error: unknown) => unknown;
+
+/** Calls a fallback as the method itself would be called, with the error after its parameters. */
+export function recoverWith(fallback: Fallback, method: ProtectedMethod): Recover {
+  const { owner, name, parameterCount, signalIndex } = method;
+  if (
+    typeof fallback === 'string' &&
+    typeof Reflect.get(owner.prototype as object, fallback) !== 'function'
+  ) {
     const cause = `fallback ${show(fallback)} is not a method of ${owner.name}`;
     throw new ResilienceConfigError(name, cause);
   }
-  return function (this: object, ...args) {
-    return (Reflect.get(this, fallback) as ArgumentsFunction).apply(this, args);
+  return ({ self, args, cancellation }, error) => {
+    const all = Array.from({ length: Math.max(parameterCount, args.length) }, (_, at) => args[at]);
+    if (signalIndex !== undefined) all[signalIndex] = cancellation.signal;
+    const run =
+      typeof fallback === 'string' ? (Reflect.get(self, fallback) as ArgumentsFunction) : fallback;
+    return run.call(self, ...all, error);
   };
 }
 
 export function withFallback(
   policy: CircuitPolicy,
-  fallback: ArgumentsFunction,
+  circuitOf: (call: Call) => Circuit,
+  recover: Recover,
   next: Invoke,
 ): Invoke {
+  const isWanted = (call: Call, error?: unknown): boolean =>
+    !call.cancellation.cancelled &&
+    !call.hasOutput &&
+    (isRefusal(error) || !hasBegunResponse(call.args));
+
+  const fallBack = (call: Call, error: unknown): unknown => {
+    const { breaker } = circuitOf(call);
+    policy.counters.fallbacks++;
+    const answer = runInContext(call, () => recover(call, error));
+    breaker.touch(policy.clock.now());
+    breaker.report('fallback', answer, error);
+    return answer;
+  };
+
+  const replace = async (call: Call, result: unknown): Promise<unknown> => {
+    const error = new FailedResultError(result);
+    let answer: unknown;
+    try {
+      return (answer = await fallBack(call, error));
+    } finally {
+      if (answer !== result) releaseResponse(error);
+    }
+  };
+
   return (call) =>
-    next(call).catch((error: unknown) => {
-      const unwanted = call.cancellation.cancelled || call.hasOutput;
-      if (unwanted || !policy.deservesFallback(error)) throw error;
-      policy.counters.fallbacks++;
-      return fallback.call(call.self, ...call.args, error);
-    });
+    next(call).then(
+      (result) =>
+        policy.isFailedResult(result) && isWanted(call) ? replace(call, result) : result,
+      (error: unknown) => {
+        if (!isWanted(call, error) || !policy.deservesFallback(error)) throw error;
+        return fallBack(call, error);
+      },
+    );
 }

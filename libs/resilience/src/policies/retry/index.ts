@@ -1,1 +1,6 @@
-export type { BackoffOptions, RetryBudgetOptions, RetryOptions } from './retry.options.js';
+export type {
+  BackoffOptions,
+  RetryBudgetOptions,
+  RetryInfo,
+  RetryOptions,
+} from './retry.options.js';

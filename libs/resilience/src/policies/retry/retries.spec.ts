@@ -3,10 +3,9 @@ import { describe, expect, it, jest } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
 import fc from 'fast-check';
 import { boom, fine, rig } from '../../../../../test/support/breaker-rig.js';
-import { WITHDRAWN } from '../../core/calls/cancellation.js';
 import { Cancellation } from '../../core/calls/cancellation.js';
 import { CallTimeoutError, CircuitOpenError, RateLimitedError } from '../../core/errors.js';
-import { backoffMs } from './backoff.js';
+import { backoffMs } from './retry-policy.js';
 
 /** When each run of a method that always throws `error` began. */
 async function runTimes(options: Parameters<typeof rig>[0], error: unknown, parts = {}) {
@@ -35,7 +34,7 @@ describe('what is retried', () => {
     ['an open circuit', always, new CircuitOpenError('inner', 1), 1],
     ['another refusal', {}, limited, 1],
     ['another refusal that retryIf wants', always, limited, 3],
-    ['a restart as a stream', always, WITHDRAWN, 1],
+    ['six attempts on an idle app', { attempts: 6 }, new Error('boom'), 6],
   ])('%s', async (_name, retry, error, runs) => {
     expect(await runTimes({ retry }, error)).toHaveLength(runs);
   });
@@ -109,7 +108,7 @@ describe('the budget', () => {
   it('adds at most 20% to steady load on a dead dependency', async () => {
     await fc.assert(
       fc.asyncProperty(fc.integer({ min: 20, max: 250 }), async (everyMs) => {
-        const r = rig({ retry: {} });
+        const r = rig({ retry: { budget: { minRetries: 3 } } });
         let [calls, runs] = [0, 0];
         for (; r.clock.now() < 40_000; calls++) {
           void r.call(() => (runs++, boom()));
@@ -119,14 +118,14 @@ describe('the budget', () => {
         // The first three retries are allowed before the calls have earned them.
         expect(runs).toBeLessThan(calls * 1.2 + 3);
         expect(runs).toBeGreaterThan(calls * 1.15);
-        expect(r.retries.stats()).toMatchObject([{ calls, retries: runs - calls }]);
+        expect(r.retryStats()).toMatchObject({ calls, retries: runs - calls });
       }),
       { seed: 2, numRuns: 15 },
     );
   });
 
   it.each([
-    [{}, 3],
+    [{ minRetries: 3 }, 3],
     [{ minRetries: 0, percentage: 100 }, 5],
     [false, 10],
   ])('of %j gives five calls %i retries a window', async (budget, retries) => {
@@ -134,10 +133,19 @@ describe('the budget', () => {
     for (const windows of [1, 2]) {
       for (let i = 0; i < 5; i++) void r.call(boom);
       await r.clock.advance('10s');
-      expect(r.retries.stats()[0].retries).toBe(retries * windows);
+      expect(r.retryStats().retries).toBe(retries * windows);
     }
-    expect(r.retries.stats()[0].budgetExhausted > 0).toBe(budget !== false);
+    expect(r.retryStats().budgetExhausted > 0).toBe(budget !== false);
   });
+});
+
+it('takes new settings while it runs, and remembers what the budget has spent', async () => {
+  const r = rig({ retry: { backoff: 0 } });
+  const fail = () => Promise.all([r.call(boom), r.clock.advance(1)]);
+  await fail();
+  r.update({ retry: { attempts: 9, budget: { minRetries: 5, window: '1m' } } });
+  await fail();
+  expect(r.retryStats()).toMatchObject({ retries: 5, budgetExhausted: 1 });
 });
 
 describe('around a breaker', () => {
@@ -170,5 +178,5 @@ it.each([
   [{ budget: 20 }, 'budget must be an object'],
   [{ retries: 2 }, 'retries is not an option'],
 ])('refuses %j', (retry, cause) => {
-  expect(() => rig({ retry })).toThrow(`Client.call: ${cause}`);
+  expect(() => rig({ retry })).toThrow(`retries.dep: ${cause}`);
 });

@@ -11,10 +11,20 @@ const RETRIES = 1;
 
 /** Keeps retries to a share of recent calls, so they cannot multiply the load of an outage. */
 export class RetryBudget {
-  private readonly counts: RollingCounts;
+  private counts: RollingCounts;
 
-  constructor(private readonly settings: BudgetSettings) {
+  constructor(private settings: BudgetSettings) {
     this.counts = new RollingCounts(settings.window, 2);
+  }
+
+  update(settings: BudgetSettings, now: number): void {
+    const { counts, settings: before } = this;
+    this.settings = settings;
+    if (settings.window === before.window) return;
+    this.counts = new RollingCounts(settings.window, 2);
+    counts.advance(now);
+    this.countCalls(counts.total(CALLS), now);
+    this.counts.add(RETRIES, counts.total(RETRIES));
   }
 
   countCalls(calls: number, now: number): void {

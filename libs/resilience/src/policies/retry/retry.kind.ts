@@ -1,8 +1,6 @@
-import type { ErrorPredicate } from '../../core/failures/failure-classification.js';
 import { metricsOf } from '../../core/metric.js';
-import { ORDER, type PolicyKind, type ProtectedMethod } from '../../core/policy.js';
-import { RetryPolicy } from './retry-policy.js';
-import type { RetryStats } from './retry-policy.js';
+import { ORDER, type PolicyKind } from '../../core/policy.js';
+import { RetryPolicy, type Classifiers, type RetryStats } from './retry-policy.js';
 import { retrySchema } from './retry.settings.js';
 
 const { counter } = metricsOf(({ name }: RetryStats) => ({ policy: name }));
@@ -12,6 +10,7 @@ export const retry: PolicyKind<RetryPolicy> = {
   key: 'retries',
   wrapOption: 'retry',
   schema: retrySchema,
+  liveOptions: ['attempts', 'backoff', 'budget'],
   metrics: [
     counter('retry_calls_total', 'Calls under a retry policy.', (r) => r.calls),
     counter('retries_total', 'Attempts after the first.', (r) => r.retries),
@@ -21,18 +20,12 @@ export const retry: PolicyKind<RetryPolicy> = {
       (r) => r.budgetExhausted,
     ),
   ],
-  create: (identity, settings, { clock, pauses }) =>
-    new RetryPolicy(identity, settings, clock, pauses),
-  stages: (uses, method) =>
-    uses.map(({ policy }) => ({
+  create: (identity, settings, environment) => new RetryPolicy(identity, settings, environment),
+  stages(uses, method) {
+    const breaker = method.uses.find(({ kind }) => kind.wrapOption === 'circuit')?.policy;
+    return uses.map(({ policy }) => ({
       order: ORDER.retry,
-      wrap: (next) => policy.around(next, classifierOf(method)),
-    })),
+      wrap: (next) => policy.around(next, breaker?.settings as Classifiers | undefined),
+    }));
+  },
 };
-
-/** The custom classifier of the method's circuit. */
-function classifierOf({ uses }: ProtectedMethod): ErrorPredicate | undefined {
-  return uses
-    .map(({ policy }) => (policy as { isFailure?: ErrorPredicate }).isFailure)
-    .find(Boolean);
-}

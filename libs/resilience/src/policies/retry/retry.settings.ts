@@ -1,6 +1,8 @@
 import * as v from 'valibot';
+import type { ResultPredicate } from '../../core/failures/failed-result.js';
 import type { ErrorPredicate } from '../../core/failures/failure-classification.js';
 import {
+  callback,
   duration,
   flag,
   optionsObject,
@@ -10,14 +12,22 @@ import {
   orOff,
   syncCallback,
 } from '../../core/option-schemas.js';
-import type { Backoff } from './backoff.js';
 import type { BudgetSettings } from './retry-budget.js';
+import type { RetryInfo } from './retry.options.js';
+
+/** Bounds of a pause, in milliseconds. */
+export interface Backoff {
+  readonly min: number;
+  readonly max: number;
+}
 
 /** A retry's checked options. Durations are milliseconds, and `undefined` is off. */
 export interface RetrySettings {
   readonly attempts: number;
   readonly backoff: Backoff;
   readonly retryIf?: ErrorPredicate;
+  readonly isFailureResult?: ResultPredicate;
+  readonly onRetry?: (retry: RetryInfo) => unknown;
   readonly retryOnTimeout: boolean;
   readonly budget?: BudgetSettings;
 }
@@ -34,7 +44,7 @@ const shortest = v.pipe(
 const budget = optionsObject({
   percentage: v.optional(percentage, 20),
   window: v.optional(duration(), '10s'),
-  minRetries: v.optional(wholeNumber(0), 3),
+  minRetries: v.optional(wholeNumber(0), 100),
 });
 
 const definition = optionsObject({
@@ -44,6 +54,8 @@ const definition = optionsObject({
     {},
   ),
   retryIf: v.optional(syncCallback<ErrorPredicate>()),
+  isFailureResult: v.optional(syncCallback<ResultPredicate>()),
+  onRetry: v.optional(callback<(retry: RetryInfo) => unknown>()),
   retryOnTimeout: v.optional(flag, false),
   budget: v.optional(orOff(budget), {}),
 });

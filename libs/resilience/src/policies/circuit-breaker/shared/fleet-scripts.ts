@@ -1,18 +1,19 @@
 import { RedisScript } from '../../../redis/redis-script.js';
-import { MAX_KEYED_CIRCUITS } from '../circuit-table.js';
+import { MAX_KEYED_CIRCUITS } from '../circuit-group.js';
 
 // A policy is one hash with a JSON record for each circuit that has ever opened. A closed circuit
 // keeps its record, so that a missing one means that Redis does not know, not that all is well.
+// A pause is an open record with `paused` set, which a release that knows no pauses can still read.
 
 const KEEP_MS = 60 * 60 * 1000;
 const KEEP_FORCED_MS = 365 * 24 * KEEP_MS;
 
-export type FleetState = 'closed' | 'open' | 'forced';
+export type FleetState = 'closed' | 'open' | 'paused' | 'forced';
 
-export type ExchangeReply = [state: FleetState, openForMs: number, granted: 0 | 1];
+export type SyncReply = [state: FleetState, openForMs: number, granted: 0 | 1];
 
 /** Takes one instance's news and its request about a probe; answers with the fleet's state. */
-export const EXCHANGE = new RedisScript(`
+export const SYNC = new RedisScript(`
 local hash, id, news, onlyIfUnknown, request, token = KEYS[1], ARGV[1], ARGV[2], ARGV[3] == '1', ARGV[5], ARGV[6]
 local openMs, leaseMs, probes = tonumber(ARGV[4]), tonumber(ARGV[7]), tonumber(ARGV[8])
 local stored = redis.call('HGET', hash, id)
@@ -39,11 +40,18 @@ local function makeRoom()
   redis.call('HDEL', hash, victim.id)
 end
 
+if record.paused and probing() then become('closed') end
+
 if not (stored and onlyIfUnknown) then
+  local mayOpen = record.state == 'closed' or (probing() and openMs > 0)
+    or (record.paused and now + openMs > record.probeAt)
   if news == 'forced' then
     become('forced')
-  elseif news == 'open' and (record.state == 'closed' or (probing() and openMs > 0)) then
+  elseif news == 'open' and mayOpen then
     become('open')
+  elseif news == 'paused' and mayOpen and openMs > 0 then
+    become('open')
+    record.paused = true
   elseif news == 'reset' or (news == 'recovered' and (probing() or not stored)) then
     become('closed')
   end
@@ -74,7 +82,7 @@ if changed or leasing then
   if redis.call('PTTL', hash) < keepMs then redis.call('PEXPIRE', hash, keepMs) end
 end
 if changed then redis.call('PUBLISH', hash, id) end
-return { record.state, math.max(0, (record.probeAt or 0) - now), granted and 1 or 0 }`);
+return { record.paused and 'paused' or record.state, math.max(0, (record.probeAt or 0) - now), granted and 1 or 0 }`);
 
 /** The ids of the circuits that are not closed. */
 export const LIST_UNCLOSED = new RedisScript(`
