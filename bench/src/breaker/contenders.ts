@@ -3,12 +3,22 @@ import { NestFactory } from '@nestjs/core';
 import {
   circuitBreaker,
   ConsecutiveBreaker,
+  ExponentialBackoff,
   handleAll,
+  retry,
   timeout,
   TimeoutStrategy,
   wrap,
 } from 'cockatiel';
-import { CallSignal, CircuitBreaker, CircuitRegistry, ResilienceModule } from 'nestjs-breakwater';
+import {
+  CallSignal,
+  CircuitBreaker,
+  CircuitRegistry,
+  Policies,
+  ResilienceModule,
+  Retry,
+  currentSignal,
+} from 'nestjs-breakwater';
 import Opossum from 'opossum';
 
 export type Contender = (input: number) => Promise<number>;
@@ -20,7 +30,19 @@ const HOSTS = Array.from({ length: 10_000 }, (_, index) => `host-${index}.exampl
 const work = async (input: number): Promise<number> => input + 1;
 const signalledWork = async (input: number, signal?: AbortSignal): Promise<number> =>
   signal?.aborted === false ? input + 1 : NaN;
-const failingWork = (): Promise<number> => Promise.reject(new Error('down'));
+const failingWork = async (): Promise<number> => {
+  throw new Error('down');
+};
+
+interface Order {
+  input: number;
+  lines: object[];
+}
+
+const orderWith = (count: number) => {
+  const lines = Array.from({ length: count }, (_, sku) => ({ sku, name: 'item', quantity: 1 }));
+  return (input: number): Order => ({ input, lines });
+};
 
 /** Strides through the keys, so that neighbours in memory are not neighbours in time. */
 const amongKeys = (count: number) => (input: number) => HOSTS[(input * 7919) % count];
@@ -40,6 +62,12 @@ class Client {
   @CircuitBreaker({ name: 'open', resetTimeout: RESET_MS })
   async open(): Promise<number> {
     return failingWork();
+  }
+
+  @Retry()
+  @CircuitBreaker('closed')
+  async retried({ input }: Order): Promise<number> {
+    return input + 1;
   }
 
   @CircuitBreaker({ key: amongKeys(1000) })
@@ -71,10 +99,10 @@ function cockatielBreaker() {
   return circuitBreaker(handleAll, { halfOpenAfter: RESET_MS, breaker: new ConsecutiveBreaker(5) });
 }
 
-function cockatielWithSignal(abortOnReturn: boolean): Contender {
-  const deadline = timeout(TIMEOUT_MS, { strategy: TimeoutStrategy.Aggressive, abortOnReturn });
-  const policy = wrap(cockatielBreaker(), deadline);
-  return (input) => policy.execute(({ signal }) => signalledWork(input, signal));
+/** By default it also aborts the signal of a call that has ended, which is slower. */
+function cockatielWithTimeout() {
+  const options = { strategy: TimeoutStrategy.Aggressive, abortOnReturn: false };
+  return wrap(cockatielBreaker(), timeout(TIMEOUT_MS, options));
 }
 
 export async function createContenders() {
@@ -83,21 +111,37 @@ export async function createContenders() {
   const closed = app.get(CircuitRegistry).get('closed');
   const open = app.get(CircuitRegistry).get('open');
   const failingCockatiel = cockatielBreaker();
+  const timed = cockatielWithTimeout();
+  const retrying = wrap(
+    retry(handleAll, { maxAttempts: 2, backoff: new ExponentialBackoff() }),
+    cockatielWithTimeout(),
+  );
+  const policies = app.get(Policies);
+  const retried = (orderOf: (input: number) => Order): Record<string, Contender> => ({
+    decorator: (input) => client.retried(orderOf(input)),
+    cockatiel: (input) => retrying.execute(() => work(orderOf(input).input)),
+  });
   const groups = {
     closed: {
       decorator: (input) => client.closed(input),
       execute: (input) => closed.execute(() => work(input)),
+      wrap: policies.wrap({ circuit: 'closed' }, work),
       opossum: opossum(work),
     },
     signalled: {
       decorator: (input) => client.signalled(input),
       execute: (input) => closed.execute((signal) => signalledWork(input, signal)),
-      cockatiel: cockatielWithSignal(false),
-      'cockatiel, aborting on return': cockatielWithSignal(true),
+      wrap: policies.wrap({ circuit: 'closed' }, async (input: number) =>
+        currentSignal()?.aborted === false ? input + 1 : NaN,
+      ),
+      cockatiel: (input) => timed.execute(({ signal }) => signalledWork(input, signal)),
     },
+    smallOrder: retried(orderWith(2)),
+    largeOrder: retried(orderWith(10_000)),
     failing: {
       decorator: () => client.open(),
       execute: () => open.execute(failingWork),
+      wrap: policies.wrap({ circuit: 'open' }, failingWork),
       opossum: opossum(failingWork),
       cockatiel: () => failingCockatiel.execute(failingWork),
     },

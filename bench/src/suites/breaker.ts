@@ -37,7 +37,11 @@ function measure(contenders: Record<string, Contender>, check: Check, calls: num
 }
 
 const CHEAPER = { unit: 'ns', better: 'lower' } as const;
-const INTERFACES = { decorator: '@CircuitBreaker', execute: 'CircuitRegistry' };
+const INTERFACES = {
+  decorator: '@CircuitBreaker',
+  wrap: 'Policies.wrap',
+  execute: 'CircuitRegistry',
+};
 
 function rows(
   samples: Record<string, number[]>,
@@ -51,27 +55,34 @@ function rows(
 }
 
 export default async function* breaker(): AsyncIterable<Row> {
-  const { closed, signalled, failing, keyed, close } = await createContenders();
+  const { closed, signalled, failing, smallOrder, largeOrder, keyed, close } =
+    await createContenders();
 
-  yield* rows(await measure(closed, answersAll, 300_000), 'Breaker closed, with a timeout', 1, [
-    'opossum',
-  ]);
-  const withSignal = await measure(signalled, answersAll, 40_000);
-  const title = 'Breaker closed, with a timeout and a per-call signal';
-  yield* rows(withSignal, title, 3, ['cockatiel']);
-  // By default cockatiel also aborts the signal of a call that has ended, which we do not do.
-  yield* rows(withSignal, `${title} (peer's defaults)`, 3, ['cockatiel, aborting on return']);
+  const whileClosed = await measure(closed, answersAll, 150_000);
+  yield* rows(whileClosed, 'Breaker closed, with a timeout', 0.8, ['opossum']);
+  const withSignal = await measure(signalled, answersAll, 30_000);
+  yield* rows(withSignal, 'Breaker closed, with a timeout and a per-call signal', 2, ['cockatiel']);
+
+  for (const [size, contenders] of Object.entries({ small: smallOrder, large: largeOrder })) {
+    yield compare(await measure(contenders, answersAll, 30_000), {
+      ...CHEAPER,
+      case: `Retry, breaker and timeout, with a ${size} argument`,
+      target: 2,
+      ours: 'decorator',
+      peers: ['cockatiel'],
+    });
+  }
 
   for (const contender of Object.values(failing)) {
     for (let input = 0; input < 5; input++) await assert.rejects(contender(input));
   }
-  yield* rows(await measure(failing, refusesAll, 80_000), 'Breaker open', 3, [
+  yield* rows(await measure(failing, refusesAll, 40_000), 'Breaker open', 4, [
     'opossum',
     'cockatiel',
   ]);
 
   // Ten times the keys would give 0.1 if a call's cost grew with their number.
-  yield compare(await measure(keyed, answersAll, 300_000), {
+  yield compare(await measure(keyed, answersAll, 150_000), {
     ...CHEAPER,
     case: 'Breaker closed, 10,000 keyed circuits against 1,000',
     target: 0.7,

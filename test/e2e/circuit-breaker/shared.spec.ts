@@ -98,7 +98,7 @@ it('pauses everywhere for as long as the dependency asks, and then closes with n
 it('boots 200 circuits with a few scripts for each', async () => {
   const names = Array.from({ length: 200 }, (_, index) => `dep${index}`);
   const circuits = Object.fromEntries(names.map((name) => [name, { shared: true }]));
-  const app = await bootApp({ resilience: { redis: redis.url, circuits } });
+  const app = await bootApp({ resilience: { redis: redis.url, prefix: 'shop', circuits } });
   const policies = app.get(Policies);
   // Those that come later subscribe one by one.
   for (const name of names.slice(0, 20)) {
