@@ -8,6 +8,7 @@ import { describeOverflow } from './queue-contract-overflow.js';
 
 export interface QueueBackEnd {
   durable: boolean;
+  shared?: boolean;
   /** The module's options for one test. Give each test its own `prefix`. */
   resilience?: () => ResilienceOptions;
 }
@@ -19,11 +20,14 @@ export type BootQueue = (
 ) => ReturnType<typeof bootQueueApp>;
 
 /** What a queue promises on every back end. */
-export function describeQueueContract({ durable, resilience }: QueueBackEnd): void {
+export function describeQueueContract({ durable, shared, resilience }: QueueBackEnd): void {
   const boot: BootQueue = (options, adapter) =>
-    bootQueueApp({ durable, concurrency: 1, ...options }, { adapter, resilience: resilience?.() });
+    bootQueueApp(
+      { durable, shared, concurrency: 1, ...options },
+      { adapter, resilience: resilience?.() },
+    );
 
-  describe(`the queue contract, ${durable ? 'on BullMQ' : 'in process'}`, () => {
+  describe(`the queue contract, ${durable ? 'on BullMQ' : 'in process'}${shared ? ', with shared slots' : ''}`, () => {
     openGatesAfterEach();
     describeCalls(boot);
     describeOverflow(boot);

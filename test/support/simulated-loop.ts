@@ -11,6 +11,8 @@ export interface Load {
   handlerMs: number;
   /** The handler's CPU time comes after waiting this long for I/O. */
   ioMs?: number;
+  /** Other work, such as a cron job's: when it blocks the loop, and for how long. */
+  blocks?: [atMs: number, forMs: number][];
   /** Each request takes one of these at random. */
   priorities?: PriorityLevel[];
 }
@@ -29,19 +31,20 @@ export class SimulatedLoop {
   readonly events = new ResilienceEvents();
   private time = 0;
   private idle = 0;
+  private readonly afterRequest: (() => void)[] = [];
   private lastArrival = 0;
   private timer: { dueAt: number; callback: () => void } | undefined;
   private readonly random: () => number;
 
   constructor(options: unknown = true, seed = 1) {
-    const context = { clock: this, events: this.events, lifecycle: { phase: 'serving' as const } };
     this.random = seededRandom(seed);
-    this.gate = new OverloadGate(context, parseOptions(overloadSchema, options, 'overload'), this);
+    this.gate = new OverloadGate(this, parseOptions(overloadSchema, options, 'overload'), this);
     this.gate.start();
   }
 
   now = () => this.time;
   idleMs = () => this.idle;
+  afterCallback = (callback: () => void) => this.afterRequest.push(callback);
 
   setTimer(callback: () => void, delayMs: number) {
     this.timer = { dueAt: this.time + delayMs, callback };
@@ -53,12 +56,21 @@ export class SimulatedLoop {
     this.time += ms;
   }
 
-  serve({ perSecond, forMs, handlerMs, ioMs, priorities = ['normal'] }: Load): Served[] {
+  serve({
+    perSecond,
+    forMs,
+    handlerMs,
+    ioMs,
+    blocks = [],
+    priorities = ['normal'],
+  }: Load): Served[] {
     const served: Served[] = [];
+    const pending = [...blocks];
     const until = this.lastArrival + forMs;
     let arrival = this.lastArrival + exponential(1000 / perSecond, this.random);
-    const resuming: { at: number; request: Served }[] = [];
+    const resuming: { at: number; request: Served; end: () => void }[] = [];
     while (arrival < until || resuming.length > 0) {
+      if (pending[0]?.[0] <= this.time - this.lastArrival) this.block(pending.shift()[1]);
       if (this.timer.dueAt <= this.time) this.timer.callback();
       const wakeAt = Math.max(
         this.time,
@@ -72,15 +84,19 @@ export class SimulatedLoop {
       this.time = wakeAt;
       while (resuming[0]?.at <= wakeAt) {
         this.time += handlerMs;
-        const { at, request } = resuming.shift();
+        const { at, request, end } = resuming.shift();
+        end();
         request.latencyMs += this.time - at;
       }
       while (arrival <= wakeAt && arrival < until) {
         const priority = priorities[Math.floor(this.random() * priorities.length)];
-        const admitted = this.gate.admits(priority);
+        let end: () => void;
+        const admitted = this.gate.admits(priority, { on: (_, listener) => (end = listener) });
         this.time += admitted && !ioMs ? handlerMs : REFUSAL_MS;
+        this.afterRequest.pop()?.();
         served.push({ priority, admitted, latencyMs: this.time - arrival });
-        if (admitted && ioMs) resuming.push({ at: this.time + ioMs, request: served.at(-1) });
+        if (admitted && ioMs) resuming.push({ at: this.time + ioMs, request: served.at(-1), end });
+        else end?.();
         arrival += exponential(1000 / perSecond, this.random);
       }
     }

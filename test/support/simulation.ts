@@ -37,6 +37,11 @@ export function simulatedQueue(options: Record<string, unknown>, work: (call: Ca
     queue,
     invoke,
     call: (...args: unknown[]) => invoke(new Call({}, args)),
+    /** A call from an event's handler. */
+    emit: (...args: unknown[]) => invoke(Object.assign(new Call({}, args), { origin: 'event' })),
+    policy,
+    update: (changes) =>
+      policy.update(parseOptions(queueSchema, { ...options, ...changes }, 'work')),
     enqueue: (...args: unknown[]) => policy.enqueue(args),
     pause: (ms: number) => new Promise<void>((resolve) => clock.setTimer(resolve, ms)),
     /** Calls `arrive` at random moments, at a mean rate, whatever becomes of the calls. */

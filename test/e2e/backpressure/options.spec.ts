@@ -19,6 +19,13 @@ it.each([
   [{ attempts: 3 }, 'attempts (@Retry repeats a call in this process) needs durable: true'],
   [{ worker: false }, 'worker: false needs durable: true'],
   [{ stallTimeout: '5s' }, 'stallTimeout needs durable: true'],
+  [{ onStoreError: 'deny' }, 'onStoreError needs shared: true'],
+  [{ shared: true, durable: true }, 'shared cannot go with durable'],
+  [{ key: String, durable: true }, 'key cannot go with durable'],
+  [{ key: 'user' }, 'key must be a function'],
+  [{ concurrency: () => 2 }, 'concurrency as a function needs key'],
+  [{ concurrency: 'adaptive', shared: true }, "concurrency cannot be 'adaptive'"],
+  [{ owner: async () => 'ann' }, 'owner must be a function that is not async'],
   [{ respond: 'accepted' }, "respond: 'accepted' needs durable to be stated"],
   [{ durable: true }, 'durable needs Redis'],
 ])('%j stops the boot and names the place', async (options: any, cause) => {
@@ -46,6 +53,8 @@ it('has the stated defaults, and reads values as the environment gives them', as
 it.each([
   [{ priority: () => 'urgent' }, "Worker.work: priority must return one of 'critical'"],
   [{ fairBy: (task) => task }, 'Worker.work: fairBy must return a string or a number'],
+  [{ key: async (task) => task }, 'Worker.work: key must return a string or a number'],
+  [{ key: () => 'a', concurrency: () => 1.5 }, 'concurrency must return a whole number'],
   [{ fairBy: (task) => task.user.id }, 'Cannot read properties of undefined'],
 ])('rejects a call whose function misbehaves, and takes no place', async (options: any, cause) => {
   const { worker, queue, untilStats } = await bootQueueApp(options);
@@ -57,6 +66,8 @@ it.each([
 it('says what is wrong with a name given to the registry', async () => {
   const app = await bootApp({ resilience: { queues: { mail: {} } } });
   const registry = app.get(QueueRegistry);
-  expect(() => registry.get('male')).toThrow("no queue is named 'male' (defined: 'mail')");
+  expect(() => registry.get('male')).toThrow(
+    "none of the queues is named 'male' (defined: 'mail')",
+  );
   await expect(registry.get('mail').enqueue()).rejects.toThrow('no method has @Backpressure');
 });

@@ -2,10 +2,10 @@ import { describe, expect, it } from '@jest/globals';
 import { Controller, Get } from '@nestjs/common';
 import { HealthCheck } from '@nestjs/terminus';
 import { Priority, RateLimit, RateLimiter } from 'nestjs-breakwater';
-import { ADAPTERS, bootApp } from '../../support/app.js';
+import { ADAPTERS, bootApp, type TestApp } from '../../support/app.js';
 import { countStatuses, statusesOf } from '../../support/http-client.js';
 import { RawClient } from '../../support/raw-client.js';
-import { eventually } from '../../support/wait.js';
+import { eventually, sleep } from '../../support/wait.js';
 
 /** Blocks the event loop as CPU-bound work does, without taking a core from other tests. */
 function block(ms: number): void {
@@ -39,17 +39,32 @@ class Routes {
     return 'up';
   }
 
+  @Get('hog')
+  @Priority('critical')
+  hog() {
+    block(60);
+  }
+
   @Get('pause')
   pause() {
     block(1200);
   }
 }
 
+/** Keeps the loop full of requests that are never shed, until the function it gives is called. */
+function saturate(request: TestApp['request']) {
+  let going = true;
+  const clients = [1, 2, 3].map(async () => {
+    while (going) await request('GET', '/hog');
+  });
+  return () => ((going = false), Promise.all(clients));
+}
+
 describe.each(ADAPTERS)('overload, on %s', (adapter) => {
   it('sheds while the event loop is saturated, spares what is vital, and recovers', async () => {
     const overload = { maxEventLoopDelay: '10ms', after: '100ms' };
     const { request } = await bootApp({ adapter, controllers: [Routes], resilience: { overload } });
-    const hog = setInterval(block, 1, 60);
+    const stop = saturate(request);
     try {
       const refusal = await eventually(async () => {
         const answer = await request('GET', '/report');
@@ -62,7 +77,7 @@ describe.each(ADAPTERS)('overload, on %s', (adapter) => {
       const answers = await Promise.all(vital.map((path) => request('GET', path)));
       expect(countStatuses(answers)).toEqual({ 200: 10 });
     } finally {
-      clearInterval(hog);
+      await stop();
     }
     await eventually(async () => {
       const answers = await Promise.all([1, 2, 3, 4, 5].map(() => request('GET', '/report')));
@@ -76,7 +91,7 @@ describe.each(ADAPTERS)('overload, on %s', (adapter) => {
     const limiter = app.get(RateLimiter);
     await limiter.block('search', '127.0.0.1', '1m');
     const other = { from: '127.0.0.2' };
-    const hog = setInterval(block, 1, 60);
+    const stop = saturate(app.request);
     try {
       await eventually(async () => expect((await app.request('GET', '/report')).status).toBe(503));
       expect(await statusesOf(app, 2, 'GET', '/search', other)).toEqual([503, 503]);
@@ -90,8 +105,25 @@ describe.each(ADAPTERS)('overload, on %s', (adapter) => {
       flooder.close();
       expect(await statusesOf(app, 3, 'GET', '/search', other)).toEqual([200, 200, 503]);
     } finally {
-      clearInterval(hog);
+      await stop();
     }
+  });
+
+  it('sheds nothing while a cron job blocks the loop', async () => {
+    const resilience = { overload: true };
+    const { request } = await bootApp({ adapter, controllers: [Routes], resilience });
+    await request('GET', '/report');
+    const answers = [];
+    const traffic = setInterval(() => answers.push(request('GET', '/report')), 50);
+    await sleep(300);
+    for (const ms of [200, 400, 100]) {
+      block(ms);
+      answers.push(...[1, 2, 3].map(() => request('GET', '/report')));
+      await sleep(1);
+    }
+    await sleep(700);
+    clearInterval(traffic);
+    expect(countStatuses(await Promise.all(answers))).toEqual({ 200: answers.length });
   });
 
   it('sheds nothing for a single long pause', async () => {

@@ -6,6 +6,7 @@ import { queueSchema, type QueueSettings } from '../policies/backpressure/backpr
 import { MemoryQueue } from './memory-queue.js';
 import { QueuePolicy } from './queue-policy.js';
 import type { Queue } from './queue.js';
+import { RedisStores } from '../redis/redis-stores.js';
 import { createDurableQueue } from './bullmq/durable-backend.js';
 
 export const backpressure: PolicyKind<QueuePolicy> = {
@@ -16,6 +17,7 @@ export const backpressure: PolicyKind<QueuePolicy> = {
   useOptions: ['priority', 'respond'],
   liveOptions: ['concurrency', 'maxDepth', 'maxDeferred', 'maxWait', 'timeout'],
   metrics: QUEUE_METRICS,
+  isShared: ({ shared }, environment) => shared && !!environment.service(RedisStores).redis,
   create: (identity, settings, environment) =>
     new QueuePolicy(identity, settings, createQueue(identity, settings, environment), environment),
   stages: (uses, method) =>

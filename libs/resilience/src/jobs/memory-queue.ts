@@ -1,96 +1,140 @@
+import { AsyncResource } from 'node:async_hooks';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { Call } from '../core/calls/call.js';
+import type { Call, Invoke } from '../core/calls/call.js';
+import { WITHDRAWN } from '../core/calls/cancellation.js';
 import type { Environment } from '../core/environment.js';
-import { isRefusal, rejectSoon } from '../core/errors.js';
+import { rejectSoon } from '../core/errors.js';
 import type { PolicyIdentity } from '../core/policy.js';
+import type { TraceHeaders } from '../core/tracer.js';
 import type { QueueSettings } from '../policies/backpressure/backpressure.settings.js';
-import { JobCall } from './job-run.js';
-import { newJobId, toJobError } from './job.js';
-import type { JobState, JobView } from './job.js';
-import type { Queue, QueuedMethod } from './queue.js';
+import { QueueEntry } from '../policies/backpressure/queue-entry.js';
 import type { Placement, QueueCounts, QueueFigures } from '../policies/backpressure/queue.js';
-import { JobBook } from './job-result-store.js';
-import { Scheduler } from '../policies/backpressure/memory/scheduler.js';
-import { Ticket } from '../policies/backpressure/memory/ticket.js';
+import { Scheduler } from '../policies/backpressure/scheduler.js';
+import { JobResultStore, type JobRecord } from './job-result-store.js';
+import { JobCall, putBackOf, reportJob, runJob } from './job-run.js';
+import { newJobId, toJobError, type FailedJob } from './job.js';
+import type { JobKeys, Queue, QueuedMethod, StoredJob } from './queue.js';
 
-/** A queue whose calls wait and run in this process. */
+interface Work {
+  readonly run: Invoke;
+  readonly self: object;
+  readonly args: unknown[];
+  readonly placement: Placement;
+  /** Every run is in the async context of the caller that the job came from. */
+  readonly context: AsyncResource;
+  readonly caller: TraceHeaders | undefined;
+  putBacks: number;
+  /** Settles when the queue has given the job a place, or refused it. */
+  admission?: Promise<void>;
+}
+
+type Job = JobRecord<Work>;
+
+/** A queue whose calls and jobs wait and run in this process. */
 export class MemoryQueue implements Queue {
   readonly counts: QueueCounts;
   private readonly scheduler: Scheduler;
-  private readonly jobs: JobBook;
+  private readonly jobs: JobResultStore<Work>;
 
   constructor(
     private readonly identity: PolicyIdentity,
-    private readonly settings: QueueSettings,
-    private readonly context: Environment,
+    private settings: QueueSettings,
+    private readonly environment: Environment,
   ) {
-    this.scheduler = new Scheduler(identity, settings, context);
+    this.scheduler = new Scheduler(identity, settings, environment);
     this.counts = this.scheduler.counts;
-    this.jobs = new JobBook(context.clock, settings.keep);
+    this.jobs = new JobResultStore(environment.clock, settings.keep);
   }
 
   get busy(): boolean {
     return this.scheduler.busy;
   }
 
-  submit({ run }: QueuedMethod, call: Call, placement: Placement): Promise<unknown> {
+  submit({ run, method }: QueuedMethod, call: Call, placement: Placement): Promise<unknown> {
     if (call.cancellation.cancelled) {
       this.counts.cancelled++;
       return Promise.reject(call.cancellation.reason);
     }
-    const ticket = new Ticket(call, run, placement, false);
+    // On a scheduled method, `maxDepth: 0` is how one says that ticks must not overlap or pile up.
+    const skipsTicks = method.unattended?.origin === 'schedule' && this.settings.maxDepth === 0;
+    const entry = new QueueEntry(call, run, placement, call.origin !== undefined && !skipsTicks);
     const answer = new Promise((resolve, reject) => {
-      ticket.resolve = resolve;
-      ticket.reject = reject;
+      entry.resolve = resolve;
+      entry.reject = reject;
     });
-    const refusal = this.scheduler.admit(ticket);
+    const refusal = this.scheduler.admit(entry);
     return refusal ? rejectSoon(refusal) : answer;
   }
 
-  enqueue(target: QueuedMethod, { self, args }: Call, placement: Placement): Promise<string> {
-    const id = newJobId();
-    const run = (): Promise<unknown> => this.runJob(id, target, ticket);
-    const ticket = new Ticket(new Call(self, args), run, placement, true);
-    ticket.resolve = (result) => {
-      this.jobs.finish(id, { state: 'completed', result });
-    };
-    ticket.reject = (error) => {
-      this.jobs.finish(id, { state: stateAfter(error), error: toJobError(error) });
-    };
-    const refusal = this.scheduler.admit(ticket);
-    if (refusal) return rejectSoon(refusal);
-    if (ticket.lane) this.jobs.update(id, 'waiting');
-    return Promise.resolve(id);
+  async enqueue(
+    { run }: QueuedMethod,
+    { self, args, origin }: Call,
+    placement: Placement,
+    keys: JobKeys,
+  ): Promise<string> {
+    const first = keys.idempotencyKey && this.jobs.byIdempotencyKey.get(keys.idempotencyKey);
+    if (first) {
+      await first.work?.admission;
+      return first.id;
+    }
+    const context = new AsyncResource('BreakwaterJob');
+    const caller = this.environment.tracer?.capture();
+    const work: Work = { run, self, args, placement, context, caller, putBacks: 0 };
+    const job = this.jobs.add(newJobId(), keys, work);
+    await (work.admission = this.admit(job, work, origin !== undefined, () => {
+      this.jobs.forget(job);
+    }));
+    return job.id;
   }
 
-  job(id: string): Promise<JobView | undefined> {
-    return Promise.resolve(this.jobs.get(id));
+  job(id: string): Promise<StoredJob | undefined> {
+    const job = this.jobs.byId.get(id);
+    return Promise.resolve(
+      job && { ...job.view, ...(job.keys.owner && { owner: job.keys.owner }) },
+    );
+  }
+
+  failed(limit: number): Promise<FailedJob[]> {
+    const failed: FailedJob[] = [];
+    for (const { id, view, finishedAt = 0 } of this.jobs.latestFinished()) {
+      if (view.state !== 'failed' || !view.error) continue;
+      if (failed.push({ jobId: id, error: view.error, failedAt: finishedAt }) >= limit) break;
+    }
+    return Promise.resolve(failed);
+  }
+
+  async retry(id: string): Promise<boolean> {
+    const job = this.jobs.byId.get(id);
+    if (job?.view.state !== 'failed' || !job.work) return false;
+    const { view, work } = job;
+    this.jobs.reopen(job);
+    job.view = { state: 'waiting' };
+    work.putBacks = 0;
+    await this.admit(job, work, false, () => {
+      this.jobs.finish(job, view);
+    });
+    return true;
+  }
+
+  setPaused(paused: boolean): void {
+    this.scheduler.setPaused(paused);
+  }
+
+  update(settings: QueueSettings): void {
+    this.scheduler.update((this.settings = settings));
   }
 
   stats(): Promise<QueueFigures> {
-    return Promise.resolve(this.lastKnownStats());
+    return Promise.resolve(this.scheduler.figures());
   }
 
   lastKnownStats(): QueueFigures {
-    const { maxDepth, maxDeferred } = this.settings;
-    const { waiting, slots } = this.scheduler;
-    const now = this.context.clock.now();
-    const oldestArrival = this.scheduler
-      .longestWaiters()
-      .reduce((oldest, { arrivedAt }) => Math.min(oldest, arrivedAt), now);
-    // Deferred calls stand in the same line, behind the first `maxDepth`.
-    const deferred = Math.min(Math.max(0, waiting - maxDepth), maxDeferred);
-    return {
-      name: this.identity.name,
-      durable: false,
-      depth: waiting - deferred,
-      running: slots.running,
-      deferred,
-      oldestAgeMs: Math.round(now - oldestArrival),
-      concurrency: slots.limit,
-      maxDepth,
-      ...this.counts,
-    };
+    return this.scheduler.figures();
+  }
+
+  start(): Promise<void> {
+    this.scheduler.start();
+    return Promise.resolve();
   }
 
   drain(): Promise<void> {
@@ -98,27 +142,64 @@ export class MemoryQueue implements Queue {
   }
 
   close(): Promise<void> {
-    this.scheduler.close();
-    return Promise.resolve();
+    const running = [...this.jobs.byId.values()].filter(({ view }) => view.state === 'running');
+    if (running.length > 0) {
+      const ids = running.map(({ id }) => id).join(', ');
+      const error = new Error(`Jobs still ran at shutdown, and may not have finished: ${ids}`);
+      this.environment.events.failed(this.identity.name, error);
+    }
+    return this.scheduler.close();
   }
 
-  private async runJob(id: string, { run }: QueuedMethod, ticket: Ticket): Promise<unknown> {
-    const call = new JobCall(ticket.call.self, ticket.call.args);
-    ticket.call = call;
-    this.jobs.update(id, 'running');
+  private admit(job: Job, work: Work, unattended: boolean, undo: () => void): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const entry = this.entryFor(job, work, unattended, () => {
+        entry.reject = fail;
+        resolve();
+      });
+      const fail = entry.reject;
+      entry.reject = (refusal) => {
+        undo();
+        reject(refusal);
+      };
+      const refusal = this.scheduler.admit(entry);
+      if (refusal) entry.reject(refusal);
+    });
+  }
+
+  /** One run of a job. */
+  private entryFor(job: Job, work: Work, unattended: boolean, admitted: () => void): QueueEntry {
+    const call = new JobCall(work.self, [...work.args]);
+    const run = (): Promise<unknown> => this.run(job, work, entry);
+    const entry: QueueEntry = new QueueEntry(call, run, work.placement, unattended, { admitted });
+    entry.context = work.context;
+    entry.resolve = (result) => {
+      this.jobs.finish(job, { state: 'completed', result });
+    };
+    entry.reject = (error, eviction) => {
+      if (error === WITHDRAWN) return;
+      const state = !eviction ? 'failed' : eviction === 'queue_timeout' ? 'expired' : 'dropped';
+      this.jobs.finish(job, { state, error: toJobError(error) });
+      reportJob(this.environment, { policy: this.identity.name, jobId: job.id, state, error });
+    };
+    return entry;
+  }
+
+  private async run(job: Job, work: Work, entry: QueueEntry): Promise<unknown> {
+    job.view = { state: 'running' };
     // The 202 goes out first, and a backlog of CPU-bound jobs leaves room for requests.
     await nextTurn();
+    const span = { queue: this.identity.name, id: job.id, caller: work.caller };
     try {
-      return await run(call);
+      return await runJob(this.environment, span, work.run, entry.call);
     } catch (error) {
-      if (isRefusal(error)) this.jobs.update(id, 'waiting');
-      throw error;
+      const putBack = putBackOf(error, entry.call, work.putBacks);
+      if (!putBack) throw error;
+      work.putBacks = putBack.putBacks;
+      job.view = { state: 'waiting' };
+      const next = this.entryFor(job, work, entry.unattended, () => undefined);
+      this.scheduler.putBack(next, entry, putBack.delayMs);
+      throw WITHDRAWN;
     }
   }
-}
-
-/** A refusal from inside a job puts it back, so one that ends it is the queue's own. */
-function stateAfter(error: unknown): JobState {
-  if (!isRefusal(error)) return 'failed';
-  return error.code === 'queue_timeout' ? 'expired' : 'dropped';
 }

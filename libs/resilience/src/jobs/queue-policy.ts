@@ -2,6 +2,7 @@ import { Call, type Invoke } from '../core/calls/call.js';
 import { ResilienceConfigError } from '../core/config-error.js';
 import { digest } from '../core/digest.js';
 import type { Environment } from '../core/environment.js';
+import { andThen, isThenable } from '../core/maybe-promise.js';
 import { parseOptions, wholeNumber } from '../core/option-schemas.js';
 import type { PolicyIdentity, ProtectedMethod, RawOptions } from '../core/policy.js';
 import {
@@ -40,20 +41,22 @@ export class QueuePolicy {
     const target = { method, run };
     queue.attach?.(target);
 
-    const place = placeBy(priority, settings.fairBy, method);
-    const accept = async (call: Call): Promise<AcceptedJob> => ({
-      jobId: await queue.enqueue(target, call, place(call), this.keysOf(call, method)),
-    });
+    const place = placeBy(priority, this, method);
+    const accept = async (call: Call): Promise<AcceptedJob> => {
+      const keys = this.keysOf(call, method);
+      const enqueue = (placement: Placement) => queue.enqueue(target, call, placement, keys);
+      return { jobId: await andThen(place(call), enqueue) };
+    };
     this.members.push({ method, accept });
     if (respond === 'accepted') return accept;
     return (call) => {
-      let placement: Placement;
       try {
-        placement = place(call);
+        const placement = place(call);
+        if (!isThenable(placement)) return queue.submit(target, call, placement);
+        return placement.then((found) => queue.submit(target, call, found));
       } catch (error) {
         return Promise.reject(error);
       }
-      return queue.submit(target, call, placement);
     };
   }
 

@@ -2,12 +2,25 @@ import { declarePolicy, type PolicyDecorator } from './declarations.js';
 import type { PriorityLevel } from '../../core/priority.js';
 import type { BackpressureOptions } from '../../policies/backpressure/backpressure.options.js';
 
-/** Runs a method through a bounded queue. Takes options, or the name of a queue. */
+/**
+ * Runs a method through a bounded queue. Takes options, or the name of a queue.
+ *
+ * @example
+ * @Backpressure({ concurrency: 4, maxDepth: 200, maxWait: '5s' })
+ * async render(orderId: string) {}
+ */
 export function Backpressure(options?: BackpressureOptions | string): PolicyDecorator {
   return declarePolicy('Backpressure', [options]);
 }
 
-/** Sets a route's rank at the overload gate: `'low'` is shed first and `'critical'` never. */
+/**
+ * Sets a route's rank at the overload gate: `'low'` is shed first and `'critical'` never.
+ *
+ * @example
+ * @Post('checkout')
+ * @Priority('critical')
+ * checkout() {}
+ */
 export function Priority(level: PriorityLevel): PolicyDecorator {
   return declarePolicy('Priority', [level]);
 }

@@ -10,6 +10,18 @@ export const QUEUE_METRICS = [
   queue.gauge('queue_oldest_age_seconds', 'The longest wait so far.', (q) => q.oldestAgeMs / 1000),
   queue.gauge('queue_active_workers', 'Calls running.', (q) => q.running),
   queue.gauge('queue_concurrency', 'The most calls that may run at once.', (q) => q.concurrency),
+  queue.gauge('queue_paused', 'Whether the queue is paused.', (q) => Number(q.paused)),
+  queue.gauge(
+    'queue_stalled_seconds',
+    'How long calls have waited with none starting.',
+    (q) => (q.stalledMs ?? 0) / 1000,
+  ),
+  queue.gauge('queue_keys', 'Keys that have calls running or waiting.', (q) => q.keys ?? 0),
+  queue.counter(
+    'queue_store_errors_total',
+    'Times that Redis failed to answer for shared slots.',
+    (q) => q.storeErrors ?? 0,
+  ),
   queue.counter('queue_calls_total', 'How calls to a queue ended.', (q) =>
     by('outcome', {
       completed: q.completed,

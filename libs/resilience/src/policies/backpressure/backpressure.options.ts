@@ -26,11 +26,17 @@ export interface BackpressureUseOptions {
   respond?: 'result' | 'accepted';
 }
 
+/** The options of `@Backpressure`, and of an entry in the module's `queues`. */
 export interface BackpressureOptions extends BackpressureUseOptions {
   /** The same name means the same queue. Default: a queue of the method's own. */
   name?: string;
-  /** Calls running at once (fleet-wide when durable), or `'adaptive'`. Default: 8. */
-  concurrency?: Numeric;
+  /**
+   * Calls running at once (fleet-wide when shared or durable), or `'adaptive'`. With `key` it may be
+   * a function, also an async one. Default: 8.
+   */
+  concurrency?: Numeric | CallFunction<Numeric | Promise<Numeric>>;
+  /** Gives a call's key, such as its tenant. Each has its own slots and waiters. Default: none. */
+  key?: CallFunction<unknown>;
   /** Calls waiting, not counting those running; 0 makes a plain bulkhead. Default: 1000. */
   maxDepth?: Numeric;
   /**
@@ -50,6 +56,8 @@ export interface BackpressureOptions extends BackpressureUseOptions {
   durable?: Flag;
   /** Makes `concurrency` hold for the whole fleet. Calls still run here. Default: `false`. */
   shared?: Flag;
+  /** While Redis is down: limit each instance, allow every call, or 503. Default: `'local'`. */
+  onStoreError?: 'local' | 'allow' | 'deny';
   /** Gives a job's owner. `job(id, { owner })` then finds only that owner's. Default: none. */
   owner?: CallFunction<unknown>;
   /** Within `keep`, a job with the same key and owner gets the first one's id. Default: none. */
@@ -60,6 +68,6 @@ export interface BackpressureOptions extends BackpressureUseOptions {
   keep?: Duration | KeepOptions;
   /** `false` makes this instance only a producer for a durable queue. Default: `true`. */
   worker?: Flag;
-  /** How long a durable worker may be silent before its job goes to another. Default: `'15s'`. */
+  /** How soon a dead instance's shared slots or durable jobs go to others. Default: `'15s'`. */
   stallTimeout?: Duration;
 }

@@ -15,6 +15,7 @@ import {
   readWholeNumber,
   readWord,
   show,
+  syncCallback,
   wholeNumber,
 } from '../../core/option-schemas.js';
 import type { RawOptions } from '../../core/policy.js';
@@ -28,6 +29,9 @@ export interface UseSettings {
 
 export interface QueueSettings extends UseSettings {
   readonly concurrency: number | 'adaptive';
+  /** Set if the option is a function, which then stands in place of `concurrency`. */
+  readonly concurrencyOf: CallFunction<unknown> | undefined;
+  readonly key?: CallFunction<unknown> | undefined;
   readonly maxDepth: number;
   /** Zero unless `overflow` is `'defer'`. */
   readonly maxDeferred: number;
@@ -41,6 +45,7 @@ export interface QueueSettings extends UseSettings {
   readonly owner?: CallFunction<unknown> | undefined;
   readonly idempotencyKey?: CallFunction<unknown> | undefined;
   readonly shared: boolean;
+  readonly onStoreError: 'local' | 'allow' | 'deny';
   /** `undefined` when it was not stated. */
   readonly durable: boolean | undefined;
   readonly attempts: number;
@@ -54,8 +59,11 @@ const DEFAULT_STALL_TIMEOUT_MS = 15_000;
 const DEFAULT_KEEP = { age: 3_600_000, count: 10_000 };
 
 const concurrency = accepting(
-  "a whole number of at least 1, or 'adaptive'",
-  (value) => readWord(value, ['adaptive']) ?? readWholeNumber(value, 1),
+  "a whole number of at least 1, or 'adaptive', or a function",
+  (value) =>
+    readWord(value, ['adaptive']) ??
+    readWholeNumber(value, 1) ??
+    readFunction<CallFunction<unknown>>(value),
 );
 
 const timeLimit = accepting("a duration of at least 1ms (such as '10s'), or false", (value) =>
@@ -91,10 +99,12 @@ const queueOptions = optionsObject({
   timeout: v.optional(timeLimit),
   overflow: v.optional(oneOf(['reject', 'drop-oldest', 'defer']), 'reject'),
   maxDeferred: v.optional(wholeNumber(0)),
-  fairBy: v.optional(callback<CallFunction<unknown>>()),
-  owner: v.optional(callback<CallFunction<unknown>>()),
-  idempotencyKey: v.optional(callback<CallFunction<unknown>>()),
+  key: v.optional(callback<CallFunction<unknown>>()),
+  fairBy: v.optional(syncCallback<CallFunction<unknown>>()),
+  owner: v.optional(syncCallback<CallFunction<unknown>>()),
+  idempotencyKey: v.optional(syncCallback<CallFunction<unknown>>()),
   shared: v.optional(flag, false),
+  onStoreError: v.optional(oneOf(['local', 'allow', 'deny'])),
   durable: v.optional(flag),
   attempts: v.optional(wholeNumber(1), 1),
   keep: v.optional(
@@ -118,17 +128,38 @@ export const queueSchema: Schema<QueueSettings> = v.pipe(
   ),
   v.check(({ durable, worker }) => durable === true || worker, 'worker: false needs durable: true'),
   v.check(
-    ({ durable, stallTimeout }) => durable === true || stallTimeout === undefined,
-    'stallTimeout needs durable: true',
+    ({ durable, shared, stallTimeout }) => durable === true || shared || stallTimeout === undefined,
+    'stallTimeout needs durable: true or shared: true',
+  ),
+  v.check(({ shared, onStoreError }) => shared || !onStoreError, 'onStoreError needs shared: true'),
+  v.check(
+    ({ durable, shared }) => !(durable && shared),
+    'shared cannot go with durable, whose concurrency holds for the whole fleet already',
+  ),
+  v.check(
+    ({ durable, key }) => !(durable && key),
+    'key cannot go with durable; fairBy shares a durable queue among tenants',
+  ),
+  v.check(
+    ({ concurrency, key }) => typeof concurrency !== 'function' || key !== undefined,
+    'concurrency as a function needs key',
+  ),
+  v.check(
+    ({ concurrency, key, shared, durable }) =>
+      concurrency !== 'adaptive' || !(key ?? (shared || durable)),
+    "concurrency cannot be 'adaptive' in a durable queue, or with shared or key: it is measured for one set of slots in one process. Give a number",
   ),
   v.transform(toSettings),
 );
 
 function toSettings(parsed: v.InferOutput<typeof queueOptions>): QueueSettings {
-  const { maxWait, timeout, maxDeferred, keep, stallTimeout, ...rest } = parsed;
+  const { concurrency, maxWait, timeout, maxDeferred, keep, stallTimeout, ...rest } = parsed;
   const statedMaxWaitMs = maxWait === false ? undefined : maxWait;
   return {
     ...rest,
+    concurrency: typeof concurrency === 'function' ? 0 : concurrency,
+    concurrencyOf: typeof concurrency === 'function' ? concurrency : undefined,
+    onStoreError: rest.onStoreError ?? 'local',
     maxDeferred: rest.overflow === 'defer' ? (maxDeferred ?? rest.maxDepth) : 0,
     maxWaitMs: maxWait === undefined ? DEFAULT_MAX_WAIT_MS : statedMaxWaitMs,
     jobMaxWaitMs: statedMaxWaitMs,

@@ -3,5 +3,4 @@ export type {
   BackpressureUseOptions,
   KeepOptions,
 } from './backpressure.options.js';
-export * from '../../jobs/index.js';
 export type { QueueStats } from './queue.js';

@@ -1,7 +1,8 @@
 import type { Call } from '../../core/calls/call.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import { digest } from '../../core/digest.js';
-import { readWord, show } from '../../core/option-schemas.js';
+import { andThen, mapSettled, type MaybePromise } from '../../core/maybe-promise.js';
+import { readWholeNumber, readWord, show } from '../../core/option-schemas.js';
 import type { ProtectedMethod } from '../../core/policy.js';
 import { PRIORITIES, type PriorityLevel } from '../../core/priority.js';
 import type { QueueSettings } from './backpressure.settings.js';
@@ -29,19 +30,41 @@ export function keyText(value: unknown, option: string, place: string): string {
 /** Gives the function that works out where a call stands, which throws what the user's throw. */
 export function placeBy(
   priority: QueueSettings['priority'],
-  fairBy: QueueSettings['fairBy'],
+  policy: { readonly settings: QueueSettings },
   method: ProtectedMethod,
-): (call: Call) => Placement {
+): (call: Call) => MaybePromise<Placement> {
+  const { fairBy, key } = policy.settings;
   const fixed = { priority: typeof priority === 'string' ? priority : 'normal', tenant: '' };
-  if (typeof priority === 'string' && !fairBy) return () => fixed;
+  if (typeof priority === 'string' && !fairBy && !key) return () => fixed;
   return (call) => {
     const args = optionArguments(call, method);
+    const { concurrencyOf } = policy.settings;
+    if (!args && concurrencyOf) {
+      throw new ResilienceConfigError(
+        method.name,
+        'concurrency needs a request, and there is none',
+      );
+    }
     if (!args) return fixed;
-    return {
+    const placement = {
       priority: typeof priority === 'string' ? priority : toPriority(priority(...args), method),
       tenant: fairBy ? shortened(keyText(fairBy(...args), 'fairBy', method.name)) : '',
     };
+    if (!key) return placement;
+    const answers = mapSettled([key, concurrencyOf], (option) => option?.(...args), undefined);
+    return andThen(answers, ([text, limit]) => ({
+      ...placement,
+      key: shortened(keyText(text, 'key', method.name)),
+      concurrency: concurrencyOf && toConcurrency(limit, method),
+    }));
   };
+}
+
+function toConcurrency(value: unknown, method: ProtectedMethod): number {
+  const limit = readWholeNumber(value, 0);
+  if (limit !== undefined) return limit;
+  const cause = `concurrency must return a whole number of at least 0, but returned ${show(value)}`;
+  throw new ResilienceConfigError(method.name, cause);
 }
 
 function shortened(key: string): string {

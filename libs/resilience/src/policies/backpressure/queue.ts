@@ -21,16 +21,22 @@ export interface QueueFigures extends QueueCounts {
   running: number;
   deferred: number;
   oldestAgeMs: number;
-  /** The present limit, which moves when adaptive. With `key`, each key has this many slots. */
+  /** The present limit, which moves when adaptive. With `key` it is each key's; 0 for a function. */
   concurrency: number;
   maxDepth: number;
   /** How long calls have waited with none starting. A busy queue keeps this low; a stuck one not. */
   stalledMs?: number;
   /** How long recent calls held their slots; 0 until one has ended. */
   meanRunMs?: number;
+  /** With `key`, how many keys have calls. `maxDepth` is then each key's, and `depth` their sum. */
+  keys?: number;
+  /** With shared slots, how often Redis failed to answer for them. */
+  storeErrors?: number;
+  /** Set while a durable queue's figures are the last that Redis gave before it went down. */
+  stale?: boolean;
 }
 
-/** `depth`, `running`, `deferred` and `oldestAgeMs` are fleet-wide for a durable queue. */
+/** `depth`, `running`, `deferred` and `oldestAgeMs` are fleet-wide for a durable queue only. */
 export interface QueueStats extends QueueFigures {
   shared: boolean;
   paused: boolean;
@@ -41,4 +47,8 @@ export interface Placement {
   readonly priority: PriorityLevel;
   /** The `fairBy` key, of bounded length; empty when there is none. */
   readonly tenant: string;
+  /** Whose slots it waits for, of bounded length. */
+  readonly key?: string;
+  /** What the `concurrency` function gave for that key. */
+  readonly concurrency?: number | undefined;
 }

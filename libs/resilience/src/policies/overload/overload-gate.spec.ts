@@ -1,4 +1,4 @@
-import { expect, it } from '@jest/globals';
+import { describe, expect, it } from '@jest/globals';
 import { SimulatedLoop, type Served } from '../../../../../test/support/simulated-loop.js';
 import { percentile } from '../../../../../test/support/simulation.js';
 import { parseOptions } from '../../core/option-schemas.js';
@@ -65,6 +65,27 @@ it.each([100, 1000, 5000])('sheds nothing for a pause of %d ms and the catching 
     loop.serve(load(0.5, 15_000));
   }
   expect(loop.gate.stats().shed).toBe(0);
+});
+
+describe('beside a cron job that blocks', () => {
+  const inARow = (...pauses: number[]) => pauses.map((ms): [number, number] => [1000, ms]);
+  const light = { perSecond: 20, forMs: 10_000, handlerMs: 0.2 };
+
+  it.each([
+    ['once, for 200, 400 and 100 ms', { ...light, blocks: inARow(200, 400, 100) }],
+    ['for seconds on end', { ...light, perSecond: 200, blocks: inARow(...Array(40).fill(150)) }],
+    ['while requests await I/O', { ...light, ioMs: 30, blocks: inARow(200, 400, 700, 100) }],
+  ])('sheds nothing when it does so %s', (_, traffic) => {
+    const loop = new SimulatedLoop();
+    expect(loop.serve(traffic).filter(({ admitted }) => !admitted)).toEqual([]);
+  });
+
+  it('still sheds a flood, also one of handlers that block as long', () => {
+    for (const flood of [load(5, 8000), { perSecond: 20, forMs: 8000, handlerMs: 200 }]) {
+      const served = new SimulatedLoop().serve({ ...flood, blocks: inARow(200, 400, 100) });
+      expect(admitted(served).length).toBeLessThan(0.6 * served.length);
+    }
+  });
 });
 
 it('sheds nothing at 80% load, or in a short burst', () => {

@@ -1,11 +1,7 @@
 import type { Environment } from '../../core/environment.js';
-import {
-  EventLoopMonitor,
-  NodeEventLoop,
-  type EventLoop,
-  type EventLoopSample,
-} from '../../core/event-loop-monitor.js';
+import { EventLoopMonitor, type EventLoopSample } from '../../core/event-loop-monitor.js';
 import type { PriorityLevel } from '../../core/priority.js';
+import { ForeignWork, NodeRequestLoop, type RequestLoop } from './foreign-work.js';
 import { LoadWindow } from './load-window.js';
 import type { OverloadSettings } from './overload.settings.js';
 import { Pacer } from './pacer.js';
@@ -31,10 +27,11 @@ export interface OverloadStats {
   shed: number;
 }
 
-/** Sheds requests, lowest priority first, while the event loop is saturated. */
+/** Sheds requests, lowest priority first, while they saturate the event loop. */
 export class OverloadGate {
   private readonly monitor: EventLoopMonitor;
   private readonly saturation: Saturation;
+  private readonly foreignWork: ForeignWork;
   private readonly load = new LoadWindow();
   /** Present while shedding. */
   private pacer: Pacer | undefined;
@@ -43,11 +40,12 @@ export class OverloadGate {
   private refusalCredit = 0;
 
   constructor(
-    private readonly context: Environment,
+    private readonly environment: Pick<Environment, 'events'>,
     private readonly settings: OverloadSettings,
-    private readonly loop: EventLoop = new NodeEventLoop(),
+    private readonly loop: RequestLoop = new NodeRequestLoop(),
   ) {
     this.saturation = new Saturation(settings);
+    this.foreignWork = new ForeignWork(loop, settings.maxDelayMs);
     this.monitor = new EventLoopMonitor((sample) => {
       this.observe(sample);
     }, loop);
@@ -71,7 +69,11 @@ export class OverloadGate {
     this.monitor.close();
   }
 
-  admits(priority: PriorityLevel): boolean {
+  /** An admitted request is in flight until its `response` closes. */
+  admits(
+    priority: PriorityLevel,
+    response?: { on(event: 'close', listener: () => void): unknown },
+  ): boolean {
     const delayMs = this.monitor.poll();
     const { pacer, load } = this;
     if (
@@ -80,11 +82,13 @@ export class OverloadGate {
       this.takePass()
     ) {
       load.countAdmitted();
+      this.foreignWork.requestStarted();
+      response?.on('close', this.foreignWork.requestEnded);
       return true;
     }
     load.countShed();
     this.shed++;
-    this.context.events.refused('overload', 'overloaded');
+    this.environment.events.refused('overload', 'overloaded');
     return false;
   }
 
@@ -104,12 +108,17 @@ export class OverloadGate {
     return true;
   }
 
-  private observe(sample: EventLoopSample): void {
+  private observe(measured: EventLoopSample): void {
     const { maxDelayMs, maxUtilization } = this.settings;
+    const foreignMs = Math.min(this.foreignWork.take(), measured.elapsedMs);
+    const utilization = Math.max(0, measured.utilization - foreignMs / measured.elapsedMs);
+    const sample = { ...measured, utilization };
+    const isSaturated =
+      foreignMs > 0 ? this.saturation.excuse(foreignMs) : this.saturation.lasts(sample);
     this.load.add(sample);
     this.calmMs = sample.utilization < CALM_UTILIZATION ? this.calmMs + sample.elapsedMs : 0;
     const fits = Math.max(sample.utilization, this.load.demand) < maxUtilization;
-    if (this.saturation.lasts(sample)) this.pacer ??= new Pacer(maxDelayMs, this.loop.now());
+    if (isSaturated) this.pacer ??= new Pacer(maxDelayMs, this.loop.now());
     else if (fits || this.calmMs >= CALM_MS) this.pacer = undefined;
   }
 }

@@ -1,6 +1,11 @@
 import type { Duration, Numeric } from '../../core/option-schemas.js';
 
-/** When the event loop counts as saturated. Both its delay and its utilisation must show it. */
+/**
+ * When the event loop counts as saturated. Both its delay and its utilisation must show it.
+ *
+ * @example
+ * ResilienceModule.forRoot({ overload: { maxEventLoopDelay: '100ms' } });
+ */
 export interface OverloadOptions {
   /** The event-loop delay that shedding holds the process to. Default: `'50ms'`. */
   maxEventLoopDelay?: Duration;

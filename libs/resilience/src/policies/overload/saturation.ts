@@ -18,6 +18,8 @@ export class Saturation {
   private lateSamples = 0;
   private longestPauseMs = 0;
   private escalations = 0;
+  /** Whether other work has paused the loop in this stretch, and may be why pauses grow. */
+  private hasForeignWork = false;
   /** The idle time that may still pass without ending the stretch, as it does between batches. */
   private graceMs = 0;
 
@@ -39,12 +41,20 @@ export class Saturation {
     const isLongPause = elapsedMs > LONG_PAUSE * maxDelayMs;
     if (isLongPause && elapsedMs > ESCALATION * this.longestPauseMs) this.escalations++;
     const pauseMs = (this.longestPauseMs = Math.max(this.longestPauseMs, elapsedMs));
-    if (this.escalations >= ESCALATING_PAUSES) return this.busyMs > afterMs;
+    if (this.escalations >= ESCALATING_PAUSES && !this.hasForeignWork) return this.busyMs > afterMs;
     const catchUpMs = Math.min(CATCH_UP_FACTOR * pauseMs, LONGEST_CATCH_UP_MS);
     return this.lateSamples >= FEWEST_LATE_SAMPLES && this.busyMs > afterMs + pauseMs + catchUpMs;
   }
 
-  reset(): void {
+  /** A pause that requests did not cause shows nothing, and those behind it get time to clear. */
+  excuse(pauseMs: number): false {
+    this.longestPauseMs = Math.max(this.longestPauseMs, pauseMs);
+    this.hasForeignWork = true;
+    return false;
+  }
+
+  private reset(): void {
     this.busyMs = this.lateSamples = this.longestPauseMs = this.escalations = this.graceMs = 0;
+    this.hasForeignWork = false;
   }
 }

@@ -1,7 +1,7 @@
 export const STEP = 1.2;
 export const SEARCH_STEP = 2;
-/** After this many clear verdicts the same way, the capacity is far off and the steps get longer. */
-const VERDICTS_BEFORE_STRIDE = 3;
+/** After this many clear results the same way, the capacity is far off and the steps get longer. */
+const RESULTS_BEFORE_STRIDE = 3;
 const STRIDE = 1.5;
 const HIGHEST_LIMIT = 1000;
 
@@ -14,7 +14,7 @@ export interface Move {
   readonly to: number;
   /** What was measured at `from`. */
   readonly throughput: number;
-  /** How many clear verdicts in a row led this way. */
+  /** How many clear results in a row led this way. */
   readonly streak: number;
 }
 
@@ -32,7 +32,7 @@ export function nextMove(
   const up = gain > WORTHWHILE_GAIN;
   if (up !== limit > last.from) return move(last.from);
   const streak = Math.abs(gain - WORTHWHILE_GAIN) > CLEAR_MARGIN ? last.streak + 1 : 0;
-  const step = streak > VERDICTS_BEFORE_STRIDE ? STRIDE : STEP;
+  const step = streak > RESULTS_BEFORE_STRIDE ? STRIDE : STEP;
   return move(stepFrom(limit, up, searching ? SEARCH_STEP : step), streak);
 }
 

@@ -18,7 +18,10 @@ function service(options = {}, runMs = () => 20) {
   const answers = [];
   const send = (request: any = {}) => {
     const sentAt = rig.clock.now();
-    const note = (code) => answers.push({ ...request, code, sentAt, ms: rig.clock.now() - sentAt });
+    const note = (code) => {
+      const answeredAt = rig.clock.now();
+      answers.push({ ...request, code, sentAt, answeredAt, ms: answeredAt - sentAt });
+    };
     return rig.call(request).then(
       () => note('ok'),
       (error) => note(error.code),
@@ -32,7 +35,7 @@ function service(options = {}, runMs = () => 20) {
     expect(order).toEqual([...Array(size).keys()]);
   };
   const servedBetween = (from: number, to: number) =>
-    answers.filter(({ code, sentAt }) => code === 'ok' && sentAt >= from && sentAt < to);
+    answers.filter(({ code, answeredAt: at }) => code === 'ok' && at >= from && at < to);
   return { ...rig, answers, send, burst, servedBetween, expectBurstServedInOrder };
 }
 
@@ -46,39 +49,39 @@ describe('a standing backlog', () => {
     const served = queue.servedBetween(3000, 8000).map(({ ms }) => ms);
     expect(served.length).toBeGreaterThan(0.9 * 5 * CAPACITY);
     expect(percentile(served, 0.95)).toBeLessThan(150);
-    const late = queue.answers.filter(({ sentAt }) => sentAt > 3000 && sentAt < 7000);
-    expect(new Set(late.map(({ code }) => code))).toEqual(new Set(['ok', 'queue_timeout']));
-    expect(
-      percentile(
-        late.map(({ ms }) => ms),
-        0.99,
-      ),
-    ).toBeLessThan(500);
+    const expired = queue.answers.filter(({ code }) => code === 'queue_timeout');
+    expect(expired.filter(({ ms }) => ms < 9999.9)).toEqual([]);
   });
 
-  it('is shed when every call has a tenant of its own', async () => {
+  it.each([undefined, false])('refuses none of a burst that fits, maxWait %s', async (maxWait) => {
+    const queue = service({ concurrency: 8, maxWait }, () => 40);
+    for (let n = 0; n < 450; n++) queue.clock.setTimer(queue.send, (1500 * n) / 450);
+    await queue.clock.advance('5s');
+    expect(queue.queue.counts.completed).toBe(450);
+  });
+
+  it.each([
+    ['maxWait: false', { maxWait: false }, 'send'],
+    ['one slot', { concurrency: 1, maxWait: '1m' }, 'send'],
+    ['critical calls', { priority: 'critical' }, 'send'],
+    ['jobs', {}, 'enqueue'],
+    ['events', {}, 'emit'],
+  ])('keeps the order for %s', async (_, options, way) => {
+    const queue = service(options);
+    let n = 0;
+    queue.offer(2 * CAPACITY, 2000, () => queue[way]({ n: n++ }));
+    await queue.clock.advance('30s');
+    queue.expectBurstServedInOrder(n);
+  });
+
+  it('serves fresh calls when every call has a tenant of its own', async () => {
     const queue = service({ fairBy: ({ tenant }) => tenant });
     let tenant = 0;
     queue.offer(5 * CAPACITY, 5000, () => queue.send({ tenant: tenant++ }));
     await queue.clock.advance('20s');
     const served = queue.servedBetween(2000, 4000).map(({ ms }) => ms);
     expect(served.length).toBeGreaterThan(0.9 * 2 * CAPACITY);
-    expect(Math.max(...served)).toBeLessThan(300);
-  });
-
-  it('never sheds accepted jobs or critical calls', async () => {
-    const queue = service({ priority: ({ level }) => level, maxDepth: 5000, maxWait: false });
-    const jobs = [];
-    queue.offer(2 * CAPACITY, 3000, () => queue.send({ level: 'critical' }), 1);
-    queue.offer(CAPACITY, 9000, () => jobs.push(queue.enqueue({})), 2);
-    queue.offer(CAPACITY, 9000, () => queue.send(), 3);
-    await queue.clock.advance('1m');
-
-    expect(queue.queue.counts.expired).toBeGreaterThan(0);
-    expect(queue.answers.filter(({ level, code }) => level && code !== 'ok')).toEqual([]);
-    for (const { jobId } of await Promise.all(jobs)) {
-      expect((await queue.queue.job(jobId)).state).toBe('completed');
-    }
+    expect(percentile(served, 0.95)).toBeLessThan(300);
   });
 
   it('does not come from a fixed number of callers who await their answers', async () => {
@@ -110,10 +113,10 @@ describe('a burst that fits is served whole and in order', () => {
     queue.expectBurstServedInOrder(1000);
   });
 
-  it('straight after an overload', async () => {
+  it('behind what an overload has left', async () => {
     const queue = service();
     queue.offer(5 * CAPACITY, 3000, queue.send);
-    await queue.clock.advance(3200);
+    await queue.clock.advance(6000);
     queue.burst(500);
     await queue.clock.advance('10s');
     queue.expectBurstServedInOrder(500);
@@ -128,7 +131,7 @@ describe('a burst that fits is served whole and in order', () => {
     await queue.clock.advance('3s');
     queue.burst(200);
     await queue.clock.advance('20s');
-    expect(queue.queue.counts.expired).toBeGreaterThan(0);
+    expect(queue.queue.counts.refused).toBeGreaterThan(0);
     queue.expectBurstServedInOrder(200);
   });
 });

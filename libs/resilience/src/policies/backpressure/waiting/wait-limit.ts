@@ -1,6 +1,6 @@
 import type { Clock, Timer } from '../../../core/clock.js';
 import type { QueueSettings } from '../backpressure.settings.js';
-import type { Ticket } from './ticket.js';
+import type { QueueEntry } from '../queue-entry.js';
 
 /**
  * Enforces `maxWait` on one timer. Most waiters start long before theirs is up, so nothing is
@@ -9,25 +9,26 @@ import type { Ticket } from './ticket.js';
 export class WaitLimit {
   private timer: Timer | undefined;
   /** The next to fall due is last. */
-  private listed: Ticket[] = [];
+  private listed: QueueEntry[] = [];
 
   constructor(
     private readonly clock: Clock,
-    private readonly settings: Pick<QueueSettings, 'maxWaitMs' | 'jobMaxWaitMs'>,
-    private readonly waiters: () => Iterable<Ticket>,
-    private readonly onDue: (ticket: Ticket) => void,
+    public settings: Pick<QueueSettings, 'maxWaitMs' | 'jobMaxWaitMs'>,
+    private readonly pools: { waiters(): Iterable<QueueEntry> },
+    private readonly onDue: (entry: QueueEntry) => void,
   ) {}
 
-  dueAt({ isJob, arrivedAt }: Ticket): number {
-    return arrivedAt + ((isJob ? this.settings.jobMaxWaitMs : this.settings.maxWaitMs) ?? Infinity);
+  dueAt({ job, unattended, arrivedAt }: QueueEntry): number {
+    if (job) return arrivedAt + (this.settings.jobMaxWaitMs ?? Infinity);
+    return unattended ? Infinity : arrivedAt + (this.settings.maxWaitMs ?? Infinity);
   }
 
   /** For a waiter that has just arrived. */
-  watch(ticket: Ticket): void {
-    if (!this.timer) this.armFor(ticket);
+  watch(entry: QueueEntry): void {
+    if (!this.timer) this.armFor(entry);
   }
 
-  /** For when older tickets have come back to wait. */
+  /** For when older entries have come back to wait, or the limit has changed. */
   relist(): void {
     this.timer?.cancel();
     this.listed = [];
@@ -41,25 +42,25 @@ export class WaitLimit {
   };
 
   /** Returns the first listed waiter that still has time. */
-  private expireListed(listed = this.listed): Ticket | undefined {
+  private expireListed(listed = this.listed): QueueEntry | undefined {
     this.listed = listed;
     const now = this.clock.now();
-    for (let ticket = listed.at(-1); ticket; ticket = listed.at(-1)) {
-      if (ticket.lane && this.dueAt(ticket) > now) return ticket;
+    for (let entry = listed.at(-1); entry; entry = listed.at(-1)) {
+      if (entry.line && this.dueAt(entry) > now) return entry;
       listed.pop();
-      if (ticket.lane) this.onDue(ticket);
+      if (entry.line) this.onDue(entry);
     }
     return undefined;
   }
 
-  private list(): Ticket[] {
-    return [...this.waiters()]
-      .filter((ticket) => this.dueAt(ticket) < Infinity)
+  private list(): QueueEntry[] {
+    return [...this.pools.waiters()]
+      .filter((entry) => this.dueAt(entry) < Infinity)
       .sort((a, b) => b.arrivedAt - a.arrivedAt);
   }
 
-  private armFor(ticket: Ticket): void {
-    const dueAt = this.dueAt(ticket);
+  private armFor(entry: QueueEntry): void {
+    const dueAt = this.dueAt(entry);
     if (dueAt === Infinity) return;
     this.timer?.cancel();
     this.timer = this.clock.setTimer(this.expire, dueAt - this.clock.now());

@@ -1,7 +1,7 @@
 /** How many checks must each find a record backlog. A burst sets one record, and overload many. */
 const RECORDS_TO_STAND = 8;
 const SHORTEST_CHECK_INTERVAL_MS = 100;
-/** The backlog is over after this many intervals with nothing to shed. */
+/** The backlog no longer stands after this many intervals with no new record. */
 const CALM_INTERVALS = 3;
 
 /**
@@ -31,20 +31,15 @@ export class BacklogWatch {
   /** Asked each time a slot comes free, so a stalled queue does not count as a growing one. */
   isStanding(now: number, meanRunMs: number): boolean {
     if (now >= this.nextCheckAt) {
-      this.nextCheckAt = now + checkIntervalMs(meanRunMs);
+      const intervalMs = Math.max(SHORTEST_CHECK_INTERVAL_MS, meanRunMs);
+      this.nextCheckAt = now + intervalMs;
       if (this.unserved > this.record) {
         this.record = this.unserved;
-        if (++this.records >= RECORDS_TO_STAND) this.stillStanding(now, meanRunMs);
+        if (++this.records >= RECORDS_TO_STAND) {
+          this.standingUntil = now + CALM_INTERVALS * intervalMs;
+        }
       }
     }
     return now < this.standingUntil;
   }
-
-  stillStanding(now: number, meanRunMs: number): void {
-    this.standingUntil = now + CALM_INTERVALS * checkIntervalMs(meanRunMs);
-  }
-}
-
-function checkIntervalMs(meanRunMs: number): number {
-  return Math.max(SHORTEST_CHECK_INTERVAL_MS, meanRunMs);
 }

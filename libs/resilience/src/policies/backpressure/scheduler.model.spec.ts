@@ -1,11 +1,11 @@
 import { expect, it } from '@jest/globals';
 import fc from 'fast-check';
-import { simulatedQueue } from '../../../../../../test/support/simulation.js';
-import { deferred } from '../../../../../../test/support/wait.js';
-import { Call, WITHDRAWN } from '../../../core/calls/call.js';
-import { Cancellation } from '../../../core/calls/cancellation.js';
-import { CircuitOpenError } from '../../../core/errors.js';
-import { PRIORITIES } from '../../../core/priority.js';
+import { simulatedQueue } from '../../../../../test/support/simulation.js';
+import { deferred } from '../../../../../test/support/wait.js';
+import { Call } from '../../core/calls/call.js';
+import { Cancellation, WITHDRAWN } from '../../core/calls/cancellation.js';
+import { CircuitOpenError } from '../../core/errors.js';
+import { PRIORITIES } from '../../core/priority.js';
 
 const shape = {
   concurrency: fc.integer({ min: 1, max: 3 }),
@@ -155,7 +155,7 @@ it('gives every call and job one outcome and leaks no slot, whatever happens', a
     });
     const { clock, queue } = rig;
     let refusalEvents = 0;
-    rig.events.subscribe(() => refusalEvents++);
+    rig.events.ofType('refusal').subscribe(() => refusalEvents++);
     if (closeMs !== null) clock.setTimer(() => void queue.close(), closeMs);
 
     const answers = new Map();

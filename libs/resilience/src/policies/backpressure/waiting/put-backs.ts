@@ -1,39 +1,39 @@
 import type { Clock, Timer } from '../../../core/clock.js';
-import type { Ticket } from './ticket.js';
+import type { QueueEntry } from '../queue-entry.js';
 
 /** Jobs due within one step wake together, which bounds how often all of them are looked at. */
 const STEP_MS = 100;
 
 /** Jobs that met a refusal and sit out its retry time, all on one timer. */
-export class PutBackJobs {
-  private readonly dueAt = new Map<Ticket, number>();
+export class PutBacks {
+  private readonly dueAt = new Map<QueueEntry, number>();
   private timer: Timer | undefined;
   private wakesAt = Infinity;
 
   constructor(
     private readonly clock: Clock,
-    private readonly onDue: (tickets: Ticket[]) => void,
+    private readonly onDue: (entries: QueueEntry[]) => void,
   ) {}
 
   get size(): number {
     return this.dueAt.size;
   }
 
-  tickets(): Iterable<Ticket> {
+  entries(): Iterable<QueueEntry> {
     return this.dueAt.keys();
   }
 
-  add(ticket: Ticket, delayMs: number): void {
+  add(entry: QueueEntry, delayMs: number): void {
     const dueAt = this.clock.now() + delayMs;
-    this.dueAt.set(ticket, dueAt);
+    this.dueAt.set(entry, dueAt);
     if (dueAt < this.wakesAt) this.wakeAt(dueAt);
   }
 
-  takeAll(): Ticket[] {
-    const tickets = [...this.tickets()];
+  takeAll(): QueueEntry[] {
+    const entries = [...this.entries()];
     this.dueAt.clear();
     this.wakeAt(Infinity);
-    return tickets;
+    return entries;
   }
 
   private wakeAt(time: number): void {
@@ -44,13 +44,13 @@ export class PutBackJobs {
 
   private readonly wake = (): void => {
     const now = this.clock.now();
-    const due: Ticket[] = [];
+    const due: QueueEntry[] = [];
     let nextDueAt = Infinity;
-    for (const [ticket, dueAt] of this.dueAt) {
-      if (dueAt <= now) due.push(ticket);
+    for (const [entry, dueAt] of this.dueAt) {
+      if (dueAt <= now) due.push(entry);
       else nextDueAt = Math.min(nextDueAt, dueAt);
     }
-    for (const ticket of due) this.dueAt.delete(ticket);
+    for (const entry of due) this.dueAt.delete(entry);
     this.wakeAt(Math.max(nextDueAt, now + STEP_MS));
     this.onDue(due);
   };

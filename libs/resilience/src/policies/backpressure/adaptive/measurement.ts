@@ -2,12 +2,12 @@ const FEWEST_SAMPLES = 12;
 const MOST_SAMPLES = 400;
 /** The standard error wanted of the throughput, as a share of the step that it must judge. */
 const PRECISION = 0.2;
-/** Throughput under this share of the trial before means that the dependency itself has changed. */
+/** Throughput under this share of the measurement before means that the dependency itself has changed. */
 const COLLAPSE = 0.4;
 const FEWEST_TIMEOUTS = 3;
 const TOLERATED_TIMEOUT_SHARE = 0.1;
 
-export interface TrialResult {
+export interface Measured {
   /** Successes a millisecond. */
   readonly throughput: number;
   /** The mean number of calls running. */
@@ -15,7 +15,7 @@ export interface TrialResult {
 }
 
 /** What the calls under one concurrency limit achieved. The more they vary, the longer it lasts. */
-export class Trial {
+export class Measurement {
   private runs = 0;
   private successes = 0;
   private timeouts = 0;
@@ -63,7 +63,7 @@ export class Trial {
   }
 
   /** By Little's law, which unlike a count over time is not thrown by calls that end in batches. */
-  result(): TrialResult {
+  result(): Measured {
     const inFlight = this.sumInFlight / this.runs;
     return { throughput: (inFlight * this.successes) / this.sumMs, inFlight };
   }

@@ -1,1 +1,0 @@
-export { QueueRegistry } from '../../jobs/queue-registry.js';
