@@ -57,9 +57,11 @@ export class ResilienceError extends HttpException {
   constructor(policy: string, body: RefusalBody, jobId?: string) {
     if (jobId !== undefined) body.jobId = jobId;
     const { stackTraceLimit } = Error;
-    Error.stackTraceLimit = 0;
+    // Even a limit of 0 costs a walk of the stack.
+    (Error as { stackTraceLimit: unknown }).stackTraceLimit = undefined;
     super(body, body.statusCode);
     Error.stackTraceLimit = stackTraceLimit;
+    this.stack = `${this.name}: ${this.message}`;
     this.code = body.error;
     this.policy = policy;
     if (jobId !== undefined) this.jobId = jobId;
