@@ -6,7 +6,9 @@ import { rateLimit } from '../../libs/resilience/src/policies/rate-limit/rate-li
 import { RedisStores } from '../../libs/resilience/src/redis/redis-stores.js';
 import { ManualClock } from '../../libs/resilience/src/testing/manual-clock.js';
 import { RateLimiter } from '../../libs/resilience/src/policies/rate-limit/rate-limiter.js';
-import { Charge, RateLimits } from '../../libs/resilience/src/policies/rate-limit/rate-limits.js';
+import { Charge } from '../../libs/resilience/src/policies/rate-limit/charge.js';
+import { keyOfValue } from '../../libs/resilience/src/policies/rate-limit/keys/client-key.js';
+import { RateLimits } from '../../libs/resilience/src/policies/rate-limit/rate-limits.js';
 import { RedisConnection } from '../../libs/resilience/src/redis/redis-connection.js';
 import type { RedisTarget } from '../../libs/resilience/src/redis/redis-target.js';
 
@@ -37,17 +39,20 @@ export function limiterRig(
   const { events } = environment;
   const limits = environment.service(RateLimits);
   closers.push(() => limits.close());
-  new PolicyCatalog(rateLimit, policies as never, environment).defineNamed();
+  const catalog = new PolicyCatalog(rateLimit, policies as never, environment);
+  catalog.defineNamed();
+  const stats = () => catalog.all().map((policy) => policy.stats());
+  const update = (name: string, changes) => catalog.prepareUpdate(name, changes, 'test')();
   const limiter = new RateLimiter(limits);
   const charge = (name: string, key: string, cost = 1, limit?: number) => {
     const policy = limits.byName.get(name);
     const perWindow = limit ?? (policy.settings.limit as number);
-    return new Charge(policy, policy.keyOfValue(key), perWindow, cost);
+    return new Charge(policy, keyOfValue(key), perWindow, cost);
   };
   /** Makes the calls at once, and counts those that pass. */
   const admitted = async (name: string, key: string, calls: number) => {
     const all = await Promise.all(Array.from({ length: calls }, () => limiter.consume(name, key)));
     return all.filter(({ allowed }) => allowed).length;
   };
-  return { limits, limiter, clock, events, charge, admitted };
+  return { limits, limiter, clock, events, charge, admitted, stats, update };
 }

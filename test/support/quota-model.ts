@@ -115,6 +115,7 @@ export class QuotaModel {
     return {
       allowed: retryAfterMs === 0,
       limit,
+      used,
       remaining: blocked ? 0 : Math.max(0, this.capacity(limit) - used),
       resetMs: blocked ? retryAfterMs : this.timeUntil(now, limit, Math.max(0, used - 1)),
       retryAfterMs,

@@ -11,6 +11,7 @@ end
 local redis = { call = function(command, ...)
   local key, ttl, value = ...
   if command == 'DEL' then real('HDEL', 'expiries', key) end
+  if command == 'PTTL' then return (real('HGET', 'expiries', key) or now) - now end
   if command ~= 'PSETEX' and command ~= 'PEXPIRE' then return real(command, ...) end
   assert(tonumber(ttl) > 0)
   real('HSET', 'expiries', key, now + ttl)
@@ -18,6 +19,7 @@ local redis = { call = function(command, ...)
 end }
 local result = (function() ${body} end)()
 for _, key in ipairs(KEYS) do
+  if real('EXISTS', key) == 0 then real('HDEL', 'expiries', key) end
   assert(real('EXISTS', key) == real('HEXISTS', 'expiries', key), 'a key has no expiry')
 end
 return result`;
@@ -32,9 +34,10 @@ export function withVirtualTime(redis: RedisConnection, prefix: string, clock: C
   return Object.assign(Object.create(redis), {
     prefix,
     clock: { now: () => 1000 * leaps++, setTimer: () => ({ cancel() {} }) },
+    deadline: (ms: number) => clock.date() + ms,
     run(script: RedisScript, keys: string[], args: string[]) {
       wrapped ??= new RedisScript(inVirtualTime(script.body));
-      return redis.run(wrapped, keys, [...args, clock.now()]).catch((error) => {
+      return redis.run(wrapped, keys, [...args, clock.date()]).catch((error) => {
         console.error(error);
         throw error;
       });

@@ -44,6 +44,22 @@ describe.each(useStores())('RateLimiter in $name', (store) => {
     expect(await call()).toBe(429);
   });
 
+  it.each(['consume', 'reserve', 'peek', 'refund', 'reset', 'unblock'])(
+    '%s gives a promise',
+    async (method) => {
+      const { limiter } = await boot(store.options());
+      expect(await limiter[method]('address', 'ann').then(({ allowed }) => allowed)).toBe(true);
+    },
+  );
+
+  it('lifts a block and keeps the usage', async () => {
+    const { limiter } = await boot(store.options());
+    await limiter.consume('budget', 'all');
+    expect(await limiter.block('budget', 'all', '1h')).toMatchObject({ allowed: false, used: 4 });
+    expect(await limiter.unblock('budget', 'all')).toMatchObject({ allowed: true, used: 4 });
+    expect(await limiter.consume('budget', 'all')).toMatchObject({ allowed: true, remaining: 2 });
+  });
+
   it("spends a policy's own cost from its one global quota", async () => {
     const { status, limiter } = await boot(store.options());
     await status('/budget');
@@ -67,5 +83,5 @@ it.each([
   [(limiter) => limiter.block('address', 'a', 'long'), 'must be a duration'],
 ])('names the cause of misuse %#', async (misuse, cause) => {
   const { limiter } = await boot();
-  expect(() => misuse(limiter)).toThrow(cause);
+  await expect(misuse(limiter)).rejects.toThrow(cause);
 });

@@ -19,10 +19,10 @@ describe.each(['memory', 'redis'])('in %s', (store) => {
   it('starts no block for six good logins at once', async () => {
     const { limits, limiter, charge } = await rig({ login: LOGIN });
     const logins = Array.from({ length: 6 }, () => charge('login', 'ann'));
-    const verdicts = await Promise.all(logins.map((login) => limits.decide([login])));
-    expect(verdicts.filter(({ refusedBy }) => refusedBy)).toHaveLength(1);
+    const refusals = await Promise.all(logins.map((login) => limits.decide([login])));
+    expect(refusals.filter(Boolean)).toHaveLength(1);
     limits.settle(logins[0], 'failure');
-    for (const login of logins) limits.settle(login, 'success');
+    for (const login of logins.slice(1)) limits.settle(login, 'success');
     expect(await limiter.consume('login', 'ann')).toMatchObject({ allowed: true, remaining: 3 });
   });
 
@@ -41,7 +41,7 @@ describe.each(['memory', 'redis'])('in %s', (store) => {
   });
 
   it('counts and reports a shadow refusal, and admits the call', async () => {
-    const { limits, events, admitted } = await rig({
+    const { stats, events, admitted } = await rig({
       trial: { limit: 2, window: '1m', shadow: true },
     });
     const seen = [];
@@ -50,20 +50,20 @@ describe.each(['memory', 'redis'])('in %s', (store) => {
     expect(seen).toEqual([
       { type: 'refusal', policy: 'trial', code: 'rate_limited', shadow: true },
     ]);
-    expect(limits.stats()).toEqual([
+    expect(stats()).toMatchObject([
       { name: 'trial', allowed: 2, refused: 0, shadowRefused: 1, storeErrors: 0 },
     ]);
   });
 
   it('spends none of an overall budget on refused calls', async () => {
-    const { limits, limiter, charge } = await rig({
+    const { limits, limiter, charge, stats } = await rig({
       own: { limit: 2, window: '1m' },
       budget: { limit: 100, window: '1d' },
     });
     const call = () => limits.decide([charge('budget', 'all'), charge('own', 'ann')]);
     await Promise.all(Array.from({ length: 50 }, call));
     expect((await limiter.peek('budget', 'all')).remaining).toBe(98);
-    expect(limits.stats()).toMatchObject([
+    expect(stats()).toMatchObject([
       { allowed: 2, refused: 48 },
       { allowed: 2, refused: 0 },
     ]);
@@ -77,8 +77,8 @@ describe.each(['memory', 'redis'])('in %s', (store) => {
     const both = () => limits.decide([charge('short', 'ann'), charge('long', 'ann')]);
     await both();
     await limits.decide([charge('short', 'ann')]);
-    for (const verdict of [await both(), await both()]) {
-      expect(verdict.refusedBy.policy.identity.name).toBe('long');
+    for (const refusal of [await both(), await both()]) {
+      expect(refusal.charge.policy.identity.name).toBe('long');
     }
   });
 
@@ -120,6 +120,17 @@ it.each([
   [{ limit: 1, window: 1, key: { header: 'a b' } }, 'key must be'],
   [{ limit: 1, window: 1, consistency: 'eventual', count: 'failures' }, "needs count 'all'"],
   [{ limit: 1, window: 1, consistency: 'eventual', algorithm: 'leaky-bucket' }, 'evenly'],
+  [{ limit: 1, window: '1M' }, "could mean minutes ('1m') or months ('30d')"],
+  [{ limit: 1, window: 1, consistency: 'eventual', wait: '1s' }, 'cannot be used with wait'],
+  [{ limit: 1, window: 1, wait: 'soon' }, 'wait must be a duration'],
+  [{ limit: 1, window: 1, cost: 0.5 }, 'cost must be a whole number'],
+  [{ limit: 1, window: 1, actualCost: 5 }, 'actualCost must be a function'],
+  [{ limit: 1, window: 1, actualCost: () => 1, count: 'failures' }, 'costs nothing'],
+  [{ limit: 1, window: { calendar: 'year' } }, "window.calendar must be one of 'day'"],
+  [{ limit: 1, window: { calendar: 'day', timeZone: 'Mars/Base' } }, "but is 'Mars/Base'"],
+  [{ limit: 1, window: { calendar: 'day', timezone: 'UTC' } }, 'timezone is not an option'],
+  [{ limit: 1, window: { calendar: 'day', weekStart: 'sunday' } }, "needs calendar 'week'"],
+  [{ limit: 1, window: { calendar: 'day' }, algorithm: 'token-bucket' }, "only be 'fixed-window'"],
   [{ limit: 1, window: 1, ttl: 5 }, 'ttl is not an option'],
 ])('refuses the options %j', (options, cause) => {
   expect(() => limiterRig({ rule: options })).toThrow(cause);

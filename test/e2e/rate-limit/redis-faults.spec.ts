@@ -57,7 +57,7 @@ describe.each(Object.keys(OUTAGES))('with Redis %s', (name) => {
     await expectEachMode(app);
     for (let call = 0; call < 20; call++) await app.limiter.consume('allow', 'ann');
     expect(performance.now() - startedAt).toBeLessThan(4 * TIMEOUT_MS);
-    expect(app.limits.stats().map(({ storeErrors }) => storeErrors)).toEqual([50, 70, 1]);
+    expect(app.stats().map(({ storeErrors }) => storeErrors)).toEqual([50, 70, 1]);
     await sleep(500);
     await end();
     await app.becomes(true);
@@ -114,7 +114,7 @@ it.each(['cut-once', 'drop'])('charges once when the reply is lost (%s)', async 
   await app.limiter.consume('local', 'ann');
   proxy.replies = fault;
   expect((await app.limiter.consume('local', 'ann')).allowed).toBe(true);
-  expect(app.limits.stats()[0].storeErrors).toBe(1);
+  expect(app.stats()[0].storeErrors).toBe(1);
   proxy.cut();
   proxy.replies = 'pass';
   await app.becomes(true);

@@ -28,9 +28,9 @@ it('admits exactly the limit across instances, with two script calls each', asyn
 });
 
 it('decides a burst far larger than one script call', async () => {
-  const { admitted, limits } = await instance({ rule: { limit: 9000, window: '1m' } });
+  const { admitted, stats } = await instance({ rule: { limit: 9000, window: '1m' } });
   expect(await admitted('rule', 'ann', 12_000)).toBe(9000);
-  expect(limits.stats()[0].storeErrors).toBe(0);
+  expect(stats()[0].storeErrors).toBe(0);
 });
 
 it.each(Object.keys(ALGORITHMS))(
@@ -68,7 +68,7 @@ it('reads a value in format 1', async () => {
 });
 
 it('starts a log on a value that a refund has padded', async () => {
-  const { limiter, limits } = await instance({
+  const { limiter, stats } = await instance({
     rule: { limit: 5, window: '1d', algorithm: 'sliding-log' },
   });
   await limiter.consume('rule', 'ann', 2);
@@ -77,7 +77,7 @@ it('starts a log on a value that a refund has padded', async () => {
   await limiter.consume('rule', 'ann');
   expect((await limiter.refund('rule', 'ann')).remaining).toBe(4);
   expect((await limiter.consume('rule', 'ann', 5)).retryAfterMs).toBeGreaterThan(86_000_000);
-  expect(limits.stats()[0].storeErrors).toBe(0);
+  expect(stats()[0].storeErrors).toBe(0);
 });
 
 it('counts once across SCRIPT FLUSH', async () => {
@@ -90,8 +90,8 @@ it('counts once across SCRIPT FLUSH', async () => {
 it('lets two versions of a policy run side by side', async () => {
   const versions = [{}, { algorithm: 'token-bucket' }, { window: '1h' }];
   for (const change of versions) {
-    const { admitted, limits } = await instance({ rule: { ...FIVE.rule, ...change } });
-    expect([await admitted('rule', 'ann', 8), limits.stats()[0].storeErrors]).toEqual([5, 0]);
+    const { admitted, stats } = await instance({ rule: { ...FIVE.rule, ...change } });
+    expect([await admitted('rule', 'ann', 8), stats()[0].storeErrors]).toEqual([5, 0]);
   }
 });
 
@@ -177,7 +177,8 @@ describe("consistency 'eventual'", () => {
   it('decides without waiting, and tells Redis soon or at shutdown', async () => {
     const [here, there] = [await instance(eventual()), await instance(eventual())];
     const left = async () => (await there.limiter.peek('rule', 'ann')).remaining;
-    expect(here.limiter.consume('rule', 'ann', 3)).toMatchObject({ allowed: true, remaining: 197 });
+    expect(await here.limiter.consume('rule', 'ann', 3)).toMatchObject({ remaining: 197 });
+    expect(here.scriptCalls).toEqual([]);
     await eventually(async () => expect(await left()).toBe(197));
     here.limiter.consume('rule', 'ann');
     await here.limits.close();
@@ -202,8 +203,10 @@ describe("consistency 'eventual'", () => {
   });
 
   it('asks Redis about keys that it has no room for', async () => {
-    const { limiter } = await instance(eventual(), { maxKeys: 1 });
-    expect(limiter.consume('rule', 'ann')).not.toBeInstanceOf(Promise);
-    await expect(limiter.consume('rule', 'bob')).resolves.toMatchObject({ remaining: 199 });
+    const { limiter, scriptCalls } = await instance(eventual(), { maxKeys: 1 });
+    await limiter.consume('rule', 'ann');
+    expect(scriptCalls).toEqual([]);
+    expect(await limiter.consume('rule', 'bob')).toMatchObject({ remaining: 199 });
+    expect(scriptCalls).not.toEqual([]);
   });
 });

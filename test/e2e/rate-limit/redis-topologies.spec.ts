@@ -20,8 +20,7 @@ async function instance(target) {
   return { ...limiterRig(POLICIES, { redis }), redis };
 }
 
-const storeErrors = ({ limits }) =>
-  limits.stats().reduce((sum, stats) => sum + stats.storeErrors, 0);
+const storeErrors = (app) => app.stats().reduce((sum, stats) => sum + stats.storeErrors, 0);
 const KEYS = Array.from({ length: 12 }, (_, index) => `client${index}`);
 
 /** Fails a master under load, then checks that the fleet shares exact counts again. */
@@ -99,10 +98,10 @@ describe('Cluster', () => {
         app.charge('daily', key),
         app.charge('budget', 'all'),
       ]);
-    const verdicts = await Promise.all(
+    const refusals = await Promise.all(
       KEYS.flatMap((key) => Array.from({ length: 7 }, () => call(`{same}${key}`))),
     );
-    expect(verdicts.filter(({ refusedBy }) => !refusedBy)).toHaveLength(60);
+    expect(refusals.filter((refusal) => !refusal)).toHaveLength(60);
     expect((await app.limiter.peek('budget', 'all')).remaining).toBe(40);
     expect((await app.limiter.peek('daily', '{same}client0')).remaining).toBe(3);
     expect(storeErrors(app)).toBe(0);

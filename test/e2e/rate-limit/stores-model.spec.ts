@@ -43,12 +43,18 @@ const command = fc.oneof(
       outcome: fc.constantFrom('success', 'failure', 'refused'),
     }),
   },
-  { weight: 2, arbitrary: fc.record({ use, action: fc.constantFrom('peek', 'refund', 'refund') }) },
-  { weight: 1, arbitrary: fc.record({ use, action: fc.constantFrom('reset', 'block') }) },
+  {
+    weight: 2,
+    arbitrary: fc.record({ use, action: fc.constantFrom('peek', 'refund', 'refund', 'record') }),
+  },
+  {
+    weight: 1,
+    arbitrary: fc.record({ use, action: fc.constantFrom('reset', 'block', 'unblock') }),
+  },
 );
 
 async function play(rules, commands, clock, redis) {
-  const { limits, charge } = limiterRig({ ...rules }, { clock, redis });
+  const { limits, charge, stats } = limiterRig({ ...rules }, { clock, redis });
   const models = rules.map((rule) => ({ ann: new QuotaModel(rule), bob: new QuotaModel(rule) }));
   const prepare = ({ rule, key, cost, limit = rules[rule].limit }) => ({
     rule: rules[rule],
@@ -61,25 +67,21 @@ async function play(rules, commands, clock, redis) {
   let lastWaitMs = 1;
 
   async function decide(parts, now) {
-    const verdict = await limits.decide(parts.map(({ real }) => real));
+    const refusal = await limits.decide(parts.map(({ real }) => real));
     const waits = parts.map(({ model, limit, cost, rule }) =>
       model.ask(now, limit, cost, rule.count === 'all'),
     );
     const longest = Math.max(0, ...waits.filter((_, index) => !parts[index].rule.shadow));
-    let delayMs = 0;
     for (const [index, part] of parts.entries()) {
       const { model, limit, cost, rule, real } = part;
       if (longest === 0 && waits[index] === 0 && cost > 0) {
         const delay = model.usage.take(now, limit, cost);
         held.push({ ...part, chargedAt: now + delay });
-        if (!rule.shadow) delayMs = Math.max(delayMs, delay);
+        expect(real.delayMs).toBe(delay);
       }
       expect(real.decision).toEqual(model.describe(now, limit, waits[index]));
     }
-    expect([verdict.refusedBy?.decision.retryAfterMs ?? 0, verdict.delayMs]).toEqual([
-      longest,
-      delayMs,
-    ]);
+    expect(refusal?.charge.retryAfterMs ?? 0).toBe(longest);
     lastWaitMs = longest || lastWaitMs;
   }
 
@@ -94,12 +96,15 @@ async function play(rules, commands, clock, redis) {
   async function adjust({ model, real, limit, cost = 0 }, action, now) {
     const amount = action === 'block' ? 1 + cost * 20 : cost;
     if (action === 'reset') model.reset();
+    if (action === 'unblock') model.blockedUntil = 0;
+    if (action === 'record' && limit > 0) model.usage.take(now, limit, cost);
     if (action === 'block') model.blockedUntil = Math.max(model.blockedUntil, now + amount);
     if (action === 'refund' && limit > 0) {
       for (const usage of [model.usage, model.confirmed]) usage.refund(now, limit, cost);
     }
     const expected = model.describe(now, limit, model.ask(now, limit, 1));
-    expect(await limits.adjust(real, { action, amount })).toEqual(expected);
+    await limits.adjust(real, { action, amount });
+    expect(real.decision).toEqual(expected);
   }
 
   for (const step of commands) {
@@ -115,7 +120,7 @@ async function play(rules, commands, clock, redis) {
   }
   await limits.close();
   // The local stand-in would give the same answers, and so hide a script that fails.
-  expect(limits.stats().map(({ storeErrors }) => storeErrors)).toEqual([0, 0, 0]);
+  expect(stats().map(({ storeErrors }) => storeErrors)).toEqual([0, 0, 0]);
 }
 
 let server: RedisServer;
@@ -135,7 +140,7 @@ describe.each(['memory', 'redis'])('in %s', (store) => {
           rules,
           fc.array(command, { maxLength: 120, size: 'max' }),
           (some, steps) => {
-            const clock = new ManualClock();
+            const clock = new ManualClock(new Date(0));
             clock.advanceSync(123_456_789);
             return play(
               some,

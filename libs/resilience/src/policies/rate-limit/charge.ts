@@ -1,36 +1,151 @@
-import type { RateLimitPolicy } from './rate-limit-policy.js';
+import type { Clock } from '../../core/clock.js';
+import type { MaybePromise } from '../../core/maybe-promise.js';
+import type { PolicyIdentity } from '../../core/policy.js';
+import type { MostRefused } from './most-refused.js';
 import type { RateLimitDecision } from './rate-limit.options.js';
+import { capacityOf, type RateLimitSettings } from './rate-limit.settings.js';
 
-/** The store that a charge was spent in. */
+/** Where quotas are kept: in memory, or in Redis. */
+export interface QuotaStore {
+  /** The time in which its permits come back. */
+  readonly clock: Clock;
+  open(name: string, settings: RateLimitSettings): Quotas;
+  /**
+   * Gives the charges of one stage their decisions, and spends those that fit. If one refuses, the
+   * caller releases the others. It gives a promise only if it has to ask.
+   */
+  take(charges: readonly Charge[]): Promise<void> | undefined;
+  /** Fulfils when nothing is left to send. */
+  flush?(): Promise<void>;
+}
+
+/** One policy's quotas in a store. A key may hold a secret: the store makes it safe to keep. */
+export interface Quotas {
+  /** Makes a change, and sets the decision that a call of cost 1 would then get. */
+  adjust(charge: Charge, adjustment: Adjustment): MaybePromise<void>;
+  /** Whether it knows, without asking or changing anything, that the charge is refused. */
+  stillRefuses(charge: Charge): boolean;
+  leaveLine(charge: Charge): void;
+  /** The settings have changed, so what it remembers of a server's answers may not hold. */
+  forgetAnswers?(): void;
+  close(): void;
+}
+
+/** Whatever a charge was spent in. */
 export interface ChargeHolder {
-  release(charge: Charge): void;
+  /** By the clock of `chargedAt`. */
+  now(charge: Charge): number;
+  /** Spends more permits whether or not they fit, or gives some of the charge's back. */
+  correct(charge: Charge, permits: number): void;
   /** The call ended and keeps its charge, which may start a block. */
   confirm?(charge: Charge): void;
 }
 
+export interface Adjustment {
+  /** `record` spends whether or not it fits. */
+  readonly action: 'peek' | 'record' | 'refund' | 'reset' | 'block' | 'unblock';
+  /** Permits, or the milliseconds of a block. */
+  readonly amount: number;
+  /** For a refund. Default: the permits spent last. */
+  readonly chargedAt?: number;
+}
+
+export interface RateLimitCounts {
+  allowed: number;
+  refused: number;
+  shadowRefused: number;
+  /** Decisions that Redis could not make. */
+  storeErrors: number;
+  /** Calls that wait for a permit now. */
+  waiting: number;
+  /** Calls that had to wait, and the sum of their waits. */
+  waited: number;
+  waitedMs: number;
+  /** Times that a `Retry-After` paused a key. */
+  pauses: number;
+}
+
+/** What a charge knows of its policy. */
+export interface ChargedPolicy {
+  readonly identity: PolicyIdentity;
+  readonly settings: RateLimitSettings;
+  readonly quotas: Quotas;
+  readonly counts: RateLimitCounts;
+  readonly mostRefused: MostRefused;
+  /** Under a calendar, the length of the present period. */
+  readonly windowMs: number;
+}
+
+/** A leaky bucket gives a waiter its turn this early, so that asking for it delays nobody. */
+export const LEAKY_LEAD_MS = 10;
+
+/** How a charge that may wait stands in its key's line. It fits only after those before it. */
+export interface Turn {
+  /** It stays in line only if its turn comes within this. */
+  patienceMs: number;
+  /** Whether it takes a place, or only looks. */
+  joins: boolean;
+  /** Its place in Redis, and in memory; 0 for none. */
+  ticket: number;
+  localTicket: number;
+  /** Permits that come back in a window: the limit, or a little less to leave a margin. */
+  rate: number;
+  /** How much later than it was taken the permit counts from. */
+  lagMs: number;
+}
+
 /** One rule's part in one call. */
 export class Charge {
+  /** The policy's, when the call came. */
+  readonly settings: RateLimitSettings;
   /** Absent if the store failed and no local limit stood in, or another rule's refusal was known. */
   decision: RateLimitDecision | undefined = undefined;
   /** Whether being over the limit starts the policy's block. */
   refusalBlocks: boolean;
   storeFailed = false;
+  /** Set while it is spent. */
   holder: ChargeHolder | undefined = undefined;
-  /** By the holder's clock, when the call may go on. */
   chargedAt = 0;
+  /** How long a leaky bucket holds the call. */
   delayMs = 0;
+  turn: Turn | undefined = undefined;
+  /** Set until the call's result has corrected the cost. */
+  actualCost: RateLimitSettings['actualCost'] = undefined;
 
   constructor(
-    readonly policy: RateLimitPolicy,
+    readonly policy: ChargedPolicy,
     readonly key: string,
     readonly limit: number,
-    readonly cost: number,
+    public cost: number,
   ) {
-    this.refusalBlocks = policy.refusalBlocks;
+    const settings = (this.settings = policy.settings);
+    // When only some calls count, a refusal may be due to calls that will be refunded.
+    this.refusalBlocks = settings.blockMs > 0 && settings.count === 'all';
+  }
+
+  get capacity(): number {
+    return capacityOf(this.settings, this.limit);
+  }
+
+  get rate(): number {
+    return this.turn ? this.turn.rate : this.limit;
+  }
+
+  get canEverFit(): boolean {
+    return this.limit > 0 && this.cost <= this.capacity;
+  }
+
+  get windowMs(): number {
+    return this.policy.windowMs;
   }
 
   get refuses(): boolean {
-    return this.decision?.allowed === false && !this.policy.settings.shadow;
+    return this.decision?.allowed === false && !this.settings.shadow;
+  }
+
+  /** Whether Redis failed a policy that has `onStoreError: 'deny'`. */
+  get denies(): boolean {
+    return this.storeFailed && this.settings.onStoreError === 'deny' && !this.settings.shadow;
   }
 
   get retryAfterMs(): number {
@@ -39,23 +154,18 @@ export class Charge {
 
   hold(holder: ChargeHolder, now: number, delayMs: number): void {
     this.holder = holder;
-    this.chargedAt = now + delayMs;
+    this.chargedAt = now + delayMs + (this.turn?.lagMs ?? 0);
     this.delayMs = delayMs;
   }
-}
 
-/** The outcome of one stage of charges. */
-export interface Verdict {
-  /** Of the charges that refuse, the one with the longest wait; or else one whose store failed. */
-  readonly refusedBy: Charge | undefined;
-  /** It is refused because Redis failed a policy that has `onStoreError: 'deny'`. */
-  readonly storeUnavailable: boolean;
-  /** How long an admitted call must wait its turn in a leaky bucket. */
-  readonly delayMs: number;
-}
-
-/** A change made by hand. `amount` is a refund's permits or a block's milliseconds. */
-export interface Adjustment {
-  readonly action: 'peek' | 'refund' | 'reset' | 'block';
-  readonly amount: number;
+  /** Undoes it, if it is spent. */
+  release(): void {
+    const { holder, decision, cost } = this;
+    if (!holder) return;
+    this.holder = undefined;
+    if (cost > 0) holder.correct(this, -cost);
+    if (!decision) return;
+    decision.remaining += cost;
+    decision.used -= cost;
+  }
 }

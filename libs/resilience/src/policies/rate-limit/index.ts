@@ -1,8 +1,14 @@
 export type {
+  CalendarWindow,
   RateLimitAlgorithm,
   RateLimitDecision,
   RateLimitFunction,
   RateLimitKey,
   RateLimitOptions,
 } from './rate-limit.options.js';
-export { RateLimiter, type ConsumeOptions, type RateLimiterKey } from './rate-limiter.js';
+export {
+  RateLimiter,
+  type ConsumeOptions,
+  type RateLimiterKey,
+  type Reservation,
+} from './rate-limiter.js';

@@ -1,39 +1,75 @@
-import type { PolicyIdentity } from '../../core/policy.js';
-import { GLOBAL_KEY, keyOfAddress, keyOfValue } from './keys/client-key.js';
-import type { RateLimitSettings } from './rate-limit.settings.js';
-import type { MemoryQuotas } from './stores/memory/memory-quotas.js';
-import type { RedisQuotas } from './stores/redis/redis-quotas.js';
+import type { Clock } from '../../core/clock.js';
+import type { Policy, PolicyIdentity } from '../../core/policy.js';
+import type { ChargedPolicy, Quotas, RateLimitCounts } from './charge.js';
+import { MostRefused, type RefusedClient } from './most-refused.js';
+import { windowText, type RateLimitSettings } from './rate-limit.settings.js';
 
-export interface RateLimitStats {
+export interface RateLimitStats
+  extends
+    RateLimitCounts,
+    Pick<RateLimitSettings, 'algorithm' | 'burst' | 'waitMs' | 'blockMs' | 'shadow'> {
   name: string;
-  allowed: number;
-  refused: number;
-  shadowRefused: number;
-  /** Decisions that Redis could not make. */
-  storeErrors: number;
+  /** Unset when it is a function. */
+  limit: number | undefined;
+  /** Such as `1m` or `month`. */
+  window: string;
+  key: 'ip' | 'user' | 'global' | 'header' | 'function';
 }
 
-/** One rule and its quotas. A key may hold a secret: only the stores make it safe to keep. */
-export class RateLimitPolicy {
-  readonly globalKey = GLOBAL_KEY;
-  readonly keyOfAddress = keyOfAddress;
-  readonly keyOfValue = keyOfValue;
-  readonly counts: RateLimitStats;
-  /** When only some calls count, a refusal may be due to calls that will be refunded. */
-  readonly refusalBlocks: boolean;
+/** One rule and its quotas. */
+export class RateLimitPolicy implements Policy<RateLimitSettings, RateLimitStats>, ChargedPolicy {
+  readonly mostRefused: MostRefused;
+  readonly counts: RateLimitCounts = {
+    allowed: 0,
+    refused: 0,
+    shadowRefused: 0,
+    storeErrors: 0,
+    waiting: 0,
+    waited: 0,
+    waitedMs: 0,
+    pauses: 0,
+  };
+  /** A cost that was set while running. It holds at every place, whatever cost that has. */
+  liveCost: RateLimitSettings['cost'] = undefined;
+  readonly definedCost: RateLimitSettings['cost'];
 
   constructor(
     readonly identity: PolicyIdentity,
-    readonly settings: RateLimitSettings,
-    /** With Redis, used only while that is away. */
-    readonly memory: MemoryQuotas,
-    readonly shared: RedisQuotas | undefined,
+    public settings: RateLimitSettings,
+    readonly quotas: Quotas,
+    private readonly clock: Clock,
+    private readonly onUpdate: () => void,
   ) {
-    this.counts = { name: identity.name, allowed: 0, refused: 0, shadowRefused: 0, storeErrors: 0 };
-    this.refusalBlocks = settings.blockMs > 0 && settings.count === 'all';
+    this.mostRefused = new MostRefused(clock);
+    this.definedCost = settings.cost;
+  }
+
+  get windowMs(): number {
+    const period = this.settings.calendar?.periodAt(this.clock.date());
+    return period ? period.end - period.start : this.settings.windowMs;
+  }
+
+  update(settings: RateLimitSettings): void {
+    this.settings = settings;
+    this.liveCost = settings.cost === this.definedCost ? undefined : settings.cost;
+    this.quotas.forgetAnswers?.();
+    this.onUpdate();
+  }
+
+  /** On this instance, in the last minutes, most refused first. */
+  topRefused(): RefusedClient[] {
+    return this.mostRefused.top();
   }
 
   stats(): RateLimitStats {
-    return { ...this.counts };
+    const { limit, key = 'ip', algorithm, burst, waitMs, blockMs, shadow } = this.settings;
+    return {
+      name: this.identity.name,
+      ...this.counts,
+      limit: typeof limit === 'number' ? limit : undefined,
+      window: windowText(this.settings),
+      key: typeof key === 'string' ? key : typeof key === 'object' ? 'header' : 'function',
+      ...{ algorithm, burst, waitMs, blockMs, shadow },
+    };
   }
 }

@@ -1,14 +1,15 @@
+import { ResilienceConfigError } from '../../core/config-error.js';
 import { by, metricsOf } from '../../core/metric.js';
-import { ORDER, type PolicyKind, type PolicyUse } from '../../core/policy.js';
+import { show } from '../../core/option-schemas.js';
+import type { PolicyKind, PolicyUse } from '../../core/policy.js';
 import { RedisStores } from '../../redis/redis-stores.js';
-import type { RateLimitPolicy } from './rate-limit-policy.js';
-import type { RateLimitStats } from './rate-limit-policy.js';
+import type { RateLimitPolicy, RateLimitStats } from './rate-limit-policy.js';
 import { rateLimitSchema } from './rate-limit.settings.js';
 import { RateLimits } from './rate-limits.js';
-import { limitCalls } from './rules/limit-calls.js';
+import { callStages } from './rules/call-stages.js';
 import { Rule } from './rules/rule.js';
 
-const { counter } = metricsOf(({ name }: RateLimitStats) => ({ policy: name }));
+const { counter, gauge } = metricsOf(({ name }: RateLimitStats) => ({ policy: name }));
 
 export const rateLimit: PolicyKind<RateLimitPolicy> = {
   decorator: 'RateLimit',
@@ -17,7 +18,8 @@ export const rateLimit: PolicyKind<RateLimitPolicy> = {
   globalOption: 'globalRateLimit',
   accumulates: true,
   schema: rateLimitSchema,
-  useOptions: ['cost'],
+  useOptions: ['cost', 'actualCost'],
+  liveOptions: ['limit', 'burst', 'cost', 'block', 'wait', 'maxWaiters', 'shadow'],
   metrics: [
     counter('rate_limit_decisions_total', 'Rate-limit decisions.', (l) =>
       by('outcome', { allowed: l.allowed, refused: l.refused, shadow_refused: l.shadowRefused }),
@@ -27,6 +29,14 @@ export const rateLimit: PolicyKind<RateLimitPolicy> = {
       'Decisions that Redis could not make.',
       (l) => l.storeErrors,
     ),
+    gauge('rate_limit_waiting', 'Calls that wait for a permit.', (l) => l.waiting),
+    counter('rate_limit_waits_total', 'Calls that had to wait for a permit.', (l) => l.waited),
+    counter(
+      'rate_limit_wait_seconds_total',
+      'Time that calls waited for a permit.',
+      (l) => l.waitedMs / 1000,
+    ),
+    counter('rate_limit_pauses_total', 'Pauses that a dependency asked for.', (l) => l.pauses),
   ],
   isShared: (_settings, environment) => environment.service(RedisStores).redis !== undefined,
   create: (identity, settings, environment) =>
@@ -34,18 +44,21 @@ export const rateLimit: PolicyKind<RateLimitPolicy> = {
   stages(uses, method, environment) {
     // A handler's rules are decided by the gate and the guards, not around its call.
     if (method.handler) return [];
-    const limits = environment.service(RateLimits);
-    const rules = rulesOf(uses);
-    return [
-      {
-        order: ORDER.rateLimit,
-        contextFree: true,
-        wrap: (next) => limitCalls(limits, rules, next),
-      },
-    ];
+    for (const use of uses) checkKey(use, method.name);
+    return callStages(environment.service(RateLimits), rulesOf(uses));
   },
 };
 
 export function rulesOf(uses: readonly PolicyUse<RateLimitPolicy>[]): Rule[] {
   return uses.map(({ place, policy, options }) => Rule.at(place, policy, options));
+}
+
+function checkKey({ policy, place }: PolicyUse<RateLimitPolicy>, method: string): void {
+  const { key } = policy.settings;
+  if (key === undefined || key === 'global' || typeof key === 'function') return;
+  throw new ResilienceConfigError(
+    place,
+    `key ${show(key)} needs a request, and ${method} is not a handler, so all callers would share one quota. ` +
+      "Use a function of the method's arguments, or key: 'global'",
+  );
 }

@@ -1,4 +1,5 @@
 import type { Duration, Flag, Numeric } from '../../core/option-schemas.js';
+import type { CalendarUnit, Weekday } from './algorithms/calendar.js';
 
 /** Gets `(request, context)` on a route, and the method's arguments on a service. */
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the arguments are the app's own
@@ -14,13 +15,28 @@ export type RateLimitKey =
   | { header: string }
   | RateLimitFunction<string | string[] | number | bigint | null | undefined>;
 
+/**
+ * A window that resets at midnight, for every key at once.
+ *
+ * @example
+ * { calendar: 'month', timeZone: 'Europe/Paris' }
+ */
+export interface CalendarWindow {
+  calendar: CalendarUnit;
+  /** An IANA name. Default: `'UTC'`. */
+  timeZone?: string;
+  /** Default: `'monday'`. */
+  weekStart?: Weekday;
+}
+
+/** One rule: so many permits in a window, for each key. */
 export interface RateLimitOptions {
   /** Places with the same name share one quota. Default: each method has its own. */
   name?: string;
   /** Permits in each `window`; a function gives tiers. 0 refuses all. Required. */
   limit?: Numeric | RateLimitFunction<Numeric>;
-  /** Required. */
-  window?: Duration;
+  /** A duration, or a day, week or month of the calendar. Required. */
+  window?: Duration | CalendarWindow;
   /** Default: `'sliding-window'`. */
   algorithm?: RateLimitAlgorithm;
   /** A bucket's capacity. Default: `limit`. */
@@ -32,6 +48,22 @@ export interface RateLimitOptions {
   key?: RateLimitKey;
   /** Permits that a call spends. Default: 1. */
   cost?: Numeric | RateLimitFunction<Numeric>;
+  /**
+   * Corrects `cost` when the call has succeeded. For a stream it gets the last value. A call that
+   * fails or is cut off keeps its `cost`. Default: none.
+   */
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the result is the app's own
+  actualCost?: (result: any) => Numeric | Promise<Numeric>;
+  /**
+   * How long a call over the limit may wait for its permit, first come first served. One that
+   * cannot make it is refused at once. Default: none.
+   */
+  wait?: Duration;
+  /** The most calls that wait for one key, on one instance. Default: 10,000. */
+  maxWaiters?: Numeric;
+  /** Names a client in `topRefused`. Default: its address or user id, or a digest of its key. */
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the arguments are the app's own
+  label?: (...args: any[]) => string | number | null | undefined;
   /** Lock-out once the limit is passed. Retries do not extend it. Default: none. */
   block?: Duration;
   /** Which calls keep their charge; the others are refunded when they end. Default: `'all'`. */
@@ -51,9 +83,12 @@ export interface RateLimitOptions {
   early?: Flag;
 }
 
+/** Where a key stands with its quota. */
 export interface RateLimitDecision {
   allowed: boolean;
   limit: number;
+  /** Permits spent. It may pass `limit`, since work that was done is always charged. */
+  used: number;
   /** Permits left after this call. */
   remaining: number;
   /** Until more of the quota is available; 0 when all of it is. */

@@ -10,9 +10,12 @@ import {
   readHeaderName,
   readWholeNumber,
   readWord,
+  syncCallback,
   wholeNumber,
   type Schema,
 } from '../../core/option-schemas.js';
+import { isOptionsObject } from '../../core/policy-reference.js';
+import { Calendar, CALENDAR_UNITS, WEEKDAYS } from './algorithms/calendar.js';
 import type { RateLimitAlgorithm } from './rate-limit.options.js';
 
 /** A function option. What it returns is the app's, so it is checked on each call. */
@@ -22,12 +25,20 @@ export type KeySetting = 'ip' | 'user' | 'global' | { header: string } | OptionF
 
 export interface RateLimitSettings {
   readonly limit: number | OptionFunction;
+  /** For a calendar, the usual length of its periods. */
   readonly windowMs: number;
+  readonly calendar: Calendar | undefined;
   readonly algorithm: RateLimitAlgorithm;
   readonly burst: number | undefined;
   /** Unset means by address, or global where there is none. A header's name is in lower case. */
   readonly key: KeySetting | undefined;
-  readonly cost: number | OptionFunction;
+  /** Unset means 1. */
+  readonly cost: number | OptionFunction | undefined;
+  readonly actualCost: OptionFunction | undefined;
+  /** 0 for none. */
+  readonly waitMs: number;
+  readonly maxWaiters: number;
+  readonly label: OptionFunction | undefined;
   /** 0 for none. */
   readonly blockMs: number;
   readonly count: 'all' | 'failures' | 'successes';
@@ -58,30 +69,64 @@ const keySchema = accepting<KeySetting>(
     readHeaderKey(value),
 );
 
+const timeZone = accepting("an IANA time zone such as 'Europe/Paris'", (value) => {
+  try {
+    return typeof value === 'string' ? new Calendar('day', value.trim()).timeZone : undefined;
+  } catch {
+    return undefined;
+  }
+});
+
+const calendarSchema = v.pipe(
+  optionsObject({
+    calendar: oneOf(CALENDAR_UNITS),
+    timeZone: v.optional(timeZone),
+    weekStart: v.optional(oneOf(WEEKDAYS)),
+  }),
+  v.check(
+    ({ calendar, weekStart }) => weekStart === undefined || calendar === 'week',
+    "has a weekStart, which needs calendar 'week'",
+  ),
+  v.transform(({ calendar, timeZone, weekStart }) => new Calendar(calendar, timeZone, weekStart)),
+);
+
 const options = optionsObject({
   limit: costSchema,
-  window: duration(),
+  window: v.lazy<Schema<Calendar | number>>((input) =>
+    isOptionsObject(input) ? calendarSchema : duration(),
+  ),
   algorithm: v.optional(
     oneOf(['sliding-window', 'sliding-log', 'fixed-window', 'token-bucket', 'leaky-bucket']),
-    'sliding-window',
   ),
   burst: v.optional(wholeNumber(1)),
   key: v.optional(keySchema),
-  cost: v.optional(costSchema, 1),
-  block: v.optional(duration()),
+  cost: v.optional(costSchema),
+  actualCost: v.optional(callback<OptionFunction>()),
+  wait: v.optional(duration(0), 0),
+  maxWaiters: v.optional(wholeNumber(1), 10_000),
+  block: v.optional(duration(0), 0),
   count: v.optional(oneOf(['all', 'failures', 'successes']), 'all'),
   skip: v.optional(callback<OptionFunction>()),
+  label: v.optional(syncCallback<OptionFunction>()),
   shadow: v.optional(flag, false),
   onStoreError: v.optional(oneOf(['local', 'allow', 'deny']), 'local'),
   consistency: v.optional(oneOf(['strong', 'eventual']), 'strong'),
   early: v.optional(flag),
 });
 
+export const METERS_NOTHING =
+  "actualCost cannot be used with count 'failures', under which a call that succeeds costs nothing";
+
 export const rateLimitSchema: Schema<RateLimitSettings> = v.pipe(
   options,
   v.check(
-    ({ burst, algorithm }) => burst === undefined || algorithm.endsWith('-bucket'),
+    ({ burst, algorithm }) => burst === undefined || algorithm?.endsWith('-bucket') === true,
     "burst needs the algorithm 'token-bucket' or 'leaky-bucket'",
+  ),
+  v.check(
+    ({ window, algorithm = 'fixed-window' }) =>
+      typeof window === 'number' || algorithm === 'fixed-window',
+    "a calendar window resets all at once, so its algorithm can only be 'fixed-window'",
   ),
   v.check(
     ({ early, key }) => !(early && key === 'user'),
@@ -92,18 +137,45 @@ export const rateLimitSchema: Schema<RateLimitSettings> = v.pipe(
     "consistency 'eventual' cannot space calls evenly, so it cannot be used with 'leaky-bucket'",
   ),
   v.check(
+    ({ consistency, wait }) => consistency === 'strong' || wait === 0,
+    "consistency 'eventual' cannot keep callers in order, so it cannot be used with wait",
+  ),
+  v.check(
     ({ consistency, count }) => consistency === 'strong' || count === 'all',
     "consistency 'eventual' needs count 'all': other counts must be charged before the call runs",
   ),
-  v.transform(({ window, block = 0, burst, key, skip, early, ...rest }) => {
-    const hasFunction = [rest.limit, rest.cost, skip].some((value) => typeof value === 'function');
-    const byAddress = key === undefined || key === 'ip';
-    early ??= byAddress && !hasFunction;
-    return { ...rest, windowMs: window, blockMs: block, burst, key, skip, early };
+  v.check(({ actualCost, count }) => !actualCost || count !== 'failures', METERS_NOTHING),
+  v.transform(({ window, algorithm, wait, block, early, ...rest }) => {
+    const { limit, burst, key, cost, actualCost, skip, label } = rest;
+    const hasFunction = [limit, cost, skip].some((value) => typeof value === 'function');
+    const calendar = typeof window === 'number' ? undefined : window;
+    return {
+      ...rest,
+      ...{ burst, key, cost, actualCost, skip, label, calendar },
+      windowMs: typeof window === 'number' ? window : window.usualMs,
+      algorithm: algorithm ?? (calendar ? 'fixed-window' : 'sliding-window'),
+      waitMs: wait,
+      blockMs: block,
+      early: early ?? ((key === undefined || key === 'ip') && !hasFunction),
+    };
   }),
 );
 
 /** The most permits that can be in use at once. */
 export function capacityOf({ burst }: RateLimitSettings, limit: number): number {
   return limit === 0 ? 0 : (burst ?? limit);
+}
+
+const UNITS = [
+  ['d', 86_400_000],
+  ['h', 3_600_000],
+  ['m', 60_000],
+  ['s', 1000],
+] as const;
+
+/** Such as `1m` or `month`. */
+export function windowText({ calendar, windowMs }: RateLimitSettings): string {
+  if (calendar) return calendar.unit;
+  const [unit, length] = UNITS.find(([, length]) => windowMs % length === 0) ?? ['ms', 1];
+  return `${windowMs / length}${unit}`;
 }

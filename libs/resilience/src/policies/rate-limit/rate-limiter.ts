@@ -1,11 +1,18 @@
+import { ResilienceConfigError } from '../../core/config-error.js';
 import { rejectSoon, StoreUnavailableError } from '../../core/errors.js';
-import { duration, parseOptions, type Duration, type Numeric } from '../../core/option-schemas.js';
-import { Charge, type Adjustment, type Verdict } from './charge.js';
-import type { RateLimitPolicy } from './rate-limit-policy.js';
+import {
+  duration,
+  parseOptions,
+  readWholeNumber,
+  show,
+  type Duration,
+  type Numeric,
+} from '../../core/option-schemas.js';
+import { Charge, type Adjustment, type ChargedPolicy } from './charge.js';
+import { GLOBAL_KEY, keyOfAddress, keyOfAddressOrValue, keyOfValue } from './keys/client-key.js';
 import type { RateLimitDecision } from './rate-limit.options.js';
-import { capacityOf } from './rate-limit.settings.js';
-import { misuse, readKey, readOptions } from './rate-limiter.arguments.js';
 import type { RateLimits } from './rate-limits.js';
+import { keyText } from './rules/key-text.js';
 
 /**
  * What the policy is keyed by: an address, a user's id, an API key, or any id of your own.
@@ -20,56 +27,127 @@ export interface ConsumeOptions {
   limit?: Numeric;
 }
 
-type Answer = RateLimitDecision | Promise<RateLimitDecision>;
+/** Permits set aside for work whose cost is not known yet. */
+export interface Reservation extends RateLimitDecision {
+  /**
+   * Charges `actual` in place of the estimate, past the limit if need be, and describes the quota.
+   * Only the first call acts, and none does if the reservation was refused.
+   */
+  settle(actual: Numeric): Promise<RateLimitDecision>;
+}
+
+type LimitOption = Pick<ConsumeOptions, 'limit'>;
 
 const blockLength = duration();
 
-/** Works on the quotas of named policies: the same ones that routes and methods charge. */
+/**
+ * Works on the quotas of named policies: the same ones that routes and methods charge. An unknown
+ * policy, or a bad key or cost, rejects with a `ResilienceConfigError`.
+ *
+ * @example
+ * const { allowed, retryAfterMs } = await limiter.consume('sms', phone);
+ */
 export class RateLimiter {
   /** @internal */
   constructor(private readonly limits: RateLimits) {}
 
-  /** Spends permits if they fit. Under a leaky bucket it answers when the call's turn has come. */
-  consume(policy: string, key: RateLimiterKey, cost?: Numeric | ConsumeOptions): Answer {
-    const charge = this.chargeOf(this.policyOf(policy), key, cost);
-    // No outcome will follow, so the call counts as settled.
-    charge.refusalBlocks = charge.policy.settings.blockMs > 0;
-    const verdict = this.limits.decideAlone(charge);
-    return 'then' in verdict ? this.answerLater(charge, verdict) : this.answer(charge, verdict);
+  /** Spends permits if they fit. Under `wait` or a leaky bucket it answers when its turn has come. */
+  consume(
+    policy: string,
+    key: RateLimiterKey,
+    cost?: Numeric | ConsumeOptions,
+  ): Promise<RateLimitDecision> {
+    try {
+      return this.spend(this.chargeOf(policy, key, cost));
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  /**
+   * As `consume`, for a cost that is corrected later.
+   *
+   * @example
+   * const reservation = await limiter.reserve('tokens', user.id, 500);
+   * if (reservation.allowed) await reservation.settle((await complete(prompt)).tokens);
+   */
+  async reserve(
+    policy: string,
+    key: RateLimiterKey,
+    estimate?: Numeric | ConsumeOptions,
+  ): Promise<Reservation> {
+    const charge = this.chargeOf(policy, key, estimate);
+    const decision = { ...(await this.spend(charge)) };
+    let isSettled = false;
+    const settle = async (actual: Numeric): Promise<RateLimitDecision> => {
+      const permits = readAmount(charge.policy, 'the actual cost', actual);
+      if (!isSettled) this.limits.correct(charge, permits);
+      isSettled = true;
+      return this.adjust(new Charge(charge.policy, charge.key, charge.limit, 0), 'peek');
+    };
+    // Left out of JSON and comparisons, so that a reservation passes for a decision.
+    return Object.defineProperty(decision, 'settle', { value: settle }) as Reservation;
   }
 
   /** Says whether a call of cost 1 would pass, and spends nothing. */
-  peek(policy: string, key: RateLimiterKey, options?: Pick<ConsumeOptions, 'limit'>): Answer {
-    const charge = this.chargeOf(this.policyOf(policy), key, options);
-    return this.adjust(charge, { action: 'peek', amount: 0 });
+  async peek(
+    policy: string,
+    key: RateLimiterKey,
+    options?: LimitOption,
+  ): Promise<RateLimitDecision> {
+    return this.adjust(this.chargeOf(policy, key, options), 'peek');
   }
 
   /** Gives back the permits spent last. It does not lift a block. */
-  refund(policy: string, key: RateLimiterKey, cost?: Numeric | ConsumeOptions): Answer {
-    const charge = this.chargeOf(this.policyOf(policy), key, cost);
-    return this.adjust(charge, { action: 'refund', amount: charge.cost });
+  async refund(
+    policy: string,
+    key: RateLimiterKey,
+    cost?: Numeric | ConsumeOptions,
+  ): Promise<RateLimitDecision> {
+    const charge = this.chargeOf(policy, key, cost);
+    return this.adjust(charge, 'refund', charge.cost);
   }
 
   /** Forgets the key's use and lifts its block. */
-  reset(policy: string, key: RateLimiterKey, options?: Pick<ConsumeOptions, 'limit'>): Answer {
-    const charge = this.chargeOf(this.policyOf(policy), key, options, 1);
-    return this.adjust(charge, { action: 'reset', amount: 0 });
+  async reset(
+    policy: string,
+    key: RateLimiterKey,
+    options?: LimitOption,
+  ): Promise<RateLimitDecision> {
+    return this.adjust(this.chargeOf(policy, key, options, 1), 'reset');
   }
 
   /** Refuses the key for this long. It never shortens a block. */
-  block(
+  async block(
     policy: string,
     key: RateLimiterKey,
     duration: Duration,
-    options?: Pick<ConsumeOptions, 'limit'>,
-  ): Answer {
-    const charge = this.chargeOf(this.policyOf(policy), key, options, 1);
-    const amount = parseOptions(blockLength, duration, 'RateLimiter.block');
-    return this.adjust(charge, { action: 'block', amount });
+    options?: LimitOption,
+  ): Promise<RateLimitDecision> {
+    const charge = this.chargeOf(policy, key, options, 1);
+    return this.adjust(charge, 'block', parseOptions(blockLength, duration, 'RateLimiter.block'));
   }
 
-  private policyOf(name: string): RateLimitPolicy {
-    return this.limits.byName.get(name) ?? this.refuseName(name);
+  /** Lifts the key's block, or a pause that a dependency asked for. What it has spent stays spent. */
+  async unblock(
+    policy: string,
+    key: RateLimiterKey,
+    options?: LimitOption,
+  ): Promise<RateLimitDecision> {
+    return this.adjust(this.chargeOf(policy, key, options, 1), 'unblock');
+  }
+
+  private chargeOf(name: string, key: unknown, given: unknown, unknownLimit?: number): Charge {
+    const policy = this.limits.byName.get(name) ?? this.refuseName(name);
+    const { settings } = policy;
+    const options = given === undefined ? undefined : readOptions(policy, given);
+    const limit =
+      options?.limit ?? (typeof settings.limit === 'number' ? settings.limit : unknownLimit);
+    if (limit === undefined) {
+      throw misuse(name, 'its limit is a function of the request, so pass { limit } after the key');
+    }
+    const cost = options?.cost ?? (typeof settings.cost === 'number' ? settings.cost : 1);
+    return new Charge(policy, readKey(policy, key), limit, cost);
   }
 
   private refuseName(name: string): never {
@@ -78,62 +156,77 @@ export class RateLimiter {
     throw misuse(name, `no rate limit has this name (defined: ${names})`);
   }
 
-  private chargeOf(
-    policy: RateLimitPolicy,
-    key: unknown,
-    given: unknown,
-    unknownLimit?: number,
-  ): Charge {
-    const { settings } = policy;
-    const options = given === undefined ? undefined : readOptions(policy, given);
-    const limit =
-      options?.limit ?? (typeof settings.limit === 'number' ? settings.limit : unknownLimit);
-    if (limit === undefined) {
-      const cause = 'its limit is a function of the request, so pass { limit } after the key';
-      throw misuse(policy.identity.name, cause);
-    }
-    const cost = options?.cost ?? (typeof settings.cost === 'number' ? settings.cost : 1);
-    return new Charge(policy, readKey(policy, key), limit, cost);
+  private spend(charge: Charge): Promise<RateLimitDecision> {
+    // No outcome will follow, so the call counts as settled.
+    charge.refusalBlocks = charge.settings.blockMs > 0;
+    const answer = this.limits.admit([charge]);
+    return answer instanceof Promise
+      ? answerLater(charge, answer)
+      : Promise.resolve(answerOf(charge));
   }
 
-  private answerLater(charge: Charge, verdict: Promise<Verdict>): Answer {
-    return verdict.then((known) => this.answer(charge, known));
-  }
-
-  private answer(charge: Charge, { storeUnavailable, delayMs }: Verdict): Answer {
-    if (storeUnavailable) return unavailable(charge);
-    const decision = publicDecision(charge, charge.decision);
-    return delayMs === 0 ? decision : this.afterTurn(decision, delayMs);
-  }
-
-  private async afterTurn(
-    decision: RateLimitDecision,
-    delayMs: number,
-  ): Promise<RateLimitDecision> {
-    await this.limits.waitForTurn(delayMs);
-    return { ...decision, resetMs: Math.max(0, decision.resetMs - delayMs) };
-  }
-
-  private adjust(charge: Charge, adjustment: Adjustment): Answer {
-    const answer = this.limits.adjust(charge, adjustment);
-    if (!('then' in answer)) return publicDecision(charge, answer);
-    return answer.then((decision) => {
-      const denied = !decision && charge.policy.settings.onStoreError === 'deny';
-      return denied ? unavailable(charge) : publicDecision(charge, decision);
-    });
+  private async adjust(charge: Charge, action: Adjustment['action'], amount = 0) {
+    await this.limits.adjust(charge, { action, amount });
+    return answerOf(charge);
   }
 }
 
-function unavailable({ policy }: Charge): Promise<never> {
-  return rejectSoon(new StoreUnavailableError(policy.identity.publicName));
+function answerLater(charge: Charge, decided: Promise<unknown>): Promise<RateLimitDecision> {
+  return decided.then(() => answerOf(charge));
 }
 
 /** A shadow rule never refuses, and neither does a failed store under `'allow'`. */
-function publicDecision(
-  { policy: { settings }, limit }: Charge,
-  decision: RateLimitDecision | undefined,
-): RateLimitDecision {
+function answerOf(charge: Charge): RateLimitDecision | Promise<never> {
+  const { decision, settings, limit, policy } = charge;
   if (decision && !settings.shadow) return decision;
-  const counts = decision ?? { limit, remaining: capacityOf(settings, limit), resetMs: 0 };
+  if (charge.denies) return rejectSoon(new StoreUnavailableError(policy.identity.publicName));
+  const counts = decision ?? { limit, used: 0, remaining: charge.capacity, resetMs: 0 };
   return { ...counts, allowed: true, retryAfterMs: 0 };
+}
+
+function misuse(policyName: unknown, cause: string): ResilienceConfigError {
+  return new ResilienceConfigError(`RateLimiter, policy ${show(policyName)}`, cause);
+}
+
+/** The key that a route under this policy would charge. No error quotes it: it may be a secret. */
+function readKey(policy: ChargedPolicy, key: unknown): string {
+  const kind = policy.settings.key;
+  if (kind === 'global') return GLOBAL_KEY;
+  if (typeof key !== 'string' || key === '') return readOtherKey(policy, key);
+  if (kind === undefined && key === 'global') return GLOBAL_KEY;
+  return kind === undefined || kind === 'ip' ? keyOfAddressOrValue(key) : keyOfValue(key);
+}
+
+function readOtherKey(policy: ChargedPolicy, key: unknown): string {
+  const readable = typeof key === 'bigint' || Number.isFinite(key) || Array.isArray(key);
+  const text = readable ? keyText(key, policy.identity.place) : undefined;
+  if (text !== undefined) return readKey(policy, text);
+  const address = (key as { address?: unknown } | null | undefined)?.address;
+  if (typeof address === 'string' && address !== '') return keyOfAddress(address);
+  const given = typeof key === 'object' && key !== null ? 'another object' : show(key);
+  const expected = 'a text that is not empty, a number, a list of those or { address }';
+  throw misuse(policy.identity.name, `the key must be ${expected}, but is ${given}`);
+}
+
+function readAmount(policy: ChargedPolicy, name: string, value: unknown): number {
+  const amount = readWholeNumber(value, 0);
+  if (amount !== undefined) return amount;
+  const cause = `${name} must be a whole number of at least 0, but is ${show(value)}`;
+  throw misuse(policy.identity.name, cause);
+}
+
+/** Checks a `cost` or `{ cost, limit }` argument. */
+function readOptions(policy: ChargedPolicy, given: unknown): { cost?: number; limit?: number } {
+  if (typeof given !== 'object' || given === null) {
+    return { cost: readAmount(policy, 'cost', given) };
+  }
+  const { cost, limit, ...others } = given as Record<string, unknown>;
+  const [unknown] = Object.keys(others);
+  if (unknown !== undefined) {
+    throw misuse(policy.identity.name, `${unknown} is not an option (the options are cost, limit)`);
+  }
+  return {
+    cost: cost === undefined ? undefined : readAmount(policy, 'cost', cost),
+    limit: limit === undefined ? undefined : readAmount(policy, 'limit', limit),
+  };
 }

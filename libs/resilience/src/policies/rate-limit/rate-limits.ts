@@ -1,156 +1,250 @@
-import type { Cancellation } from '../../core/calls/cancellation.js';
-import type { Environment } from '../../core/environment.js';
+import { ResilienceConfigError } from '../../core/config-error.js';
+import type { Environment, LifecycleHooks } from '../../core/environment.js';
 import { OverloadedError } from '../../core/errors.js';
-import type { Pauses } from '../../core/pauses.js';
+import { andThen, isThenable, type MaybePromise } from '../../core/maybe-promise.js';
+import { readWholeNumber, show } from '../../core/option-schemas.js';
 import type { PolicyIdentity } from '../../core/policy.js';
 import { RedisStores } from '../../redis/redis-stores.js';
-import type { Adjustment, Charge, Verdict } from './charge.js';
+import { LATEST } from './algorithms/algorithm.js';
+import { Charge, type Adjustment, type QuotaStore } from './charge.js';
+import { shownKeyOf } from './keys/client-key.js';
 import { RateLimitPolicy } from './rate-limit-policy.js';
-import type { RateLimitDecision } from './rate-limit.options.js';
 import type { RateLimitSettings } from './rate-limit.settings.js';
-import { adjustWithoutRedis, decideWithoutRedis } from './store-failure.js';
-import { MemoryQuotas, takeInMemory } from './stores/memory/memory-quotas.js';
+import { refusalOf, type Refusal } from './rules/refusal.js';
+import type { Subject } from './rules/subject.js';
+import { MemoryStore } from './stores/memory/memory-store.js';
 import { RedisStore } from './stores/redis/redis-store.js';
+import { waits } from './waiting/waiter.js';
+import { WaitingRoom } from './waiting/waiting-room.js';
 
-export { Charge, type Verdict } from './charge.js';
-export { RateLimitPolicy } from './rate-limit-policy.js';
+export type CallEnd = 'success' | 'failure' | 'refused';
 
-const ADMITTED: Verdict = { refusedBy: undefined, storeUnavailable: false, delayMs: 0 };
+const LONGEST_LABEL = 100;
 
-/** All of an application's rate-limit policies. */
-export class RateLimits {
+/** All of an application's rate-limit policies, and what can be done with their charges. */
+export class RateLimits implements LifecycleHooks {
   readonly byName = new Map<string, RateLimitPolicy>();
-  /** Calls that wait their turn in a leaky bucket. */
-  readonly pauses: Pauses;
-  private readonly policies: RateLimitPolicy[] = [];
-  private readonly store: RedisStore | undefined;
+  /** Counts the changes to any policy's settings. */
+  revision = 0;
+  private readonly store: QuotaStore;
+  private readonly room: WaitingRoom;
 
-  constructor(private readonly context: Environment) {
-    this.pauses = context.pauses;
-    const { redis } = context.service(RedisStores);
-    this.store = redis && new RedisStore(redis, context.settings.maxKeys);
+  constructor(private readonly environment: Environment) {
+    const { redis } = environment.service(RedisStores);
+    const { clock, settings } = environment;
+    this.store = redis
+      ? new RedisStore(redis, clock, settings.maxKeys)
+      : new MemoryStore(clock, settings.maxKeys);
+    this.room = new WaitingRoom(this.store);
   }
 
   define(identity: PolicyIdentity, settings: RateLimitSettings): RateLimitPolicy {
-    const memory = new MemoryQuotas(settings, this.context.clock, this.context.settings.maxKeys);
-    const shared = this.store?.define(identity.publicName, settings);
-    const policy = new RateLimitPolicy(identity, settings, memory, shared);
-    this.policies.push(policy);
+    const quotas = this.store.open(identity.publicName, settings);
+    const policy = new RateLimitPolicy(identity, settings, quotas, this.environment.clock, () => {
+      this.revision++;
+      this.room.wakeAll();
+    });
     this.byName.set(identity.name, policy);
     return policy;
   }
 
-  /** Decides one stage, all or nothing. A policy may appear in it once. It never rejects. */
-  decide(charges: readonly Charge[]): Verdict | Promise<Verdict> {
-    const { store } = this;
-    if (!store) {
-      if (charges.length === 1 && charges[0]) return this.decideAlone(charges[0]);
-      takeInMemory(charges);
-      return this.conclude(charges, undefined);
+  /**
+   * Decides one stage, all or nothing, and answers when the call may go on. A policy may appear in
+   * it once. It rejects only if the caller gives up or the app closes.
+   */
+  admit(charges: readonly Charge[], subject?: Subject): MaybePromise<Refusal | undefined> {
+    let mayDelay = false;
+    for (let index = 0; index < charges.length; index++) {
+      const charge = charges[index] as Charge;
+      if (waits(charge, subject) && !this.environment.pauses.closed) {
+        return this.admitInTurn(charges, subject);
+      }
+      mayDelay ||= charge.settings.algorithm === 'leaky-bucket';
     }
-    const steps = store.takeLocally(charges);
-    if (steps.length === 0) return this.conclude(charges, decideWithoutRedis(charges));
-    return new Promise((resolve) => {
-      store.take(steps, charges, () => {
-        resolve(this.conclude(charges, decideWithoutRedis(charges)));
-      });
+    return mayDelay ? this.admitAfterDelay(charges, subject) : this.decide(charges, subject);
+  }
+
+  /** As `admit`, with no waiting. It never rejects. */
+  decide(charges: readonly Charge[], subject?: Subject): MaybePromise<Refusal | undefined> {
+    const answer = this.store.take(charges);
+    return answer ? this.concludeLater(answer, charges, subject) : this.conclude(charges, subject);
+  }
+
+  /**
+   * The time for which a charge that was refused still would be, or 0 if that is not certain. It
+   * asks nobody and counts nothing, and brings the charge's decision up to date.
+   */
+  stillRefuses(charge: Charge): number {
+    const { settings, policy } = charge;
+    if (settings !== policy.settings || settings.shadow || settings.waitMs > 0) return 0;
+    return policy.quotas.stillRefuses(charge) ? charge.retryAfterMs : 0;
+  }
+
+  countRefusal(charge: Charge, subject?: Subject): void {
+    const { policy, key, settings } = charge;
+    if (settings.shadow) policy.counts.shadowRefused++;
+    else policy.counts.refused++;
+    if (!policy.mostRefused.count(key)) policy.mostRefused.add(key, this.nameOf(charge, subject));
+    this.environment.events.refused(policy.identity.name, 'rate_limited', settings.shadow);
+  }
+
+  /** Ends a call. It keeps its charge or gets it back, by the policy's `count`. */
+  settle(charge: Charge, end: CallEnd): void {
+    const { count, blockMs } = charge.settings;
+    if (end === 'refused' || count === (end === 'success' ? 'failures' : 'successes')) {
+      this.release(charge);
+    } else if (count !== 'all' && blockMs > 0 && charge.cost > 0) {
+      charge.holder?.confirm?.(charge);
+    }
+  }
+
+  release(charge: Charge): void {
+    if (!charge.holder) return;
+    charge.release();
+    this.room.wake(charge);
+  }
+
+  /** Charges what a call's result says that it cost. A failure is reported, and keeps the estimate. */
+  meter(charge: Charge, result: unknown): void {
+    const { actualCost, policy } = charge;
+    if (!actualCost) return;
+    charge.actualCost = undefined;
+    const fail = (error: unknown): void => {
+      this.environment.events.failed(policy.identity.name, error);
+    };
+    const correct = (value: unknown): void => {
+      const actual = readWholeNumber(value, 0);
+      if (actual !== undefined) this.correct(charge, actual);
+      else {
+        const cause = `actualCost must give a whole number of at least 0, but gave ${show(value)}`;
+        fail(new ResilienceConfigError(policy.identity.place, cause));
+      }
+    };
+    try {
+      const value = actualCost(result);
+      if (isThenable(value)) value.then(correct, fail);
+      else correct(value);
+    } catch (error) {
+      fail(error);
+    }
+  }
+
+  /** Makes an admitted charge's cost `actual`, past the limit if need be. */
+  correct(charge: Charge, actual: number): void {
+    const { holder, decision, cost, capacity } = charge;
+    if (!holder || actual === cost) return;
+    // Part of a leaky bucket's turn has no time of its own.
+    if (charge.settings.algorithm === 'leaky-bucket') charge.chargedAt = LATEST;
+    holder.correct(charge, actual - cost);
+    charge.cost = actual;
+    if (decision) {
+      decision.used += actual - cost;
+      decision.remaining = Math.max(0, capacity - decision.used);
+    }
+    if (actual < cost) this.room.wake(charge);
+  }
+
+  /** Makes a change by hand. The charge then has a decision, unless Redis failed it. */
+  adjust(charge: Charge, adjustment: Adjustment): MaybePromise<void> {
+    const done = charge.policy.quotas.adjust(charge, adjustment);
+    if (adjustment.action !== 'peek') this.room.wake(charge);
+    return done;
+  }
+
+  /** Lets no call with these keys start for a time, on any instance. */
+  pause(charges: readonly Charge[], ms: number): void {
+    this.room.pause(charges);
+    for (const { policy, key, limit, settings } of charges) {
+      if (settings.shadow) continue;
+      policy.counts.pauses++;
+      void this.adjust(new Charge(policy, key, limit, 0), { action: 'block', amount: ms });
+    }
+  }
+
+  stopWork(): void {
+    this.room.dismissAll(() => this.shuttingDown());
+  }
+
+  /** Sends Redis what it is still owed, so it comes before the connection closes. */
+  async close(): Promise<void> {
+    this.environment.pauses.close();
+    this.stopWork();
+    for (const { quotas } of this.byName.values()) quotas.close();
+    await this.store.flush?.();
+  }
+
+  private admitInTurn(charges: readonly Charge[], subject: Subject | undefined) {
+    return this.concludeLater(this.room.wait(charges, subject), charges, subject);
+  }
+
+  private admitAfterDelay(charges: readonly Charge[], subject: Subject | undefined) {
+    return andThen(this.decide(charges, subject), (refusal) => {
+      const delayed = charges.filter(({ delayMs, settings }) => delayMs > 0 && !settings.shadow);
+      return refusal || delayed.length === 0 ? refusal : this.delay(charges, delayed, subject);
     });
   }
 
-  /** As `decide` for a stage of one, which in memory needs no list. */
-  decideAlone(charge: Charge): Verdict | Promise<Verdict> {
-    if (this.store) return this.decide([charge]);
-    const { memory, counts } = charge.policy;
-    const now = memory.now();
-    const allowed = memory.check(charge, now);
-    memory.finish(charge, now, allowed);
-    if (!allowed || charge.delayMs > 0) return this.conclude([charge], undefined);
-    counts.allowed++;
-    return ADMITTED;
-  }
-
-  /** Waits out a verdict's delay. Rejects if the caller gives up or the app closes. */
-  async waitForTurn(delayMs: number, cancellation?: Cancellation): Promise<undefined> {
-    await this.pauses.wait(delayMs, cancellation);
-    if (cancellation?.cancelled) throw cancellation.reason;
-    if (!this.pauses.closed) return undefined;
-    this.context.events.refused('shutdown', 'shutting_down');
-    throw new OverloadedError('shutting_down', 'shutdown');
-  }
-
-  /** Ends a call under a policy that counts only failures or successes. */
-  settle(charge: Charge, outcome: 'success' | 'failure' | 'refused'): void {
-    const { count, blockMs } = charge.policy.settings;
-    if (outcome === 'refused' || count === (outcome === 'success' ? 'failures' : 'successes')) {
-      this.release(charge);
-    } else if (count !== 'all') {
-      if (blockMs > 0) charge.holder?.confirm?.(charge);
-      charge.holder = undefined;
+  private async delay(charges: readonly Charge[], delayed: Charge[], subject: Subject | undefined) {
+    const { pauses } = this.environment;
+    const cancellation = subject?.cancellation?.();
+    const { policy, delayMs } = delayed.reduce((a, b) => (b.delayMs > a.delayMs ? b : a));
+    policy.counts.waiting++;
+    await pauses.wait(delayMs, cancellation);
+    policy.counts.waiting--;
+    if (cancellation?.cancelled || pauses.closed) {
+      for (const charge of charges) this.release(charge);
+      throw cancellation?.cancelled ? cancellation.reason : this.shuttingDown();
     }
-  }
-
-  /** Undoes a charge, if it was spent and not yet settled. */
-  release(charge: Charge): void {
-    const { holder, decision } = charge;
-    if (!holder) return;
-    charge.holder = undefined;
-    holder.release(charge);
-    if (decision) decision.remaining += charge.cost;
-  }
-
-  /** Gives no decision if Redis failed and the policy does not limit locally. */
-  adjust(
-    charge: Charge,
-    adjustment: Adjustment,
-  ): RateLimitDecision | Promise<RateLimitDecision | undefined> {
-    const { memory, shared } = charge.policy;
-    if (!shared) return memory.adjust(charge, adjustment);
-    // What an earlier outage left in memory must not come back with the next one.
-    if (adjustment.action === 'reset') memory.adjust(charge, adjustment);
-    return shared
-      .adjust(charge, adjustment)
-      .then((decision) => decision ?? adjustWithoutRedis(charge, adjustment));
-  }
-
-  /** Sends Redis what it is still owed, so call it before the connection closes. */
-  async close(): Promise<void> {
-    this.pauses.close();
-    for (const { memory, shared } of this.policies) {
-      memory.clear();
-      shared?.close();
+    policy.counts.waited++;
+    policy.counts.waitedMs += delayMs;
+    subject?.trace?.()?.waited(policy.identity.name, delayMs);
+    for (const { decision } of charges) {
+      if (decision) decision.resetMs = Math.max(0, decision.resetMs - delayMs);
     }
-    await this.store?.drain();
+    return undefined;
   }
 
-  private conclude(charges: readonly Charge[], denier: Charge | undefined): Verdict {
-    let refusedBy: Charge | undefined;
-    let longestMs = 0;
-    for (const charge of charges) {
-      const waitMs = charge.retryAfterMs;
-      if (waitMs <= longestMs || charge.policy.settings.shadow) continue;
-      refusedBy = charge;
-      longestMs = waitMs;
-    }
-    const refuser = refusedBy ?? denier;
-    if (!refuser) return this.admit(charges);
-    for (const charge of charges) this.release(charge);
-    const { counts, identity } = refuser.policy;
-    counts.refused++;
-    this.context.events.refused(identity.name, refusedBy ? 'rate_limited' : 'store_unavailable');
-    return { refusedBy: refuser, storeUnavailable: !refusedBy, delayMs: 0 };
+  private shuttingDown(): OverloadedError {
+    this.environment.events.refused('shutdown', 'shutting_down');
+    return new OverloadedError('shutting_down', 'shutdown');
   }
 
-  private admit(charges: readonly Charge[]): Verdict {
-    let delayMs = 0;
-    for (const { policy, decision, delayMs: ownDelayMs } of charges) {
-      if (decision?.allowed === false) {
-        policy.counts.shadowRefused++;
-        this.context.events.refused(policy.identity.name, 'rate_limited', true);
-        continue;
-      }
-      policy.counts.allowed++;
-      if (ownDelayMs > delayMs && !policy.settings.shadow) delayMs = ownDelayMs;
+  private concludeLater(answer: Promise<void>, charges: readonly Charge[], subject?: Subject) {
+    return answer.then(() => this.conclude(charges, subject));
+  }
+
+  private conclude(charges: readonly Charge[], subject: Subject | undefined): Refusal | undefined {
+    const refusal = refusalOf(charges);
+    if (refusal) return this.refuse(refusal, charges, subject);
+    for (let index = 0; index < charges.length; index++) {
+      const charge = charges[index] as Charge;
+      if (charge.decision?.allowed === false) this.countRefusal(charge, subject);
+      else charge.policy.counts.allowed++;
     }
-    return delayMs === 0 ? ADMITTED : { ...ADMITTED, delayMs };
+    return undefined;
+  }
+
+  private refuse(refusal: Refusal, charges: readonly Charge[], subject?: Subject): Refusal {
+    const { charge, storeUnavailable } = refusal;
+    for (const other of charges) other.release();
+    if (storeUnavailable) {
+      charge.policy.counts.refused++;
+      this.environment.events.refused(charge.policy.identity.name, 'store_unavailable');
+    } else {
+      this.countRefusal(charge, subject);
+    }
+    return refusal;
+  }
+
+  private nameOf({ key, settings, policy }: Charge, subject: Subject | undefined): string {
+    let label: unknown;
+    try {
+      if (subject) label = settings.label?.(...subject.args());
+    } catch (error) {
+      this.environment.events.failed(policy.identity.name, error);
+    }
+    const hasLabel = typeof label === 'number' || (typeof label === 'string' && label !== '');
+    const name = hasLabel ? String(label) : shownKeyOf(key, settings.key === 'user');
+    return name.slice(0, LONGEST_LABEL);
   }
 }

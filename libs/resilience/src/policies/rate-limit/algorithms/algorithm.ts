@@ -9,22 +9,44 @@ export interface Usage {
   extra: number[] | undefined;
 }
 
+/** A call that does not fit yet, or has others before it. */
+export interface Demand {
+  readonly capacity: number;
+  readonly cost: number;
+  /** The permits that earlier callers wait for. */
+  readonly ahead: number;
+}
+
 /** In place of a charge's time: refund whatever was charged last. */
 export const LATEST = -1;
 
-/** Arithmetic alone, in whole milliseconds. Each algorithm has a Lua twin beside it. */
+/** Arithmetic alone, in whole milliseconds. `rate` is the permits that come back in a window. */
 export interface Algorithm {
   /** Permits in use. It may drop from `usage` what has come back; call it before the others. */
-  used(usage: Usage, now: number, limit: number): number;
+  used(usage: Usage, now: number, rate: number): number;
   /** The time until only `target` permits are in use, given that more are now. */
-  msUntil(usage: Usage, now: number, limit: number, target: number): number;
-  /** Spends permits, whether or not they fit. Returns how long the call must wait its turn. */
-  take(usage: Usage, now: number, limit: number, cost: number): number;
-  /** `chargedAt` is the time of the `take` plus its wait, or `LATEST`. */
-  refund(usage: Usage, now: number, limit: number, cost: number, chargedAt: number): void;
+  msUntil(usage: Usage, now: number, rate: number, target: number): number;
+  /** The time until a waiting call's turn, or 0. Exact when all who wait have one cost. */
+  msUntilTurn(usage: Usage, now: number, rate: number, demand: Demand): number;
+  /**
+   * Spends permits, whether or not they fit, counting them from `from`: now, or a moment later.
+   * Returns how long the call must be delayed.
+   */
+  take(usage: Usage, now: number, rate: number, cost: number, from: number): number;
+  /** `chargedAt` is the `from` of the `take` plus its delay, or `LATEST`. */
+  refund(usage: Usage, now: number, rate: number, cost: number, chargedAt: number): void;
 }
+
+/**
+ * An `Algorithm` as pieces of Lua. They are pasted into the script's loop, since Redis would have
+ * to build every function anew on each call. They read the key's `expiresAt`, `amount` and `mark`
+ * and the arguments above as variables, and set `used`, `ms` or `delay`.
+ */
+export type LuaAlgorithm = Readonly<Record<keyof Algorithm, string>>;
 
 export function clearUsage(usage: Usage): void {
   usage.expiresAt = usage.amount = usage.mark = 0;
   usage.extra = undefined;
 }
+
+export const CLEAR_USAGE = 'expiresAt, amount, mark, logged, first, last = 0, 0, 0, 0, 1, 0';

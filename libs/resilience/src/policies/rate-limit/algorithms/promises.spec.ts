@@ -2,7 +2,6 @@ import { expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import { limiterRig } from '../../../../../../test/support/limiter-rig.js';
 import { ALGORITHMS } from './algorithms.js';
-import { slidingWindow } from './sliding-window.js';
 
 const traffic = fc.record({
   limit: fc.integer({ min: 1, max: 20 }),
@@ -19,9 +18,9 @@ function forAllTraffic(algorithm, check) {
       for (const gap of gaps) {
         rig.clock.advanceSync(Math.round(gap * window));
         const charge = rig.charge('rule', 'ann');
-        const { refusedBy, delayMs } = rig.limits.decide([charge]);
+        const refusal = rig.limits.decide([charge]);
         const now = rig.clock.now();
-        if (!refusedBy) passed.push(now + delayMs);
+        if (!refusal) passed.push(now + charge.delayMs);
         const within = (spanMs) => passed.filter((time) => time > now - spanMs).length;
         check({ ...charge.decision, window, passed, within, rig });
       }
@@ -56,23 +55,29 @@ it('leaky-bucket spaces calls evenly, to the millisecond', () => {
 });
 
 it.each(Object.keys(ALGORITHMS))('%s gives the exact wait', (algorithm) => {
-  forAllTraffic(algorithm, ({ allowed, retryAfterMs, resetMs, rig: { clock, limiter } }) => {
+  forAllTraffic(algorithm, ({ allowed, retryAfterMs, resetMs, rig }) => {
+    const { clock, limits, charge } = rig;
+    const passes = () => {
+      const probe = charge('rule', 'ann');
+      limits.adjust(probe, { action: 'peek', amount: 0 });
+      return probe.decision.allowed;
+    };
     if (allowed) return;
     expect(resetMs).toBeLessThanOrEqual(retryAfterMs);
     clock.advanceSync(retryAfterMs - 1);
-    expect(limiter.peek('rule', 'ann').allowed).toBe(false);
+    expect(passes()).toBe(false);
     clock.advanceSync(1);
-    expect(limiter.peek('rule', 'ann').allowed).toBe(true);
+    expect(passes()).toBe(true);
   });
 });
 
 it('sliding-window keeps a small log whatever the limit', () => {
-  const algorithm = slidingWindow(60_000);
+  const algorithm = ALGORITHMS['sliding-window'].inMemory(60_000);
   const usage = { expiresAt: 0, amount: 0, mark: 0, extra: undefined };
   let longest = 0;
   for (let now = 0; now < 300_000; now++) {
     algorithm.used(usage, now);
-    algorithm.take(usage, now, 1e9, 1);
+    algorithm.take(usage, now, 1e9, 1, now);
     longest = Math.max(longest, usage.extra?.length ?? 0);
   }
   expect(usage.amount).toBeGreaterThanOrEqual(60_000);

@@ -1,5 +1,4 @@
-import { LATEST } from './algorithm.js';
-import { CLEAR_USAGE, type LuaAlgorithm } from './algorithm.lua.js';
+import { CLEAR_USAGE, LATEST, type LuaAlgorithm } from './algorithm.js';
 
 // The log is groups `first` to `last` of the key's own value, read and written in place.
 // Each is two doubles, its expiry and its count. `logged` is the sum of the counts.
@@ -25,6 +24,19 @@ const LOG_NEWEST = `
 const FIND_OLDEST = `
   if logged > 0 then mark = ${readGroup('first')} else mark, first, last = expiresAt, 1, 0 end`;
 
+const MS_UNTIL = `
+  local excess = amount - target
+  if excess == 1 then
+    ms = mark - now
+  else
+    ms = expiresAt - now
+    for index = first, last do
+      local expiry, count = ${readGroup('index')}
+      excess = excess - count
+      if excess <= 0 then ms = expiry - now break end
+    end
+  end`;
+
 /** `slice` is a Lua expression: hits within one slice of time share a group. */
 export const slidingLua = (slice: string): LuaAlgorithm => ({
   used: `
@@ -39,30 +51,28 @@ export const slidingLua = (slice: string): LuaAlgorithm => ({
     end
     used = amount`,
 
-  msUntil: `
-    local excess = amount - target
-    if excess == 1 then
-      ms = mark - now
-    else
-      ms = expiresAt - now
-      for index = first, last do
-        local expiry, count = ${readGroup('index')}
-        excess = excess - count
-        if excess <= 0 then ms = expiry - now break end
-      end
+  msUntil: MS_UNTIL,
+
+  msUntilTurn: `
+    if amount + ahead + cost > capacity then
+      local perWindow = capacity - capacity % cost
+      local windows = math.floor((ahead + cost - 1) / perWindow)
+      local target = capacity - (ahead + cost - windows * perWindow)
+      if amount > target then ${MS_UNTIL} end
+      ms = ms + ceil(windows * window * capacity / rate)
     end`,
 
   take: `
-    local expiry = now + window
+    local expiry = from + window
     if amount > 0 and expiry - expiry % ${slice} > expiresAt then ${LOG_NEWEST} end
     -- After a failover, Redis's clock may be behind the one that wrote this key.
     if expiry > expiresAt then expiresAt = expiry end
-    amount = amount + quantity
+    amount = amount + cost
     if logged == 0 then mark = expiresAt end`,
 
   refund: `
     if amount > 0 then ${LOG_NEWEST} end
-    local owed, latest = quantity, chargedAt == ${LATEST}
+    local owed, latest = cost, chargedAt == ${LATEST}
     for index = last, first, -1 do
       local expiry, count = ${readGroup('index')}
       if owed == 0 or (not latest and expiry < chargedAt + window) then break end
@@ -85,5 +95,3 @@ export const slidingLua = (slice: string): LuaAlgorithm => ({
       ${FIND_OLDEST}
     end`,
 });
-
-export const SLIDING_LOG_LUA = slidingLua('1');

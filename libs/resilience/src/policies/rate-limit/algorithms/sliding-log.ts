@@ -1,4 +1,4 @@
-import { clearUsage, LATEST, type Algorithm, type Usage } from './algorithm.js';
+import { clearUsage, LATEST, type Algorithm, type Demand, type Usage } from './algorithm.js';
 
 // A log is one flat array: these two numbers, then each group's expiry and count, oldest first.
 const TOTAL = 0;
@@ -6,6 +6,9 @@ const FIRST = 1;
 const HEADER = 2;
 
 const at = (log: number[], index: number): number => log[index] ?? 0;
+
+/** With these, a log has at most 61 groups whatever the limit, and a permit is under a slice late. */
+export const sliceOf = (windowMs: number): number => Math.ceil(windowMs / 60);
 
 /**
  * Hits in groups, each of which comes back a window after its last hit. `mark` is when the oldest
@@ -34,7 +37,7 @@ export class SlidingLog implements Algorithm {
     return usage.amount;
   }
 
-  msUntil(usage: Usage, now: number, _limit: number, target: number): number {
+  msUntil(usage: Usage, now: number, _rate: number, target: number): number {
     const log = usage.extra;
     let excess = usage.amount - target;
     if (!log || excess === 1) return usage.mark - now;
@@ -45,8 +48,18 @@ export class SlidingLog implements Algorithm {
     return usage.expiresAt - now;
   }
 
-  take(usage: Usage, now: number, _limit: number, cost: number): number {
-    const expiresAt = now + this.windowMs;
+  /** A permit that is taken as soon as it is back returns a window later, and so on. */
+  msUntilTurn(usage: Usage, now: number, rate: number, { capacity, cost, ahead }: Demand): number {
+    if (usage.amount + ahead + cost <= capacity) return 0;
+    const perWindow = capacity - (capacity % cost);
+    const windows = Math.floor((ahead + cost - 1) / perWindow);
+    const target = capacity - (ahead + cost - windows * perWindow);
+    const firstMs = usage.amount > target ? this.msUntil(usage, now, rate, target) : 0;
+    return firstMs + Math.ceil((windows * this.windowMs * capacity) / rate);
+  }
+
+  take(usage: Usage, _now: number, _rate: number, cost: number, from: number): number {
+    const expiresAt = Math.max(usage.expiresAt, from + this.windowMs);
     if (usage.amount > 0 && this.isLaterSlice(expiresAt, usage.expiresAt)) this.logNewest(usage);
     usage.expiresAt = expiresAt;
     usage.amount += cost;
@@ -54,7 +67,7 @@ export class SlidingLog implements Algorithm {
     return 0;
   }
 
-  refund(usage: Usage, _now: number, _limit: number, cost: number, chargedAt: number): void {
+  refund(usage: Usage, _now: number, _rate: number, cost: number, chargedAt: number): void {
     if (usage.amount === 0) return;
     const log = this.logNewest(usage);
     const expiresAt = chargedAt + this.windowMs;

@@ -66,6 +66,14 @@ function keyOfIPv6(address: ipaddr.IPv6): string {
   return `/${network.join(':')}`;
 }
 
+/** A key as an operator may see it. Only a user's id is shown of the values, which may be secrets. */
+export function shownKeyOf(key: string, isUserId: boolean): string {
+  if (key === GLOBAL_KEY) return 'global';
+  if (key.startsWith('/')) return `${key.slice(1)}::/64`;
+  if (key.charCodeAt(0) <= NINE) return key;
+  return isUserId ? key.replace(/^=/, '') : digestOfText(key);
+}
+
 /** The key as it may leave the process: an address as it is, any other text as a digest. */
 export function storedKeyOf(key: string): string {
   return key.charCodeAt(0) <= NINE ? key : digestOfText(key);

@@ -1,27 +1,26 @@
 import { WITHDRAWN } from '../../../core/calls/cancellation.js';
 import { isRefusal } from '../../../core/errors.js';
 import { mapSettled, type MaybePromise } from '../../../core/maybe-promise.js';
-import type { Charge, Verdict } from '../charge.js';
-import type { RateLimitPolicy } from '../rate-limit-policy.js';
-import type { RateLimits } from '../rate-limits.js';
+import type { Charge, ChargedPolicy } from '../charge.js';
+import type { CallEnd, RateLimits } from '../rate-limits.js';
 import type { Refusal } from './refusal.js';
 import { isByAddress, type Rule } from './rule.js';
 import type { Subject } from './subject.js';
-
-export type Outcome = 'success' | 'failure' | 'refused';
 
 const NONE: readonly never[] = [];
 
 const chargeFor = (rule: Rule, subject: Subject) => rule.chargeFor(subject);
 const isDue = (charge: Charge | undefined) => charge !== undefined;
 
-export function dependsOnOutcome({ policy }: Charge | Rule): boolean {
-  return policy.settings.count !== 'all';
+/** An estimate is for work, so a call that is refused gets it back. */
+export function dependsOnOutcome({ policy, actualCost }: Charge | Rule): boolean {
+  return policy.settings.count !== 'all' || actualCost !== undefined;
 }
 
 /** What one call has been charged, across the points at which its rules are decided. */
 export class Ledger {
   charges: readonly Charge[] = NONE;
+  private isSettled = false;
 
   constructor(
     private readonly rateLimits: RateLimits,
@@ -36,7 +35,7 @@ export class Ledger {
   }
 
   /** Gives back the charges of the policies that match. */
-  release(matches: (policy: RateLimitPolicy) => boolean): void {
+  release(matches: (policy: ChargedPolicy) => boolean): void {
     for (const charge of this.charges) {
       if (matches(charge.policy)) this.rateLimits.release(charge);
     }
@@ -45,14 +44,25 @@ export class Ledger {
 
   /** Whether a charge still depends on how the call ends. */
   get isOpen(): boolean {
-    return this.charges.some(dependsOnOutcome);
+    return !this.isSettled && this.charges.some(dependsOnOutcome);
   }
 
-  settle(outcome: Outcome): void {
+  /** Applies `actualCost` to the result of a call that succeeded. It never throws. */
+  meter(result: unknown): void {
+    for (const charge of this.charges) this.rateLimits.meter(charge, result);
+  }
+
+  /** Gives back what was reserved under `actualCost`, for a call whose work never began. */
+  releaseEstimates(): void {
+    for (const charge of this.charges) if (charge.actualCost) this.rateLimits.release(charge);
+  }
+
+  settle(end: CallEnd): void {
+    if (this.isSettled) return;
+    this.isSettled = true;
     for (const charge of this.charges) {
-      if (dependsOnOutcome(charge)) this.rateLimits.settle(charge, outcome);
+      if (dependsOnOutcome(charge)) this.rateLimits.settle(charge, end);
     }
-    this.charges = NONE;
   }
 
   settleError(error: unknown): void {
@@ -67,9 +77,9 @@ export class Ledger {
   private spend(results: readonly (Charge | undefined)[]): MaybePromise<Refusal | undefined> {
     const charges = results.every(isDue) ? results : results.filter(isDue);
     if (charges.length === 0) return undefined;
-    const verdict = this.rateLimits.decide(charges);
-    if (verdict instanceof Promise) return this.recordLater(charges, verdict);
-    return this.record(charges, verdict);
+    const answer = this.rateLimits.admit(charges, this.subject);
+    if (answer instanceof Promise) return this.recordLater(charges, answer);
+    return this.record(charges, answer);
   }
 
   // The closures are in methods of their own, so that a synchronous decision allocates none.
@@ -78,22 +88,14 @@ export class Ledger {
     return results.then((charges) => this.spend(charges));
   }
 
-  private recordLater(
-    charges: readonly Charge[],
-    verdict: Promise<Verdict>,
-  ): Promise<Refusal | undefined> {
-    return verdict.then((settled) => this.record(charges, settled));
+  private recordLater(charges: readonly Charge[], answer: Promise<Refusal | undefined>) {
+    return answer.then((refusal) => this.record(charges, refusal));
   }
 
-  private record(charges: readonly Charge[], verdict: Verdict): MaybePromise<Refusal | undefined> {
-    const { refusedBy, storeUnavailable, delayMs } = verdict;
-    if (refusedBy) {
-      if (this.charges !== NONE) this.undoStageOf(refusedBy);
-      return { charge: refusedBy, storeUnavailable };
-    }
-    this.charges = this.charges === NONE ? charges : [...this.charges, ...charges];
-    if (delayMs === 0) return undefined;
-    return this.rateLimits.waitForTurn(delayMs, this.subject.cancellation?.());
+  private record(charges: readonly Charge[], refusal: Refusal | undefined): Refusal | undefined {
+    if (!refusal) this.charges = this.charges === NONE ? charges : [...this.charges, ...charges];
+    else if (this.charges !== NONE) this.undoStageOf(refusal.charge);
+    return refusal;
   }
 
   /** A stage can be decided in two steps, early and in a guard; it is still all or nothing. */

@@ -4,27 +4,31 @@ import {
   type ResilienceError,
 } from '../../../core/errors.js';
 import type { Charge } from '../charge.js';
-
-const UNITS = [
-  ['d', 86_400_000],
-  ['h', 3_600_000],
-  ['m', 60_000],
-  ['s', 1000],
-] as const;
+import { windowText } from '../rate-limit.settings.js';
 
 /** A stage's refusal. It stays plain data until somebody needs it as an error. */
 export interface Refusal {
   readonly charge: Charge;
+  /** Redis failed a policy that has `onStoreError: 'deny'`. */
   readonly storeUnavailable: boolean;
 }
 
-/** Such as `5/1m`. */
-export function limitText({ limit, policy }: Charge): string {
-  const { windowMs } = policy.settings;
-  for (const [unit, length] of UNITS) {
-    if (windowMs % length === 0) return `${limit}/${windowMs / length}${unit}`;
+/** Of the charges that refuse, the one with the longest wait; or else one whose store failed. */
+export function refusalOf(charges: readonly Charge[]): Refusal | undefined {
+  let longest: Charge | undefined;
+  let denier: Charge | undefined;
+  for (let index = 0; index < charges.length; index++) {
+    const charge = charges[index] as Charge;
+    if (charge.denies) denier = charge;
+    if (charge.refuses && charge.retryAfterMs > (longest?.retryAfterMs ?? 0)) longest = charge;
   }
-  return `${limit}/${windowMs}ms`;
+  const charge = longest ?? denier;
+  return charge && { charge, storeUnavailable: !longest };
+}
+
+/** Such as `5/1m` or `1000/month`. */
+export function limitText({ limit, settings }: Charge): string {
+  return `${limit}/${windowText(settings)}`;
 }
 
 export function toError({ charge, storeUnavailable }: Refusal): ResilienceError {

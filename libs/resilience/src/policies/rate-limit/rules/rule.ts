@@ -1,17 +1,35 @@
+import * as v from 'valibot';
 import { ResilienceConfigError } from '../../../core/config-error.js';
 import { isThenable, mapRest, type MaybePromise } from '../../../core/maybe-promise.js';
-import { parseOptions, readWholeNumber, show } from '../../../core/option-schemas.js';
+import { callback, parseOptions, readWholeNumber, show } from '../../../core/option-schemas.js';
 import type { RawOptions } from '../../../core/policy.js';
-import { Charge } from '../charge.js';
+import { Charge, type ChargedPolicy } from '../charge.js';
+import { GLOBAL_KEY, keyOfAddress, keyOfValue } from '../keys/client-key.js';
 import type { RateLimitPolicy } from '../rate-limit-policy.js';
-import { costSchema, type KeySetting, type OptionFunction } from '../rate-limit.settings.js';
+import {
+  costSchema,
+  METERS_NOTHING,
+  type KeySetting,
+  type OptionFunction,
+} from '../rate-limit.settings.js';
 import { keyText } from './key-text.js';
 import type { Subject } from './subject.js';
 
 /** Rules by address are one stage, and all the others a second. */
-export function isByAddress({ settings: { key } }: RateLimitPolicy): boolean {
+export function isByAddress({ settings: { key } }: ChargedPolicy): boolean {
   return key === undefined || key === 'ip';
 }
+
+/** The id by which a rule keyed by `'user'` knows a user. */
+export function idOf(user: unknown, place = 'request.user'): string | undefined {
+  const { sub, id } = (user ?? {}) as { sub?: unknown; id?: unknown };
+  return keyText(sub ?? id, place);
+}
+
+const useSchema = v.object({
+  cost: v.optional(costSchema),
+  actualCost: v.optional(callback<OptionFunction>()),
+});
 
 type Option = number | KeySetting | undefined;
 
@@ -20,36 +38,48 @@ const valueOf = (option: Option, subject: Subject): unknown =>
 
 /** A policy at one place of use. It works out what a call is to be charged. */
 export class Rule {
-  readonly hasFunction: boolean;
-  private readonly limit: number | OptionFunction;
-  private readonly skip: OptionFunction | undefined;
-
   constructor(
     readonly policy: RateLimitPolicy,
-    readonly cost: number | OptionFunction,
+    private readonly ownCost: number | OptionFunction,
+    readonly actualCost: OptionFunction | undefined,
     /** Whether it is decided before the body is read. */
     readonly early: boolean,
     private readonly key: KeySetting | undefined = policy.settings.key,
-  ) {
-    const { limit, skip } = policy.settings;
-    this.limit = limit;
-    this.skip = skip;
-    this.hasFunction = [limit, cost, key, skip].some((option) => typeof option === 'function');
+  ) {}
+
+  static at(place: string, policy: RateLimitPolicy, options: RawOptions): Rule {
+    const { settings } = policy;
+    const use = parseOptions(useSchema, options, place);
+    if (use.actualCost && settings.count === 'failures') {
+      throw new ResilienceConfigError(place, METERS_NOTHING);
+    }
+    const actualCost = use.actualCost ?? settings.actualCost;
+    const asDefined = new Rule(policy, policy.definedCost ?? 1, actualCost, settings.early);
+    if (use.cost === undefined) return asDefined;
+    // A cost function may read the body, unless the policy already runs functions without one.
+    const needsBody = typeof use.cost === 'function' && !asDefined.hasFunction;
+    return new Rule(policy, use.cost, actualCost, settings.early && !needsBody);
   }
 
-  static at(place: string, policy: RateLimitPolicy, use: RawOptions): Rule {
-    const { cost, early } = policy.settings;
-    const asDefined = new Rule(policy, cost, early);
-    if (use.cost === undefined) return asDefined;
-    const ownCost = parseOptions(costSchema, use.cost, `${place} cost`);
-    // A cost function may read the body, unless the policy already runs functions without one.
-    const needsBody = typeof ownCost === 'function' && !asDefined.hasFunction;
-    return new Rule(policy, ownCost, early && !needsBody);
+  get cost(): number | OptionFunction {
+    return this.policy.liveCost ?? this.ownCost;
+  }
+
+  get hasFunction(): boolean {
+    const { limit, skip } = this.policy.settings;
+    return [limit, this.cost, this.key, skip].some((option) => typeof option === 'function');
+  }
+
+  /** For a caller whom no guard has seen, and so may not spend a tenant's quota by naming it. */
+  forUnmatchedRoute(): Rule {
+    const { policy, ownCost, key } = this;
+    const ownKey = typeof key === 'function' ? 'ip' : key;
+    return new UnmatchedRouteRule(policy, ownCost, undefined, false, ownKey);
   }
 
   /** Gives `undefined` when the call is exempt. */
   chargeFor(subject: Subject): MaybePromise<Charge | undefined> {
-    const skips = valueOf(this.skip, subject);
+    const skips = valueOf(this.policy.settings.skip, subject);
     if (isThenable(skips)) return this.evaluateUnless(skips, subject);
     return skips ? undefined : this.evaluate(subject);
   }
@@ -60,7 +90,7 @@ export class Rule {
 
   /** The options are read one by one, since a list of their values costs more than they do. */
   private evaluate(subject: Subject): MaybePromise<Charge | undefined> {
-    const limit = valueOf(this.limit, subject);
+    const limit = valueOf(this.policy.settings.limit, subject);
     if (isThenable(limit)) return this.evaluateRest([limit], subject);
     const cost = valueOf(this.cost, subject);
     if (isThenable(cost)) return this.evaluateRest([limit, cost], subject);
@@ -70,33 +100,34 @@ export class Rule {
   }
 
   private async evaluateRest(begun: unknown[], subject: Subject) {
-    const options = [this.limit, this.cost, this.key];
+    const options = [this.policy.settings.limit, this.cost, this.key];
     const [limit, cost, key] = await mapRest(begun, options, valueOf, subject);
     return this.toCharge(limit, cost, key, subject);
   }
 
   private toCharge(limit: unknown, cost: unknown, key: unknown, subject: Subject) {
     if (limit === Infinity) return undefined;
-    return new Charge(
+    const charge = new Charge(
       this.policy,
       this.keyOf(subject, key),
-      typeof this.limit === 'number' ? this.limit : this.amount('limit', limit),
-      typeof this.cost === 'number' ? this.cost : this.amount('cost', cost),
+      this.amount('limit', limit),
+      this.amount('cost', cost),
     );
+    charge.actualCost = this.actualCost;
+    return charge;
   }
 
   private keyOf(subject: Subject, functionResult?: unknown): string {
-    const { key, policy } = this;
-    if (key === 'global') return policy.globalKey;
+    const { key } = this;
+    if (key === 'global') return GLOBAL_KEY;
     if (key !== undefined && key !== 'ip') {
-      let value = functionResult;
-      if (key === 'user') value = idOf(subject.user?.());
-      else if (typeof key === 'object') value = subject.header?.(key.header);
-      const text = keyText(value, policy.identity.place);
-      if (text !== undefined) return policy.keyOfValue(text);
+      const { place } = this.policy.identity;
+      const value = typeof key === 'object' ? subject.header?.(key.header) : functionResult;
+      const text = key === 'user' ? idOf(subject.user?.(), place) : keyText(value, place);
+      if (text !== undefined) return keyOfValue(text);
     }
     const address = subject.address?.();
-    return address === undefined ? policy.globalKey : policy.keyOfAddress(address);
+    return address === undefined ? GLOBAL_KEY : keyOfAddress(address);
   }
 
   private amount(option: string, value: unknown): number {
@@ -109,7 +140,13 @@ export class Rule {
   }
 }
 
-function idOf(user: unknown): unknown {
-  const { sub, id } = (user ?? {}) as { sub?: unknown; id?: unknown };
-  return sub ?? id;
+/** Function options may count on a user or a body. Their absence must not turn a 404 into a 500. */
+class UnmatchedRouteRule extends Rule {
+  override async chargeFor(subject: Subject): Promise<Charge | undefined> {
+    try {
+      return await super.chargeFor(subject);
+    } catch {
+      return undefined;
+    }
+  }
 }

@@ -25,6 +25,13 @@ export function stageRules(all: readonly Rule[]): StagedRules {
   return { all, at: [at(POINT.early), at(POINT.beforeGuards), at(POINT.afterGuards)] };
 }
 
+/** The rules for a path with no handler, where no overall budget is spent unless it is early. */
+export function rulesForUnmatchedRoutes(rules: readonly Rule[]): Rule[] {
+  return rules
+    .filter(({ early, policy }) => early || policy.settings.key !== 'global')
+    .map((rule) => (rule.early ? rule : rule.forUnmatchedRoute()));
+}
+
 /** The ledger of a handler's call. Each point is decided once, however many guards ask. */
 export class StagedLedger extends Ledger {
   private nextPoint: number = POINT.early;

@@ -1,7 +1,13 @@
+import type { Origin } from '../../../core/calls/call.js';
 import type { Cancellation } from '../../../core/calls/cancellation.js';
+import type { CallTrace } from '../../../core/tracer.js';
 
 /** The caller that a rule is applied to: a request, a message or a method call. */
 export interface Subject {
+  /** Set when nobody could be told of a refusal, so the call waits under any rule. */
+  readonly origin?: Origin | undefined;
+  /** Set when the call goes straight to a dependency that enforces the limit too. */
+  readonly isPaced?: boolean;
   /** What function options are called with. */
   args(): readonly unknown[];
   address?(): string | undefined;
@@ -9,4 +15,5 @@ export interface Subject {
   header?(name: string): unknown;
   /** Fires when the caller gives up. */
   cancellation?(): Cancellation | undefined;
+  trace?(): CallTrace | undefined;
 }

@@ -61,36 +61,40 @@ it('evicts an expired key before a live one', () => {
   for (let key = 0; key < 499; key++) expect(table.open(`k${key}`, 20).amount).toBe(1);
 });
 
-it.each([1, 3])('keeps blocked, refused and active clients through a flood, limit %d', (limit) => {
-  const { limiter } = limiterRig({ rule: { limit, window: '1m' } }, { maxKeys: 200 });
-  for (let client = 0; client < 100; client++) limiter.block('rule', `blocked${client}`, '1h');
-  for (let call = 0; call <= limit; call++) limiter.consume('rule', 'refused');
-  let refusedNewcomers = 0;
-  for (let key = 0; key < 20_000; key++) {
-    if (!limiter.consume('rule', `flood${key}`).allowed) refusedNewcomers++;
-  }
-  expect(refusedNewcomers).toBe(0);
-  expect(limiter.consume('rule', 'refused').allowed).toBe(false);
-  for (let client = 0; client < 100; client++) {
-    expect(limiter.consume('rule', `blocked${client}`).allowed).toBe(false);
-  }
-  expect(limiter.peek('rule', 'flood0').remaining).toBe(limit);
-});
+it.each([1, 3])(
+  'keeps blocked, refused and active clients through a flood, limit %d',
+  async (limit) => {
+    const { limiter } = limiterRig({ rule: { limit, window: '1m' } }, { maxKeys: 200 });
+    for (let client = 0; client < 100; client++) limiter.block('rule', `blocked${client}`, '1h');
+    for (let call = 0; call <= limit; call++) limiter.consume('rule', 'refused');
+    let refusedNewcomers = 0;
+    for (let key = 0; key < 20_000; key++) {
+      if (!(await limiter.consume('rule', `flood${key}`)).allowed) refusedNewcomers++;
+    }
+    expect(refusedNewcomers).toBe(0);
+    expect((await limiter.consume('rule', 'refused')).allowed).toBe(false);
+    for (let client = 0; client < 100; client++) {
+      expect((await limiter.consume('rule', `blocked${client}`)).allowed).toBe(false);
+    }
+    expect((await limiter.peek('rule', 'flood0')).remaining).toBe(limit);
+  },
+);
 
-it('evicts idle keys before one in use', () => {
+it('evicts idle keys before one in use', async () => {
   const { limiter } = limiterRig({ rule: { limit: 5000, window: '1m' } }, { maxKeys: 100 });
   for (let key = 0; key < 10_000; key++) {
     limiter.consume('rule', `flood${key}`);
     if (key % 10 === 0) limiter.consume('rule', 'active');
   }
-  expect(limiter.peek('rule', 'active').remaining).toBe(4000);
+  expect((await limiter.peek('rule', 'active')).remaining).toBe(4000);
 });
 
-it('admits a new key when every other is blocked, and ends the shortest block', () => {
+it('admits a new key when every other is blocked, and ends the shortest block', async () => {
   const { limiter } = limiterRig({ rule: { limit: 1, window: '1m' } }, { maxKeys: 3 });
   for (const hours of [2, 1, 3]) limiter.block('rule', `for${hours}`, `${hours}h`);
-  expect(limiter.consume('rule', 'new').allowed).toBe(true);
-  const passes = ['for1', 'for2', 'for3', 'new'].map((key) => limiter.peek('rule', key).allowed);
+  expect((await limiter.consume('rule', 'new')).allowed).toBe(true);
+  const decisions = ['for1', 'for2', 'for3', 'new'].map((key) => limiter.peek('rule', key));
+  const passes = (await Promise.all(decisions)).map(({ allowed }) => allowed);
   expect(passes).toEqual([true, false, false, false]);
 });
 

@@ -1,6 +1,6 @@
 import type { Clock, Timer } from '../../../../core/clock.js';
-import { Entry, Rank } from './entry.js';
 import { Fingerprint } from './fingerprint.js';
+import { Entry, Rank } from './records.js';
 import { Shard } from './shard.js';
 
 const KEYS_PER_SHARD = 32_768;
@@ -41,9 +41,9 @@ export class KeyTable<Extra> {
     fingerprint.read(key);
     const shard = this.shards[fingerprint.low & (this.shards.length - 1)];
     const slot = shard ? shard.locate(fingerprint.high, fingerprint.low) : -1;
-    if (shard && shard.slots.low(slot) !== 0) {
+    if (shard && shard.records.low(slot) !== 0) {
       this.slot = slot;
-      shard.slots.read(slot, entry);
+      shard.records.read(slot, entry);
     } else {
       this.slot = -1;
       entry.expiresAt = entry.blockedUntil = 0;
@@ -67,7 +67,7 @@ export class KeyTable<Extra> {
       this.size--;
     } else {
       if (this.slot < 0) this.slot = this.insert(shard, now);
-      shard.slots.write(this.slot, entry, now, ++this.recency);
+      shard.records.write(this.slot, entry, now, ++this.recency);
     }
     if (keptUntil < shard.earliestExpiry) {
       shard.earliestExpiry = keptUntil;
@@ -97,7 +97,7 @@ export class KeyTable<Extra> {
 
   private makeRoom(shard: Shard<Extra>, now: number): void {
     if (shard.earliestExpiry <= now && this.maySweepForRoomAt <= now) {
-      this.maySweepForRoomAt = now + shard.slots.capacity / SLOTS_PER_MS;
+      this.maySweepForRoomAt = now + shard.records.capacity / SLOTS_PER_MS;
       this.size -= shard.sweep(now);
     }
     if (this.size < this.maxKeys) return;
@@ -123,7 +123,7 @@ export class KeyTable<Extra> {
         this.scheduleSweep(now + 1, now);
         return;
       }
-      budget -= shard.slots.capacity;
+      budget -= shard.records.capacity;
       this.size -= shard.sweep(now);
       if (shard.size === 0) shards[this.nextToSweep] = undefined;
     }

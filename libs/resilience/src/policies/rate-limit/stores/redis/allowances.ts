@@ -1,11 +1,11 @@
 import type { Clock, Timer } from '../../../../core/clock.js';
+import { LATEST } from '../../algorithms/algorithm.js';
 import type { Charge, ChargeHolder } from '../../charge.js';
 import type { RateLimitDecision } from '../../rate-limit.options.js';
-import { capacityOf, type RateLimitSettings } from '../../rate-limit.settings.js';
+import type { RateLimitSettings } from '../../rate-limit.settings.js';
 import { KeyTable } from '../memory/key-table.js';
-import type { Batcher } from './batcher.js';
-import { decisionAt } from './reply.js';
-import { Terms } from './terms.js';
+import type { StepBatcher } from './step-batcher.js';
+import { decisionAt, type Order, type Terms } from './steps.js';
 
 /** The most of a quota that one instance may have admitted without Redis's answer. */
 const SHARE_OF_QUOTA = 1 / 10;
@@ -21,6 +21,7 @@ export class Allowance {
 
   constructor(
     readonly redisKey: string,
+    public settings: RateLimitSettings,
     public limit: number,
     /** As Redis last said. */
     public remaining: number,
@@ -34,6 +35,11 @@ export class Allowance {
   }
 }
 
+interface SharedQuotas extends ChargeHolder {
+  redisKeyOf(key: string): string;
+  termsOf(rule: Pick<Charge, 'settings' | 'limit'>, order: Order): Terms;
+}
+
 /** `consistency: 'eventual'`: admits a share of each quota locally, and tells Redis afterwards. */
 export class Allowances implements ChargeHolder {
   private readonly table: KeyTable<Allowance>;
@@ -41,54 +47,65 @@ export class Allowances implements ChargeHolder {
   private timer: Timer | undefined;
 
   constructor(
-    private readonly settings: RateLimitSettings,
-    private readonly batcher: Batcher,
+    private readonly shared: SharedQuotas,
+    private readonly batcher: StepBatcher,
     private readonly clock: Clock,
     maxKeys: number,
-    private readonly redisKeyOf: (key: string) => string,
   ) {
     this.table = new KeyTable(clock, maxKeys);
   }
 
   /** Returns false if only Redis can decide. */
   take(charge: Charge): boolean {
-    const { limit, cost } = charge;
-    const now = Math.floor(this.clock.now());
+    const { settings, limit, cost, capacity } = charge;
+    const now = this.now();
     const allowance = this.open(charge, now);
-    if (allowance?.limit !== limit) return false;
-    const share = Math.ceil(capacityOf(this.settings, limit) * SHARE_OF_QUOTA);
+    if (allowance?.limit !== limit || allowance.settings !== settings) return false;
+    const share = Math.ceil(capacity * SHARE_OF_QUOTA);
     const room = Math.min(share, allowance.remaining) - allowance.unanswered;
     if (room < Math.max(1, cost)) return false;
     allowance.unanswered += cost;
     allowance.unsent += cost;
     if (allowance.unsent * 2 >= share) this.sync(allowance);
     else this.syncLater(allowance);
-    if (allowance.resetAt <= now) allowance.resetAt = now + this.settings.windowMs;
+    if (allowance.resetAt <= now) {
+      const date = this.clock.date();
+      const endsAt = settings.calendar?.periodAt(date).end ?? date + settings.windowMs;
+      allowance.resetAt = now + endsAt - date;
+    }
     const remaining = allowance.remaining - allowance.unanswered;
     const resetMs = allowance.resetAt - now;
-    charge.decision = { allowed: true, limit, remaining, resetMs, retryAfterMs: 0 };
+    const used = capacity - remaining;
+    charge.decision = { allowed: true, limit, used, remaining, resetMs, retryAfterMs: 0 };
     charge.hold(this, now, 0);
     return true;
   }
 
   /** Call before asking Redis about the key, and pass its answer to `answered`. */
-  beforeAsking({ key, limit }: Charge, permits: number): Allowance | undefined {
+  beforeAsking({ key, settings, limit }: Charge, permits: number): Allowance | undefined {
     const allowance = this.table.open(key, this.clock.now()).extra;
     if (!allowance) return undefined;
     this.sync(allowance);
-    if (allowance.limit !== limit) allowance.remaining = 0;
+    if (allowance.limit !== limit || allowance.settings !== settings) allowance.remaining = 0;
+    allowance.settings = settings;
     allowance.limit = limit;
     allowance.unanswered += permits;
     return allowance;
   }
 
-  release({ key, limit, cost }: Charge): void {
-    const allowance = this.table.open(key, this.clock.now()).extra;
-    if (allowance && allowance.unsent >= cost) {
-      allowance.unsent -= cost;
-      allowance.unanswered -= cost;
-    } else if (allowance) {
-      this.send(allowance, new Terms(this.settings, 'refund', limit, cost), 0);
+  now(): number {
+    return Math.floor(this.clock.now());
+  }
+
+  correct(charge: Charge, permits: number): void {
+    const allowance = this.table.open(charge.key, this.now()).extra;
+    if (allowance && allowance.unsent + permits >= 0) {
+      allowance.unsent += permits;
+      allowance.unanswered += permits;
+      this.syncLater(allowance);
+    } else {
+      charge.chargedAt = LATEST;
+      this.shared.correct(charge, permits);
     }
   }
 
@@ -98,12 +115,11 @@ export class Allowances implements ChargeHolder {
   }
 
   /** A full table takes no new key, since forgetting a view would grant its share again. */
-  private open({ key, limit }: Charge, now: number): Allowance | undefined {
-    const { settings, table } = this;
+  private open({ key, settings, limit, capacity }: Charge, now: number): Allowance | undefined {
+    const { table } = this;
     const entry = table.open(key, now);
     if (!entry.extra && table.size >= table.maxKeys) return undefined;
-    const capacity = capacityOf(settings, limit);
-    entry.extra ??= new Allowance(this.redisKeyOf(key), limit, capacity);
+    entry.extra ??= new Allowance(this.shared.redisKeyOf(key), settings, limit, capacity);
     const refillMs = settings.windowMs * (capacity > limit ? capacity / limit : 1);
     entry.expiresAt = now + refillMs + SYNC_EVERY_MS;
     table.save(now);
@@ -123,16 +139,12 @@ export class Allowances implements ChargeHolder {
   };
 
   private sync(allowance: Allowance): void {
-    const { unsent, limit } = allowance;
+    const { unsent, redisKey } = allowance;
     if (unsent === 0) return;
     allowance.unsent = 0;
-    this.send(allowance, new Terms(this.settings, 'record', limit, unsent), unsent);
-  }
-
-  private send(allowance: Allowance, terms: Terms, permits: number): void {
-    this.batcher.add([{ redisKey: allowance.redisKey, terms }], (reply, at) => {
-      const decision = reply && decisionAt(reply, at, terms.limit);
-      allowance.answered(permits, decision, Math.floor(this.clock.now()));
+    const terms = this.shared.termsOf(allowance, { action: 'record', amount: unsent });
+    this.batcher.add([{ redisKey, terms }], (reply, at) => {
+      allowance.answered(unsent, reply && decisionAt(reply, at, terms), this.now());
     });
   }
 }

@@ -6,7 +6,7 @@ import { KeyTable } from '../memory/key-table.js';
 /** How long Redis's refusal is repeated without asking, so how late a reset elsewhere is seen. */
 const TRUSTED_FOR_MS = 500;
 
-interface Refusal {
+interface KnownRefusal {
   readonly decision: RateLimitDecision;
   readonly cost: number;
   readonly blocked: boolean;
@@ -17,7 +17,8 @@ interface Refusal {
 
 /** One policy's clients that Redis has refused, each kept until its wait is over. */
 export class KnownRefusals {
-  private readonly table: KeyTable<Refusal>;
+  private readonly table: KeyTable<KnownRefusal>;
+  private trustedFrom = -Infinity;
 
   constructor(
     private readonly clock: Clock,
@@ -28,7 +29,7 @@ export class KnownRefusals {
 
   remember(
     key: string,
-    refusal: Pick<Refusal, 'decision' | 'cost' | 'blocked'>,
+    refusal: Pick<KnownRefusal, 'decision' | 'cost' | 'blocked'>,
     stage: readonly Charge[],
   ): void {
     const now = this.now();
@@ -54,6 +55,7 @@ export class KnownRefusals {
     const now = this.now();
     const refusal = this.table.open(charge.key, now).extra;
     if (!refusal || now - refusal.heardAt >= TRUSTED_FOR_MS) return undefined;
+    if (refusal.heardAt <= this.trustedFrom) return undefined;
     if (refusal.cost !== charge.cost || refusal.decision.limit !== charge.limit) return undefined;
     for (const other of stage) {
       if (other !== charge && !refusal.companions.has(other.policy)) return undefined;
@@ -62,13 +64,18 @@ export class KnownRefusals {
   }
 
   /** A refusal of any age that covers this call. */
-  standing(key: string, limit: number, cost: number): RateLimitDecision | undefined {
+  standing({ key, limit }: Charge, cost: number): RateLimitDecision | undefined {
     if (this.table.size === 0) return undefined;
     const now = this.now();
     const refusal = this.table.open(key, now).extra;
     if (!refusal) return undefined;
     const covers = refusal.blocked || (cost >= refusal.cost && limit <= refusal.decision.limit);
     return covers ? repeat(refusal, now, limit) : undefined;
+  }
+
+  /** What Redis has said so far was said under other settings. */
+  distrust(): void {
+    this.trustedFrom = this.now();
   }
 
   clear(): void {
@@ -80,10 +87,15 @@ export class KnownRefusals {
   }
 }
 
-function repeat({ decision, heardAt }: Refusal, now: number, limit: number): RateLimitDecision {
+function repeat(
+  { decision, heardAt }: KnownRefusal,
+  now: number,
+  limit: number,
+): RateLimitDecision {
   return {
     allowed: false,
     limit,
+    used: decision.used,
     remaining: decision.remaining,
     resetMs: Math.max(0, decision.resetMs - (now - heardAt)),
     retryAfterMs: decision.retryAfterMs - (now - heardAt),

@@ -1,4 +1,4 @@
-import { CLEAR_USAGE } from '../../algorithms/algorithm.lua.js';
+import { CLEAR_USAGE } from '../../algorithms/algorithm.js';
 import { LOG_START, readGroups } from '../../algorithms/sliding-log.lua.js';
 
 // A key's value is four doubles: expiry, amount, mark and end of block. A sliding log follows them

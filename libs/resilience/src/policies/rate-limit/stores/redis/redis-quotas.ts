@@ -1,35 +1,32 @@
-import type { Clock } from '../../../../core/clock.js';
+import type { RedisConnection } from '../../../../redis/redis-connection.js';
 import { ALGORITHMS } from '../../algorithms/algorithms.js';
-import type { Adjustment, Charge, ChargeHolder } from '../../charge.js';
+import type { Adjustment, Charge, ChargeHolder, Quotas } from '../../charge.js';
 import { storedKeyOf } from '../../keys/client-key.js';
 import type { RateLimitDecision } from '../../rate-limit.options.js';
 import type { RateLimitSettings } from '../../rate-limit.settings.js';
+import type { MemoryQuotas } from '../memory/memory-store.js';
 import { Allowances, type Allowance } from './allowances.js';
-import type { Batcher, Step } from './batcher.js';
 import { KnownRefusals } from './known-refusals.js';
-import { decisionAt, isBlockedAt, STEP_SIZE } from './reply.js';
-import { Terms } from './terms.js';
+import type { StepBatcher } from './step-batcher.js';
+import { decisionAt, isBlockedAt, STEP_SIZE, Terms, type Order, type Step } from './steps.js';
 
-const FORMAT = 'rl1';
 /** Ends the key that tallies the charges which were kept when their call ended. */
 const CONFIRMED = ':kept';
 
 export interface RedisQuotasContext {
-  readonly prefix: string;
-  readonly batcher: Batcher;
-  readonly clock: Clock;
+  readonly redis: RedisConnection;
+  readonly batcher: StepBatcher;
   /** For what this instance remembers of Redis's answers. */
   readonly maxKeys: number;
 }
 
 export interface TakeStep extends Step {
   readonly charge: Charge;
-  readonly quotas: RedisQuotas;
   readonly allowance: Allowance | undefined;
 }
 
 /** One policy's quotas in Redis. */
-export class RedisQuotas implements ChargeHolder {
+export class RedisQuotas implements Quotas, ChargeHolder {
   readonly refusals: KnownRefusals;
   private readonly allowances: Allowances | undefined;
   private readonly keyStart: string;
@@ -37,101 +34,165 @@ export class RedisQuotas implements ChargeHolder {
 
   constructor(
     name: string,
-    private readonly settings: RateLimitSettings,
+    settings: RateLimitSettings,
+    /** They stand in while Redis is down. */
+    readonly local: MemoryQuotas,
     private readonly context: RedisQuotasContext,
   ) {
-    const { prefix, batcher, clock, maxKeys } = context;
+    const { redis, batcher, maxKeys } = context;
+    const { calendar, algorithm, windowMs } = settings;
     // With the algorithm and window in the key, two versions of a policy can run side by side.
-    const shape = `${ALGORITHMS[settings.algorithm].tag}${settings.windowMs}`;
-    this.keyStart = [prefix, FORMAT, encodeURIComponent(name), shape, '{'].join(':');
-    this.refusals = new KnownRefusals(clock, maxKeys);
+    const [format, shape] = calendar
+      ? ['cal1', calendar.id]
+      : ['rl1', `${ALGORITHMS[algorithm].tag}${windowMs}`];
+    this.keyStart = [redis.prefix, format, encodeURIComponent(name), shape, '{'].join(':');
+    this.refusals = new KnownRefusals(redis.clock, maxKeys);
     if (settings.consistency === 'eventual') {
-      this.allowances = new Allowances(settings, batcher, clock, maxKeys, this.redisKeyOf);
+      this.allowances = new Allowances(this, batcher, redis.clock, maxKeys);
     }
   }
 
   /** The client is the hash tag, so all of its rules share a Cluster slot. */
-  readonly redisKeyOf = (key: string): string => `${this.keyStart}${storedKeyOf(key)}}`;
+  redisKeyOf(key: string): string {
+    return `${this.keyStart}${storedKeyOf(key)}}`;
+  }
+
+  termsOf({ settings, limit }: Pick<Charge, 'settings' | 'limit'>, order: Order): Terms {
+    const period = settings.calendar?.periodAt(this.context.redis.deadline(0));
+    return new Terms(settings, limit, order, period);
+  }
+
+  now({ key }: Charge): number {
+    return this.context.redis.deadline(0, this.redisKeyOf(key));
+  }
 
   /** A block can outlast this instance's view of the quota, so a refused client gets no share. */
   takeFromAllowance(charge: Charge): boolean {
     const { allowances, refusals } = this;
-    if (!allowances || refusals.standing(charge.key, charge.limit, charge.cost)) return false;
+    if (!allowances || charge.turn || refusals.standing(charge, charge.cost)) return false;
     return allowances.take(charge);
   }
 
   takeStep(charge: Charge): TakeStep {
-    const { limit, cost } = charge;
-    const blockMs = charge.refusalBlocks ? this.settings.blockMs : 0;
+    const { settings, limit, cost: amount, turn } = charge;
+    const blockMs = charge.refusalBlocks ? settings.blockMs : 0;
     let terms = this.lastTake;
-    if (terms?.limit !== limit || terms.amount !== cost || terms.blockMs !== blockMs) {
-      terms = this.lastTake = new Terms(this.settings, 'take', limit, cost, blockMs);
+    if (
+      turn ||
+      terms?.settings !== settings ||
+      terms.limit !== limit ||
+      terms.order.amount !== amount ||
+      terms.order.blockMs !== blockMs ||
+      (terms.period && terms.period.end <= this.context.redis.deadline(0))
+    ) {
+      terms = this.termsOf(charge, { action: 'take', amount, blockMs, turn });
+      if (!turn) this.lastTake = terms;
     }
-    const allowance = this.allowances?.beforeAsking(charge, cost);
-    const redisKey = allowance?.redisKey ?? this.redisKeyOf(charge.key);
-    return { redisKey, terms, charge, quotas: this, allowance };
+    const allowance = this.allowances?.beforeAsking(charge, amount);
+    return {
+      redisKey: allowance?.redisKey ?? this.redisKeyOf(charge.key),
+      terms,
+      charge,
+      allowance,
+    };
   }
 
-  /** Reads Redis's answer on a key, and remembers a refusal that only time will lift. */
-  hear(
-    charge: Charge,
-    cost: number,
-    reply: number[],
-    at: number,
-    stage?: readonly Charge[],
-  ): RateLimitDecision {
-    const decision = decisionAt(reply, at, charge.limit);
+  /** Reads Redis's answer to a call, and remembers a refusal that only time will lift. */
+  hear(step: TakeStep, reply: number[], at: number, stage: readonly Charge[]): void {
+    const { charge, terms } = step;
+    const decision = (charge.decision = decisionAt(reply, at, terms));
+    if (charge.turn) return;
     const blocked = isBlockedAt(reply, at);
-    // Unless every call counts, a refund may be moments away. Only a call can start a block.
-    const lasts = stage && this.settings.count === 'all' && !decision.allowed;
-    if (blocked || lasts)
-      this.refusals.remember(charge.key, { decision, cost, blocked }, stage ?? []);
-    else this.refusals.forget(charge.key);
-    return decision;
+    // Unless every call counts, a refund may be moments away.
+    if (blocked || (!decision.allowed && charge.settings.count === 'all')) {
+      this.refusals.remember(charge.key, { decision, cost: charge.cost, blocked }, stage);
+    } else {
+      this.refusals.forget(charge.key);
+    }
   }
 
-  release(charge: Charge): void {
-    const { key, limit, cost, chargedAt } = charge;
-    const terms = new Terms(this.settings, 'refund', limit, cost, 0, chargedAt);
-    this.refusals.forget(key);
-    void this.ask(charge, [{ redisKey: this.redisKeyOf(key), terms }]);
+  stillRefuses(charge: Charge): boolean {
+    const { redis } = this.context;
+    const isDown = !redis.available && redis.isDownAt(this.redisKeyOf(charge.key));
+    if (isDown && charge.settings.onStoreError !== 'local') return false;
+    const known = isDown
+      ? this.refusals.standing(charge, charge.cost)
+      : this.refusals.recent(charge, [charge]);
+    if (known) charge.decision = known;
+    return known !== undefined || (isDown && this.local.stillRefuses(charge));
+  }
+
+  leaveLine(charge: Charge): void {
+    const { turn } = charge;
+    this.local.leaveLine(charge);
+    if (!turn?.ticket) return;
+    void this.ask(charge, { action: 'peek', amount: 0, turn: { ...turn, joins: false } });
+  }
+
+  correct(charge: Charge, permits: number): void {
+    const action = permits > 0 ? 'record' : 'refund';
+    this.refusals.forget(charge.key);
+    void this.ask(charge, { action, amount: Math.abs(permits), chargedAt: charge.chargedAt });
   }
 
   confirm(charge: Charge): void {
-    const { settings } = this;
-    const { key, limit, cost } = charge;
-    const redisKey = this.redisKeyOf(key);
-    void this.ask(charge, [
-      { redisKey: redisKey + CONFIRMED, terms: new Terms(settings, 'record', limit, cost) },
-      { redisKey, terms: new Terms(settings, 'blockIfSpent', limit, cost, settings.blockMs) },
-    ]);
+    const { cost: amount, settings } = charge;
+    const order = { action: 'blockIfSpent', amount, blockMs: settings.blockMs } as const;
+    void this.ask(charge, order, { action: 'record', amount });
   }
 
-  /** Fulfils with nothing if Redis failed. */
-  adjust(charge: Charge, { action, amount }: Adjustment): Promise<RateLimitDecision | undefined> {
-    const { settings } = this;
-    const redisKey = this.redisKeyOf(charge.key);
-    const terms = new Terms(settings, action, charge.limit, amount);
-    const steps = [{ redisKey, terms }];
-    if (action === 'reset' || action === 'refund') {
-      this.refusals.forget(charge.key);
-      if (settings.count !== 'all') steps.unshift({ redisKey: redisKey + CONFIRMED, terms });
-    }
-    return this.ask(charge, steps);
+  async adjust(charge: Charge, adjustment: Adjustment): Promise<void> {
+    const { action } = adjustment;
+    const { settings, policy, key } = charge;
+    const givesBack = action === 'reset' || action === 'refund';
+    if (givesBack || action === 'unblock') this.refusals.forget(key);
+    // What an earlier outage left in memory must not come back with the next one.
+    if (action === 'reset' || action === 'unblock') this.local.adjust(charge, adjustment);
+    const onConfirmed = givesBack && settings.count !== 'all' ? adjustment : undefined;
+    charge.decision = await this.ask(charge, adjustment, onConfirmed);
+    charge.storeFailed = !charge.decision;
+    if (!charge.storeFailed) return;
+    policy.counts.storeErrors++;
+    if (settings.onStoreError !== 'local') return;
+    this.local.adjust(charge, adjustment);
+    const known = this.refusals.standing(charge, 1);
+    if (known && known.retryAfterMs > charge.retryAfterMs) charge.decision = known;
+  }
+
+  forgetAnswers(): void {
+    this.refusals.distrust();
   }
 
   close(): void {
     this.allowances?.close();
     this.refusals.clear();
+    this.local.close();
   }
 
-  /** The last step is the one on the charge's own key. */
-  private ask(charge: Charge, steps: Step[]): Promise<RateLimitDecision | undefined> {
+  /** Fulfils with nothing if Redis failed. */
+  private ask(
+    charge: Charge,
+    order: Order,
+    onConfirmed?: Order,
+  ): Promise<RateLimitDecision | undefined> {
+    const { batcher, redis } = this.context;
+    const redisKey = this.redisKeyOf(charge.key);
+    const terms = this.termsOf(charge, order);
+    const steps = [{ redisKey, terms }];
+    if (onConfirmed) {
+      steps.unshift({ redisKey: redisKey + CONFIRMED, terms: this.termsOf(charge, onConfirmed) });
+    }
     const allowance = this.allowances?.beforeAsking(charge, 0);
     return new Promise((resolve) => {
-      this.context.batcher.add(steps, (reply, at) => {
-        const decision = reply && this.hear(charge, 1, reply, at + (steps.length - 1) * STEP_SIZE);
-        allowance?.answered(0, decision, Math.floor(this.context.clock.now()));
+      batcher.add(steps, (reply, start) => {
+        const at = start + (steps.length - 1) * STEP_SIZE;
+        const decision = reply && decisionAt(reply, at, terms);
+        if (decision && isBlockedAt(reply, at)) {
+          this.refusals.remember(charge.key, { decision, cost: 1, blocked: true }, []);
+        } else if (decision) {
+          this.refusals.forget(charge.key);
+        }
+        allowance?.answered(0, decision, Math.floor(redis.clock.now()));
         resolve(decision);
       });
     });

@@ -1,71 +1,89 @@
+import type { Clock } from '../../../../core/clock.js';
 import type { RedisConnection } from '../../../../redis/redis-connection.js';
-import type { Charge } from '../../charge.js';
+import type { Charge, QuotaStore } from '../../charge.js';
 import type { RateLimitSettings } from '../../rate-limit.settings.js';
-import { Batcher } from './batcher.js';
+import { MemoryStore } from '../memory/memory-store.js';
 import { RedisQuotas, type TakeStep } from './redis-quotas.js';
-import { delayAt, STEP_SIZE } from './reply.js';
+import { StepBatcher } from './step-batcher.js';
+import { delayAt, STEP_SIZE, ticketAt } from './steps.js';
 
 /** What an instance remembers of Redis's answers lives on the heap, so it has a lower cap. */
 const MOST_REMEMBERED_KEYS = 100_000;
 
-/** Decides stages of charges through Redis. A charge that Redis failed gets `storeFailed`. */
-export class RedisStore {
-  private readonly batcher: Batcher;
+const quotasOf = ({ policy }: Charge): RedisQuotas => policy.quotas as RedisQuotas;
+
+/** Decides through Redis, and by each policy's `onStoreError` when Redis cannot. */
+export class RedisStore implements QuotaStore {
+  readonly clock: Clock;
+  private readonly batcher: StepBatcher;
+  private readonly local: MemoryStore;
 
   constructor(
     private readonly redis: RedisConnection,
+    appClock: Clock,
     private readonly maxKeys: number,
   ) {
-    this.batcher = new Batcher(redis);
+    this.clock = redis.clock;
+    this.batcher = new StepBatcher(redis);
+    this.local = new MemoryStore(appClock, maxKeys, (charge) => quotasOf(charge).local);
   }
 
-  define(name: string, settings: RateLimitSettings): RedisQuotas {
-    const { prefix, clock } = this.redis;
+  open(name: string, settings: RateLimitSettings): RedisQuotas {
+    const { redis, batcher, local } = this;
     const maxKeys = Math.min(this.maxKeys, MOST_REMEMBERED_KEYS);
-    return new RedisQuotas(name, settings, { prefix, batcher: this.batcher, clock, maxKeys });
+    return new RedisQuotas(name, settings, local.open(name, settings), { redis, batcher, maxKeys });
+  }
+
+  /** On Cluster, each slot's steps are all or nothing by themselves. */
+  take(charges: readonly Charge[]): Promise<void> | undefined {
+    const steps = this.takeLocally(charges);
+    if (steps.length === 0) {
+      this.standIn(charges);
+      return undefined;
+    }
+    const groups = steps.length > 1 ? this.bySlot(steps) : [steps];
+    let open = groups.length;
+    return new Promise((done) => {
+      for (const group of groups) {
+        this.batcher.add(group, (reply, at) => {
+          this.hear(group, charges, reply, at);
+          if (--open > 0) return;
+          this.standIn(charges);
+          done();
+        });
+      }
+    });
+  }
+
+  flush(): Promise<void> {
+    return this.batcher.drain();
   }
 
   /** Returns the steps that Redis must decide: none if what this instance knows is enough. */
-  takeLocally(charges: readonly Charge[]): TakeStep[] {
+  private takeLocally(charges: readonly Charge[]): TakeStep[] {
     const steps: TakeStep[] = [];
     const { available } = this.redis;
-    if (available && this.repeatRefusals(charges)) return steps;
+    let isRefused = false;
     for (const charge of charges) {
-      const quotas = charge.policy.shared;
-      if (!quotas || charge.decision) continue;
-      if (!available && this.redis.isDownAt(quotas.redisKeyOf(charge.key)))
-        charge.storeFailed = true;
-      else if (!quotas.takeFromAllowance(charge)) steps.push(quotas.takeStep(charge));
+      const mayRepeat = available && !charge.turn;
+      charge.decision = mayRepeat ? quotasOf(charge).refusals.recent(charge, charges) : undefined;
+      charge.storeFailed = false;
+      isRefused ||= charge.refuses;
+    }
+    if (isRefused) return steps;
+    for (const charge of charges) {
+      if (charge.decision) continue;
+      const quotas = quotasOf(charge);
+      charge.storeFailed = !available && this.redis.isDownAt(quotas.redisKeyOf(charge.key));
+      if (!charge.storeFailed && !quotas.takeFromAllowance(charge)) {
+        steps.push(quotas.takeStep(charge));
+      }
     }
     return steps;
   }
 
-  /** Each slot's steps are all or nothing. The caller undoes the others' if one refuses. */
-  take(steps: TakeStep[], stage: readonly Charge[], done: () => void): void {
-    const groups = this.redis.isCluster ? this.bySlot(steps) : [steps];
-    let open = groups.length;
-    for (const group of groups) {
-      this.batcher.add(group, (reply, at) => {
-        this.hear(group, stage, reply, at);
-        if (--open === 0) done();
-      });
-    }
-  }
-
-  drain(): Promise<void> {
-    return this.batcher.drain();
-  }
-
-  private repeatRefusals(charges: readonly Charge[]): boolean {
-    let refused = false;
-    for (const charge of charges) {
-      charge.decision = charge.policy.shared?.refusals.recent(charge, charges);
-      refused ||= charge.refuses;
-    }
-    return refused;
-  }
-
   private bySlot(steps: TakeStep[]): TakeStep[][] {
+    if (!this.redis.mayBeCluster) return [steps];
     const groups = new Map<number, TakeStep[]>();
     for (const step of steps) {
       const slot = this.redis.slotOf(step.redisKey);
@@ -82,20 +100,34 @@ export class RedisStore {
   ): void {
     let admitted = true;
     let at = start;
-    for (const { charge, quotas, allowance } of steps) {
-      if (reply) charge.decision = quotas.hear(charge, charge.cost, reply, at, stage);
+    for (const step of steps) {
+      const { charge, allowance } = step;
+      if (reply) quotasOf(charge).hear(step, reply, at, stage);
       else charge.storeFailed = true;
-      allowance?.answered(charge.cost, charge.decision, Math.floor(this.redis.clock.now()));
+      if (reply && charge.turn) charge.turn.ticket = ticketAt(reply, at) || charge.turn.ticket;
+      allowance?.answered(charge.cost, charge.decision, Math.floor(this.clock.now()));
       admitted &&= !charge.refuses;
       at += STEP_SIZE;
     }
     if (!reply || !admitted) return;
     at = start;
-    for (const { charge, quotas } of steps) {
-      if (charge.decision?.allowed && charge.cost > 0) {
-        charge.hold(quotas, reply[0] ?? 0, delayAt(reply, at));
-      }
+    for (const { charge } of steps) {
+      if (charge.decision?.allowed)
+        charge.hold(quotasOf(charge), reply[0] ?? 0, delayAt(reply, at));
       at += STEP_SIZE;
     }
+  }
+
+  /** Applies `onStoreError` to the charges that Redis failed. */
+  private standIn(charges: readonly Charge[]): void {
+    let local: Charge[] | undefined;
+    for (const charge of charges) {
+      if (!charge.storeFailed) continue;
+      charge.policy.counts.storeErrors++;
+      if (charge.settings.onStoreError !== 'local') continue;
+      charge.decision = quotasOf(charge).refusals.standing(charge, charge.cost);
+      if (!charge.decision) (local ??= []).push(charge);
+    }
+    if (local) this.local.take(local);
   }
 }

@@ -1,13 +1,9 @@
 import { atEndOfTurn, coalesced } from '../../../../core/coalesced.js';
 import { IdleWaiters } from '../../../../core/idle-waiters.js';
 import type { RedisConnection } from '../../../../redis/redis-connection.js';
+import { LINE_SUFFIX } from './line.lua.js';
 import { QUOTAS_SCRIPT } from './quotas.lua.js';
-import type { Terms } from './terms.js';
-
-export interface Step {
-  readonly redisKey: string;
-  readonly terms: Terms;
-}
+import type { Step } from './steps.js';
 
 /** Gets the script's reply and where its own steps start in it; no reply if Redis failed. */
 export type OnReply = (reply: number[] | undefined, at: number) => void;
@@ -26,6 +22,8 @@ class Batch {
   readonly terms = new Map<string, number>();
   readonly listeners: OnReply[] = [];
   readonly starts: number[] = [];
+  /** The script finds these by itself, but Redis must be told of every key. */
+  lines: Set<string> | undefined;
 
   add(steps: readonly Step[], onReply: OnReply): void {
     this.listeners.push(onReply);
@@ -35,7 +33,8 @@ class Batch {
       let place = this.terms.get(terms.json);
       if (!place) this.terms.set(terms.json, (place = this.terms.size + 1));
       this.keys.push(redisKey);
-      this.places.push(--left > 0 && terms.action === 'take' ? -place : place);
+      this.places.push(--left > 0 && terms.order.action === 'take' ? -place : place);
+      if (terms.order.turn) (this.lines ??= new Set()).add(redisKey + LINE_SUFFIX);
     }
   }
 
@@ -51,7 +50,7 @@ class Batch {
 }
 
 /** Sends the steps of one turn of the event loop as one script call for each slot, in order. */
-export class Batcher {
+export class StepBatcher {
   private filling = new Map<number, Batch>();
   private waiting: Batch[] = [];
   private stepsWaiting = 0;
@@ -68,7 +67,9 @@ export class Batcher {
   /** The steps run together, and their `take`s are all or nothing. Their keys share a slot. */
   add(steps: readonly Step[], onReply: OnReply): void {
     if (this.stepsWaiting >= MOST_STEPS_WAITING) {
-      onReply(undefined, 0);
+      queueMicrotask(() => {
+        onReply(undefined, 0);
+      });
       return;
     }
     const slot = this.redis.slotOf(steps[0]?.redisKey ?? '');
@@ -111,6 +112,7 @@ export class Batcher {
       if (this.stepsWaiting > 0) this.flushAtEndOfTurn();
       else this.idle.check();
     };
-    this.redis.run(QUOTAS_SCRIPT, batch.keys, [batch.json]).then(finish, finish);
+    const keys = batch.lines ? [...batch.keys, ...batch.lines] : batch.keys;
+    this.redis.run(QUOTAS_SCRIPT, keys, [batch.json]).then(finish, finish);
   }
 }

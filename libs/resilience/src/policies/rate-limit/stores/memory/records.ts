@@ -1,4 +1,15 @@
-import type { Entry } from './entry.js';
+/** Of the keys that are not blocked, those of a lower rank are evicted first. */
+export const Rank = { idle: 0, exhausted: 1, refused: 2 } as const;
+
+/** A working copy of one key's record. It is kept until both of its times have passed. */
+export class Entry<Extra> {
+  expiresAt = 0;
+  amount = 0;
+  mark = 0;
+  extra: Extra | undefined = undefined;
+  blockedUntil = 0;
+  rank: number = Rank.idle;
+}
 
 // A record is five 8-byte cells. The first holds the two halves of the key's fingerprint.
 const CELLS = 5;
@@ -12,7 +23,7 @@ const BLOCKED = 2 ** 52;
 export const RANK_STEP = 2 ** 50;
 
 /** Fixed-size records in one buffer, which the garbage collector never has to walk. */
-export class Slots<Extra> {
+export class Records<Extra> {
   private readonly cells: Float64Array;
   private readonly halves: Int32Array;
   private extras: (Extra | undefined)[] | undefined;
@@ -66,7 +77,7 @@ export class Slots<Extra> {
     this.setExtra(slot, entry.extra);
   }
 
-  copy(slot: number, source: Slots<Extra>, from: number): void {
+  copy(slot: number, source: Records<Extra>, from: number): void {
     this.label(slot, source.high(from), source.low(from));
     for (let cell = 1; cell < CELLS; cell++) {
       this.cells[slot * CELLS + cell] = source.cell(from, cell);

@@ -1,0 +1,211 @@
+import type { Timer } from '../../../core/clock.js';
+import { LinkedList } from '../../../core/linked-list.js';
+import type { QuotaStore } from '../charge.js';
+import { refusalOf } from '../rules/refusal.js';
+import type { Waiter } from './waiter.js';
+
+/** The first waiter asks at least this often, so it learns of a refund or a new limit. */
+const ASK_EVERY_MS = 1000;
+/** All ask this often, which keeps their places in Redis. */
+const RENEW_EVERY_MS = 10_000;
+/** When the first one's turn has moved by more, so has everyone's. */
+const SLIP_MS = 100;
+const MOST_RENEWALS = 2;
+const LONGEST_REACH = 1024;
+
+/**
+ * The calls of this instance that wait for the same keys, in order, on one timer. A permit is taken
+ * only when its call can go, so a waiter that leaves has spent nothing, and a pause holds them all.
+ */
+export class WaitLine {
+  private readonly waiting = new LinkedList<Waiter>();
+  /** They have their permits, and wait out a leaky bucket's last milliseconds. */
+  private readonly granted = new LinkedList<Waiter>();
+  private timer: Timer | undefined;
+  private timerAt = Infinity;
+  private round = 0;
+  /** How many ask before they are due. It doubles while they all pass. */
+  private reach = 0;
+  private renewAt: number;
+  private renewedAt = -Infinity;
+  /** The round in which a dependency last asked for a pause. */
+  private pausedIn = -1;
+
+  /** `onEnd` hears of a waiter whose charges hold their final decisions. */
+  constructor(
+    private readonly store: QuotaStore,
+    private readonly onEnd: (waiter: Waiter) => void,
+    private readonly onEmpty: () => void,
+  ) {
+    this.renewAt = store.clock.now() + RENEW_EVERY_MS;
+  }
+
+  get size(): number {
+    return this.waiting.size + this.granted.size;
+  }
+
+  add(waiter: Waiter, mayWait: boolean): void {
+    this.waiting.push(waiter);
+    this.round++;
+    this.ask(waiter, mayWait);
+    this.advance();
+  }
+
+  /** Takes out a waiter that has given up. */
+  remove(waiter: Waiter): void {
+    const { state } = waiter;
+    if (state === 'gone') return;
+    this.takeOut(waiter);
+    if (state !== 'asking') this.undo(waiter);
+    this.wake();
+  }
+
+  /** There may be room now. */
+  wake(): void {
+    if (this.waiting.first) this.waiting.first.askAt = 0;
+    this.advance();
+  }
+
+  /** Permits that were asked for before now must be asked for again. */
+  pause(): void {
+    this.pausedIn = this.round;
+  }
+
+  private readonly onTimer = (): void => {
+    this.timerAt = Infinity;
+    this.reach = 0;
+    this.advance();
+  };
+
+  private advance(): void {
+    for (;;) {
+      const now = this.store.clock.now();
+      const { first: leaving } = this.granted;
+      const { first } = this.waiting;
+      const askAt = first?.state === 'waiting' ? first.askAt : Infinity;
+      const nextAt = Math.min(leaving?.dueAt ?? Infinity, askAt);
+      if (leaving && leaving.dueAt <= now) this.letGo(leaving);
+      else if (askAt <= now) this.askDue(now);
+      else {
+        this.sleep(nextAt, now);
+        return;
+      }
+    }
+  }
+
+  private sleep(until: number, now: number): void {
+    if (until !== this.timerAt) {
+      this.timer?.cancel();
+      this.timerAt = until;
+      if (until < Infinity) this.timer = this.store.clock.setTimer(this.onTimer, until - now, true);
+    }
+    if (this.size === 0) this.onEmpty();
+  }
+
+  private letGo(waiter: Waiter): void {
+    const isPaused = waiter.round <= this.pausedIn;
+    if (!isPaused && !(waiter.isStale && waiter.renewals++ < MOST_RENEWALS)) {
+      this.takeOut(waiter);
+      // Redis took its place away with the permit, but one from an outage would stay.
+      for (const { turn } of waiter.charges) if (turn) turn.ticket = 0;
+      waiter.leaveLines();
+      this.onEnd(waiter);
+      return;
+    }
+    for (let last = this.granted.last; last; last = this.granted.last) {
+      this.granted.remove(last);
+      this.waiting.unshift(last);
+      this.askAgain(last);
+    }
+  }
+
+  private askDue(now: number): void {
+    const asksAll = now >= this.renewAt;
+    if (asksAll) [this.renewedAt, this.renewAt] = [now, now + RENEW_EVERY_MS];
+    const due: Waiter[] = [];
+    for (let waiter = this.waiting.first; waiter; waiter = waiter.next) {
+      if (!asksAll && due.length >= (this.reach || 1) && waiter.dueAt > now) break;
+      if (waiter.state === 'waiting') due.push(waiter);
+    }
+    this.round++;
+    this.reach = Math.min(2 * this.reach || 1, LONGEST_REACH);
+    for (const waiter of due) if (waiter.state === 'waiting') this.ask(waiter, true);
+  }
+
+  private ask(waiter: Waiter, mayWait: boolean): void {
+    waiter.state = 'asking';
+    waiter.round = this.round;
+    waiter.prepare(this.store.clock.now(), mayWait);
+    const answer = this.store.take(waiter.charges);
+    if (!answer) this.hear(waiter);
+    void answer?.then(() => {
+      this.hear(waiter);
+      this.advance();
+    });
+  }
+
+  private hear(waiter: Waiter): void {
+    if (waiter.state === 'gone') this.undo(waiter);
+    else if (refusalOf(waiter.charges)) this.putOff(waiter);
+    else if (waiter === this.waiting.first) this.grant(waiter);
+    else this.askAgain(waiter);
+  }
+
+  private grant(waiter: Waiter): void {
+    const { charges } = waiter;
+    const delayMs = Math.max(
+      ...charges.map(({ delayMs, settings }) => (settings.shadow ? 0 : delayMs)),
+    );
+    this.takeOut(waiter);
+    this.granted.push(waiter);
+    waiter.state = 'granted';
+    waiter.dueAt = this.store.clock.now() + delayMs;
+    waiter.hasWaited ||= delayMs > 0;
+  }
+
+  private putOff(waiter: Waiter): void {
+    const waitMs = waiter.msUntilAsking();
+    if (waitMs === undefined) {
+      this.takeOut(waiter);
+      this.undo(waiter);
+      waiter.shortenRetryTimes();
+      this.onEnd(waiter);
+      return;
+    }
+    waiter.release();
+    if (waiter.joinNextLines()) {
+      this.ask(waiter, true);
+      return;
+    }
+    const now = this.store.clock.now();
+    if (waiter === this.waiting.first) {
+      this.reach = 0;
+      const hasSlipped = waiter.hasWaited && now + waitMs > waiter.dueAt + SLIP_MS;
+      if (hasSlipped && now - this.renewedAt >= ASK_EVERY_MS) this.renewAt = now;
+    }
+    waiter.state = 'waiting';
+    waiter.hasWaited = true;
+    waiter.dueAt = now + waitMs;
+    waiter.askAt = Math.min(waiter.dueAt, now + ASK_EVERY_MS, this.renewAt);
+  }
+
+  /** For a waiter that got its permits, but may not go yet. */
+  private askAgain(waiter: Waiter): void {
+    waiter.release();
+    waiter.state = 'waiting';
+    waiter.dueAt = waiter.askAt = 0;
+  }
+
+  private undo(waiter: Waiter): void {
+    waiter.release();
+    waiter.leaveLines();
+  }
+
+  private takeOut(waiter: Waiter): void {
+    const { next } = waiter;
+    // An older estimate may be too late, if others have left since.
+    if (waiter === this.waiting.first && next && next.round !== waiter.round) next.askAt = 0;
+    (waiter.state === 'granted' ? this.granted : this.waiting).remove(waiter);
+    waiter.state = 'gone';
+  }
+}

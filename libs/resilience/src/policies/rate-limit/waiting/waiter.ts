@@ -1,0 +1,152 @@
+import type { Linked } from '../../../core/linked-list.js';
+import { LEAKY_LEAD_MS, type Charge, type Turn } from '../charge.js';
+import { GLOBAL_KEY } from '../keys/client-key.js';
+import type { Subject } from '../rules/subject.js';
+
+/** For a call that nobody could retry. */
+const UNATTENDED_PATIENCE_MS = 86_400_000;
+/** A leaky bucket with no `wait` bounds only who may join. Those in line sit out such a pause. */
+const LEAKY_OVERTIME_MS = 60_000;
+
+// A dependency counts a call when it arrives, so a late call followed by a prompt one would break
+// its limit. A paced window is therefore this much longer than the dependency's.
+const MARGIN = { share: 0.014, mostMs: 500 };
+/** For a call that did not wait: it may have to connect first, and a longer margin costs nothing. */
+const COLD_MARGIN = { share: 0.05, mostMs: 1000 };
+
+function marginOf({ settings }: Charge, { share, mostMs }: typeof MARGIN): number {
+  return settings.calendar ? 0 : Math.min(Math.ceil(settings.windowMs * share), mostMs);
+}
+
+/** Whether the charge waits in line when it is over its limit. */
+export function waits({ settings }: Charge, subject: Subject | undefined): boolean {
+  if (settings.shadow) return false;
+  return settings.waitMs > 0 || subject?.origin !== undefined || subject?.isPaced === true;
+}
+
+interface Wish {
+  readonly charge: Charge;
+  readonly turn: Turn;
+  readonly patienceMs: number;
+  /** What a call that is in line may wait beyond that, since its turn was an estimate. */
+  readonly overtimeMs: number;
+}
+
+/** One call that may wait for the permits of one stage. */
+export class Waiter implements Linked<Waiter> {
+  previous: Waiter | undefined = undefined;
+  next: Waiter | undefined = undefined;
+  state: 'waiting' | 'asking' | 'granted' | 'gone' = 'waiting';
+  /** When its turn is expected. Once granted, when it may go. */
+  dueAt = 0;
+  /** When it asks again if it is first, since a permit may come back before it is due. */
+  askAt = 0;
+  /** The round of questions that it was last in. */
+  round = 0;
+  hasWaited = false;
+  renewals = 0;
+  /** Lines are joined in this order, so nobody holds a place in a wider one that they cannot use. */
+  private readonly wishes: Wish[];
+
+  constructor(
+    readonly charges: readonly Charge[],
+    readonly subject: Subject | undefined,
+    readonly arrivedAt: number,
+    private readonly hasMargin: boolean,
+  ) {
+    this.wishes = charges
+      .filter((charge) => waits(charge, subject))
+      .sort((a, b) => Number(a.key === GLOBAL_KEY) - Number(b.key === GLOBAL_KEY))
+      .map((charge) => this.wishOf(charge));
+    this.joinNextLines();
+  }
+
+  /** The charge whose policy counts and bounds this waiter. */
+  get first(): Charge {
+    return (this.wishes[0] as Wish).charge;
+  }
+
+  /** Sets what the store is told. With `mayWait` off, the call passes now or not at all. */
+  prepare(now: number, mayWait: boolean): void {
+    for (const { charge, turn, patienceMs, overtimeMs } of this.wishes) {
+      const leftMs = patienceMs + overtimeMs - Math.floor(now - this.arrivedAt);
+      turn.patienceMs = !mayWait ? 0 : this.hasWaited ? Math.max(0, leftMs) : patienceMs;
+      if (!this.hasMargin) continue;
+      // A bucket's margin is in its rate.
+      const warmMs = charge.settings.algorithm.endsWith('bucket') ? 0 : marginOf(charge, MARGIN);
+      turn.lagMs = this.hasWaited ? warmMs : marginOf(charge, COLD_MARGIN);
+    }
+  }
+
+  /** After a refusal: how long until it should ask again, or `undefined` if it cannot make it. */
+  msUntilAsking(): number | undefined {
+    let longestMs = 0;
+    for (const charge of this.charges) {
+      const { turn, retryAfterMs, settings } = charge;
+      if (charge.denies) return undefined;
+      if (!charge.refuses) continue;
+      if (!turn || !charge.canEverFit || retryAfterMs > turn.patienceMs) return undefined;
+      const leadMs = settings.algorithm === 'leaky-bucket' ? LEAKY_LEAD_MS : 0;
+      longestMs = Math.max(longestMs, retryAfterMs - leadMs, 1);
+    }
+    return longestMs;
+  }
+
+  /**
+   * Takes places in the lines of the next key, once the keys before it have room. So a tenant that
+   * waits for its own limit stands in nobody's way in a line that all tenants share.
+   */
+  joinNextLines(): boolean {
+    const { wishes } = this;
+    if (wishes.some(({ charge, turn }) => turn.joins && charge.refuses)) return false;
+    const key = wishes.find(({ turn }) => !turn.joins)?.charge.key;
+    for (const { charge, turn } of wishes) turn.joins ||= charge.key === key;
+    return key !== undefined;
+  }
+
+  /** Whether its permits were taken so long ago that the margin no longer covers the call. */
+  get isStale(): boolean {
+    return (
+      this.hasMargin &&
+      this.wishes.some(({ charge, turn }) => {
+        const marginMs = Math.max(turn.lagMs, marginOf(charge, MARGIN));
+        const dueAt = charge.chargedAt - turn.lagMs;
+        return marginMs > 0 && charge.holder && charge.holder.now(charge) - dueAt > marginMs;
+      })
+    );
+  }
+
+  /** A leaky bucket with no `wait` tells a refused caller when there will be room in its line. */
+  shortenRetryTimes(): void {
+    for (const { charge, turn } of this.wishes) {
+      const { decision, settings } = charge;
+      if (!decision || settings.waitMs > 0 || !charge.canEverFit || charge.refusalBlocks) continue;
+      if (this.hasWaited || this.subject?.origin || decision.retryAfterMs <= turn.patienceMs)
+        continue;
+      decision.retryAfterMs -= turn.patienceMs;
+      decision.resetMs = Math.min(decision.resetMs, decision.retryAfterMs);
+    }
+  }
+
+  release(): void {
+    for (const charge of this.charges) charge.release();
+  }
+
+  leaveLines(): void {
+    for (const { charge } of this.wishes) charge.policy.quotas.leaveLine(charge);
+  }
+
+  private wishOf(charge: Charge): Wish {
+    const { windowMs, waitMs } = charge.settings;
+    const marginMs = this.hasMargin ? marginOf(charge, MARGIN) : 0;
+    const rate = marginMs > 0 ? (charge.limit * windowMs) / (windowMs + marginMs) : charge.limit;
+    const turn = { patienceMs: 0, joins: false, ticket: 0, localTicket: 0, rate, lagMs: 0 };
+    charge.turn = turn;
+    if (this.subject?.origin) {
+      return { charge, turn, patienceMs: Math.max(waitMs, UNATTENDED_PATIENCE_MS), overtimeMs: 0 };
+    }
+    if (waitMs > 0) return { charge, turn, patienceMs: waitMs, overtimeMs: Math.ceil(waitMs / 20) };
+    const room = charge.canEverFit ? ((charge.capacity - charge.cost) * windowMs) / rate : 0;
+    return { charge, turn, patienceMs: Math.ceil(room), overtimeMs: LEAKY_OVERTIME_MS };
+  }
+}

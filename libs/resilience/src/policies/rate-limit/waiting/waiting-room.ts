@@ -1,0 +1,94 @@
+import { performance } from 'node:perf_hooks';
+import { SystemClock, type Clock } from '../../../core/clock.js';
+import type { Charge, QuotaStore } from '../charge.js';
+import type { Subject } from '../rules/subject.js';
+import { WaitLine } from './wait-line.js';
+import { Waiter } from './waiter.js';
+
+/** Over all keys of one policy, unless its `maxWaiters` is higher still. */
+const MOST_WAITERS = 100_000;
+
+/** Under a manual clock or fake timers no time passes on the way, and a window is exactly that. */
+function isReal(clock: Clock): boolean {
+  return clock instanceof SystemClock && globalThis.performance === performance;
+}
+
+/** A policy's name has no line break, and a key's length tells where it ends. */
+function idOf(charges: readonly Charge[]): string {
+  let id = '';
+  for (const { policy, key } of charges) id += `${policy.identity.name}\n${key.length}\n${key}`;
+  return id;
+}
+
+/** Every call that waits for a permit. A key that nobody waits for has nothing here. */
+export class WaitingRoom {
+  private readonly lines = new Map<string, WaitLine>();
+  private readonly enders = new Map<Waiter, (error?: { reason: unknown }) => void>();
+
+  constructor(private readonly store: QuotaStore) {}
+
+  /** Fulfils when the charges have their final decisions. Rejects if the caller gives up. */
+  wait(charges: readonly Charge[], subject: Subject | undefined): Promise<void> {
+    const { clock } = this.store;
+    const cancellation = subject?.cancellation?.();
+    if (cancellation?.cancelled) return Promise.reject(cancellation.reason);
+    const waiter = new Waiter(charges, subject, clock.now(), !!subject?.isPaced && isReal(clock));
+    const line = this.lineOf(idOf(charges));
+    const { policy, settings } = waiter.first;
+    const { counts } = policy;
+    return new Promise((resolve, reject) => {
+      this.enders.set(waiter, (error) => {
+        this.enders.delete(waiter);
+        counts.waiting--;
+        if (waiter.hasWaited) {
+          const waitedMs = clock.now() - waiter.arrivedAt;
+          counts.waited++;
+          counts.waitedMs += waitedMs;
+          subject?.trace?.()?.waited(policy.identity.name, waitedMs);
+        }
+        if (!error) {
+          resolve();
+          return;
+        }
+        line.remove(waiter);
+        reject(error.reason);
+      });
+      const hasRoom = counts.waiting++ < Math.max(MOST_WAITERS, settings.maxWaiters);
+      line.add(waiter, hasRoom && line.size < settings.maxWaiters);
+      if (waiter.state === 'gone') return;
+      cancellation?.onCancel((reason) => this.enders.get(waiter)?.({ reason }));
+    });
+  }
+
+  /** Permits of this key have come back. A line for several rules finds out within a second. */
+  wake(charge: Charge): void {
+    if (this.lines.size > 0) this.lines.get(idOf([charge]))?.wake();
+  }
+
+  wakeAll(): void {
+    for (const line of [...this.lines.values()]) line.wake();
+  }
+
+  pause(charges: readonly Charge[]): void {
+    this.lines.get(idOf(charges))?.pause();
+  }
+
+  /** The last go first, so that nobody moves up. */
+  dismissAll(reason: () => unknown): void {
+    for (const waiter of [...this.enders.keys()].reverse()) {
+      this.enders.get(waiter)?.({ reason: reason() });
+    }
+  }
+
+  private lineOf(id: string): WaitLine {
+    const known = this.lines.get(id);
+    if (known) return known;
+    const line: WaitLine = new WaitLine(
+      this.store,
+      (waiter) => this.enders.get(waiter)?.(),
+      () => this.lines.get(id) === line && this.lines.delete(id),
+    );
+    this.lines.set(id, line);
+    return line;
+  }
+}
