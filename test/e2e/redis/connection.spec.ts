@@ -93,6 +93,23 @@ it('keeps a subscription through a restart', async () => {
   }
 });
 
+it('has only a new subscription catch up, and ends one', async () => {
+  const { redis } = await connect(server.url);
+  const caughtUp = [];
+  const subscribe = (channel) =>
+    redis.subscribe(
+      channel,
+      () => undefined,
+      () => caughtUp.push(channel),
+    );
+  const end = subscribe('first');
+  await eventually(() => expect(caughtUp).toEqual(['first']));
+  subscribe('second');
+  await eventually(() => expect(caughtUp).toEqual(['first', 'second']));
+  end();
+  await eventually(async () => expect(await server.client.pubsub('CHANNELS')).toEqual(['second']));
+});
+
 describe('the redis option', () => {
   const parse = (value) => parseOptions(redisTargetSchema, value, 'redis');
 

@@ -67,7 +67,10 @@ if isChanged then finish(nextVersion(0), '') end`);
 const READ = new RedisScript(`
 local version = redis.call('HGET', KEYS[1], '#version') or '0'
 if version == ARGV[1] then return end
-return { version, version == '0' and {} or redis.call('HVALS', KEYS[1]) }`);
+if version ~= '0' then return { version, redis.call('HVALS', KEYS[1]) } end
+-- If the data was lost, this has the instances that hold it write it back.
+redis.pcall('PUBLISH', ARGV[2], '0 0')
+return { version, {} }`);
 
 const READ_HISTORY = new RedisScript(`return redis.call('LRANGE', KEYS[1], 0, -1)`);
 
@@ -125,7 +128,7 @@ export class ChangeStore {
 
   /** Everything that is stored, or nothing if no write was missed. */
   async readIfBehind(): Promise<Change[] | undefined> {
-    const reply = await this.run(READ, [this.keys[0]], [this.version]);
+    const reply = await this.run(READ, [this.keys[0]], [this.version, this.channel]);
     if (!reply) return undefined;
     const [version, texts] = reply as [string, string[]];
     this.version = version;

@@ -1,4 +1,5 @@
 import type { Clock, Timer } from '../core/clock.js';
+import { ResilienceConfigError } from '../core/config-error.js';
 import type { Environment, LifecycleHooks } from '../core/environment.js';
 import { StoreUnavailableError } from '../core/errors.js';
 import type { RedisConnection } from '../redis/redis-connection.js';
@@ -13,7 +14,6 @@ import {
   type ChangeDraft,
   type HistoryEntry,
 } from './change.js';
-import { ResilienceConfigError } from '../core/config-error.js';
 
 /** Finds a Redis that lost its data with no connection being lost. */
 const CHECK_EVERY_MS = 60_000;
@@ -49,6 +49,7 @@ export class Changes implements LifecycleHooks {
   private sweepAt = Infinity;
   private sweeper: Timer | undefined;
   private checker: Timer | undefined;
+  private writing: Promise<void> = Promise.resolve();
   private syncing: Promise<void> = Promise.resolve();
   private nextSync: Promise<void> | undefined;
 
@@ -87,27 +88,14 @@ export class Changes implements LifecycleHooks {
     return historyOf(stored?.length ? stored : this.recent, this.now());
   }
 
-  /** With Redis, the change is made there or nowhere. */
-  async make({ forMs, user, ...request }: ChangeRequest, place: string): Promise<void> {
-    const at = this.now();
-    const until = forMs === undefined ? undefined : at + forMs;
-    const replaced = this.latest.get(request.key);
-    const replacedUntil = replaced ? (replaced.keepUntil ?? Infinity) : 0;
-    const keepUntil =
-      LASTING.has(request.action) && until === undefined
-        ? undefined
-        : Math.max(until ?? at + KEPT_AT_LEAST_MS, Math.min(replacedUntil, at + ENDING_KEPT_MS));
-    const draft = { ...request, at, until, keepUntil };
-    const version = this.store
-      ? await this.store.write(draft, replaced?.version ?? 0, user).catch((cause: unknown) => {
-          throw Object.assign(new StoreUnavailableError('control'), { cause });
-        })
-      : ++this.lastVersion;
-    if (version === undefined) {
-      const cause = `Redis already holds ${MOST_STORED} changes, counting those that were ended early`;
-      throw new ResilienceConfigError(place, cause);
-    }
-    this.learn({ ...draft, version, user }, true);
+  /**
+   * With Redis, the change is made there or nowhere. Changes go one at a time, so that a long list
+   * of bans holds up no rate decision. `check` runs when it is this one's turn.
+   */
+  make(request: ChangeRequest, place: string, check?: () => void): Promise<void> {
+    const made = this.writing.then(check).then(() => this.write(request, place));
+    this.writing = made.catch(() => undefined);
+    return made;
   }
 
   /** Resolves when this instance has what Redis had at the call, or could not get it. */
@@ -135,6 +123,28 @@ export class Changes implements LifecycleHooks {
     this.isClosed = true;
     this.sweeper?.cancel();
     this.checker?.cancel();
+  }
+
+  private async write({ forMs, user, ...request }: ChangeRequest, place: string): Promise<void> {
+    const at = this.now();
+    const until = forMs === undefined ? undefined : at + forMs;
+    const replaced = this.latest.get(request.key);
+    const replacedUntil = replaced && this.store ? (replaced.keepUntil ?? Infinity) : 0;
+    const keepUntil =
+      LASTING.has(request.action) && until === undefined
+        ? undefined
+        : Math.max(until ?? at + KEPT_AT_LEAST_MS, Math.min(replacedUntil, at + ENDING_KEPT_MS));
+    const draft = { ...request, at, until, keepUntil };
+    const version = this.store
+      ? await this.store.write(draft, replaced?.version ?? 0, user).catch((cause: unknown) => {
+          throw Object.assign(new StoreUnavailableError('control'), { cause });
+        })
+      : ++this.lastVersion;
+    if (version === undefined) {
+      const cause = `Redis already holds ${MOST_STORED} changes, counting those that were ended early`;
+      throw new ResilienceConfigError(place, cause);
+    }
+    this.learn({ ...draft, version, user }, true);
   }
 
   private check(): Promise<void> {

@@ -4,7 +4,6 @@ import type { PolicyCatalog, PolicyCatalogs } from '../core/policy-catalog.js';
 import type { Policy, RawOptions } from '../core/policy.js';
 import { backpressure } from '../jobs/backpressure.kind.js';
 import { circuitBreaker } from '../policies/circuit-breaker/circuit-breaker.kind.js';
-import { CircuitRegistry } from '../policies/circuit-breaker/circuit-registry.js';
 import type { Change } from './change.js';
 import { Changes } from './changes.js';
 import { Fleet } from './fleet.js';
@@ -125,9 +124,9 @@ export class PolicyChanges implements LifecycleHooks {
     if (action === 'pause' || action === 'resume') {
       findPolicy(this.catalogs.of(backpressure), target)?.[action]();
     } else if (action === 'force-open' || action === 'reset') {
-      const circuits = this.catalogs.of(circuitBreaker);
-      if (!findPolicy(circuits, target)) return;
-      new CircuitRegistry(circuits).get(target)[action === 'reset' ? 'reset' : 'forceOpen']();
+      findPolicy(this.catalogs.of(circuitBreaker), target)?.[
+        action === 'reset' ? action : 'forceOpen'
+      ]();
     }
   }
 }

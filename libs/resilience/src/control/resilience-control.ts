@@ -50,8 +50,6 @@ export class ResilienceControl {
   private readonly policies: PolicyChanges;
   /** @internal */
   private readonly kinds: string[];
-  /** Changes on their way to Redis, which count against the bounds. */
-  private readonly pending = { override: 0, ban: 0 };
 
   /** @internal */
   constructor(environment: Environment, catalogs: PolicyCatalogs) {
@@ -61,9 +59,7 @@ export class ResilienceControl {
     this.policies = new PolicyChanges(environment, catalogs);
     this.kinds = catalogs.all.map(({ kind }) => kind.key);
     this.fleet.answer('top-refused', (name) =>
-      (
-        findPolicy(catalogs.of(rateLimit), String(name)) as { topRefused(): unknown } | undefined
-      )?.topRefused(),
+      findPolicy(catalogs.of(rateLimit), String(name))?.topRefused(),
     );
   }
 
@@ -85,8 +81,10 @@ export class ResilienceControl {
     }
     const id = randomUUID();
     const target = [...new Set(proposals.map(({ name }) => name))].join(', ');
-    const request = { key: `override:${id}`, target, options: stored, ...note };
-    await this.add('override', request, this.changes.list('override').length, place);
+    await this.add(
+      { key: `override:${id}`, action: 'override', target, options: stored, ...note },
+      place,
+    );
     return { id };
   }
 
@@ -128,12 +126,7 @@ export class ResilienceControl {
     if (range && this.banList.coversProxy(range)) {
       throw new ResilienceConfigError(place, `${target} covers a trusted proxy`);
     }
-    await this.add(
-      'ban',
-      { key: `ban:${target}`, target, user, ...note },
-      this.banList.size,
-      place,
-    );
+    await this.add({ key: `ban:${target}`, action: 'ban', target, user, ...note }, place);
   }
 
   /** Lifts a ban, and says whether there was one. It takes any entry of `bans()`. */
@@ -220,21 +213,16 @@ export class ResilienceControl {
   }
 
   /** @internal */
-  private async add(
-    action: keyof typeof MOST,
-    request: Omit<ChangeRequest, 'action'>,
-    inForce: number,
+  private add(
+    request: ChangeRequest & { action: keyof typeof MOST },
     place: string,
   ): Promise<void> {
-    if (inForce + this.pending[action] >= MOST[action] && !this.changes.get(request.key)) {
+    const { action, key } = request;
+    return this.changes.make(request, place, () => {
+      const inForce = action === 'ban' ? this.banList.size : this.changes.list(action).length;
+      if (inForce < MOST[action] || this.changes.get(key)) return;
       throw new ResilienceConfigError(place, `at most ${MOST[action]} ${action}s can be in force`);
-    }
-    this.pending[action]++;
-    try {
-      await this.changes.make({ ...request, action }, place);
-    } finally {
-      this.pending[action]--;
-    }
+    });
   }
 
   /** @internal Another instance may have made it a moment ago. */

@@ -2,7 +2,7 @@ import { expect, it } from '@jest/globals';
 import { Heartbeat } from './heartbeat.js';
 import { ManualClock } from '../testing/manual-clock.js';
 
-function watch(connections: string[]) {
+function watch(connections: string[], isBusy?: () => boolean) {
   const clock = new ManualClock();
   const replaced: string[] = [];
   const answers = {
@@ -14,6 +14,7 @@ function watch(connections: string[]) {
     connections: () => connections,
     ping: (name) => answers[name](),
     replace: (name) => replaced.push(name),
+    isBusy,
   });
   async function beats(count: number) {
     for (let beat = 0; beat < count; beat++) {
@@ -44,4 +45,10 @@ it('does nothing once stopped', async () => {
   const { heartbeat, beats } = watch(['silent']);
   heartbeat.stop();
   expect(await beats(5)).toEqual([]);
+});
+
+it('pings an idle connection rarely, and still replaces it', async () => {
+  const { beats } = watch(['live', 'silent'], () => false);
+  expect(await beats(21)).toEqual([]);
+  expect(await beats(1)).toEqual(['silent']);
 });

@@ -44,10 +44,14 @@ interface Source {
 }
 
 const LONGEST_START_MS = 2000;
+/** Keeps the subscriber's pings a small part of what an instance sends. */
+const CALLS_PER_PING = 5;
 
 /** A command whose reply is lost may have run, so it fails instead of being sent again. */
 const AT_MOST_ONCE = { autoResendUnfulfilledCommands: false, maxRetriesPerRequest: 0 };
 
+/** Redis starts an error with a code in capitals. */
+const REDIS_WORDS = /^[A-Z]{3,} /;
 const CLUSTER_REPLY = /\b(CROSSSLOT|MOVED|CLUSTERDOWN)\b/;
 
 /** The one owner of a Redis: its connections, deadlines and outage state. */
@@ -78,7 +82,7 @@ export class RedisConnection {
   private layout: 'unknown' | 'changing' | 'single' | 'cluster';
   private outageReason: string | undefined;
   private errors = 0;
-  private wasUsed = false;
+  private callsSincePing = 0;
   private source: Promise<Source> | undefined;
   private started: Promise<void> | undefined;
   private endStart: (() => void) | undefined;
@@ -207,7 +211,7 @@ export class RedisConnection {
   }
 
   private async send(path: 'link' | 'writer', request: ScriptRequest): Promise<unknown> {
-    this.wasUsed = true;
+    this.callsSincePing++;
     try {
       if (this.state === 'starting') await this.start();
       const runner = this[path];
@@ -225,8 +229,8 @@ export class RedisConnection {
   }
 
   private takeActivity(): boolean {
-    const isBusy = this.wasUsed || !this.available;
-    this.wasUsed = false;
+    const isBusy = this.callsSincePing >= CALLS_PER_PING || !this.available;
+    if (isBusy) this.callsSincePing = 0;
     return isBusy;
   }
 
@@ -321,6 +325,10 @@ export class RedisConnection {
 
   private change(state: 'up' | 'down', reason?: string): void {
     const before = this.state;
+    // An outage that began as a lost connection may turn out to be a wrong password.
+    if (before === 'down' && reason && reason !== this.outageReason && REDIS_WORDS.test(reason)) {
+      this.refusals.add(this, reason);
+    }
     this.outageReason = reason;
     if (before === state || before === 'closed') return;
     this.state = state;
