@@ -9,12 +9,15 @@ const UNDER_CAPACITY = 0.7;
 /** The share of the peak to keep at each multiple of it. */
 const TARGETS = new Map([
   [2, 0.9],
-  [5, 0.9],
-  [10, 0.8],
+  [5, 0.95],
+  [10, 0.95],
 ]);
 const LEAST_PUNCTUAL = 0.99;
 /** Goodput counts as equal within this share. */
 const EQUAL = 0.9;
+
+/** The plot needs every contender at every load. The rows need the peers at 5x alone. */
+const PLOT = process.env.GOODPUT_PLOT;
 
 type Runs = Record<Contender, Run>;
 
@@ -22,7 +25,7 @@ const mean = (values: number[]): number => values.reduce((a, b) => a + b) / valu
 
 async function runAll(handler: Handler, load: number, peak: number): Promise<Runs> {
   const runs: Partial<Runs> = {};
-  for (const contender of CONTENDERS) {
+  for (const contender of PLOT || load === 5 ? CONTENDERS : ([OURS] as const)) {
     const warmUpSeconds = load < 1 ? 0 : 2;
     const seconds = load < 1 ? 2 : load === 5 ? 5 : 3;
     const run = await offerLoad(contender, handler, {
@@ -58,10 +61,9 @@ export default async function* goodput(): AsyncIterable<Row> {
   const punctual: number[] = [];
   for (const handler of HANDLERS) {
     const peak = await measurePeak(handler);
-    for (const load of [UNDER_CAPACITY, ...TARGETS.keys()]) {
+    for (const load of [...(PLOT ? [UNDER_CAPACITY] : []), ...TARGETS.keys()]) {
       const runs = await runAll(handler, load, peak);
-      for (const contender of CONTENDERS) {
-        const run = runs[contender];
+      for (const [contender, run] of Object.entries(runs) as [Contender, Run][]) {
         const share = mean(run.goodputs) / peak;
         points.push({ handler, contender, load, goodput: share, p99Ms: run.p99Ms });
         punctual.push(run.punctual);
@@ -94,5 +96,5 @@ export default async function* goodput(): AsyncIterable<Row> {
     peer: 100,
     peerName: 'all',
   };
-  if (process.env.GOODPUT_PLOT) writeFileSync(process.env.GOODPUT_PLOT, plot(points));
+  if (PLOT) writeFileSync(PLOT, plot(points));
 }

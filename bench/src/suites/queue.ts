@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { Injectable, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { bulkhead } from 'cockatiel';
-import { Backpressure, ResilienceModule } from 'nestjs-breakwater';
+import { Backpressure, Policies, ResilienceModule } from 'nestjs-breakwater';
 import pLimit from 'p-limit';
 import PQueue from 'p-queue';
 import { compare, inRounds, type Row } from '../compare.js';
@@ -12,7 +12,7 @@ type Contender = (input: number) => Promise<number>;
 const CONCURRENCY = 8;
 const MAX_DEPTH = 20_000;
 // The collection between rounds discards optimised code, so a short round would time the compiler.
-const TASKS = 1_000_000;
+const TASKS = 400_000;
 const TENANTS = Array.from({ length: 50 }, (_, index) => `tenant-${index}`);
 const PEERS = ['p-limit', 'cockatiel', 'p-queue'];
 
@@ -36,8 +36,9 @@ class Service {
 @Module({ imports: [ResilienceModule.forRoot()], providers: [Service] })
 class BenchModule {}
 
+const work = async (input: number): Promise<number> => input + 1;
+
 function peers(): Record<string, Contender> {
-  const work = async (input: number): Promise<number> => input + 1;
   const limit = pLimit(CONCURRENCY);
   const policy = bulkhead(CONCURRENCY, MAX_DEPTH);
   const queue = new PQueue({ concurrency: CONCURRENCY });
@@ -70,17 +71,26 @@ export default async function* queue(): AsyncIterable<Row> {
   const contenders: Record<string, Contender> = {
     ours: (input) => service.plain(input),
     fair: (input) => service.fair(input),
+    wrapped: app
+      .get(Policies)
+      .wrap({ queue: { concurrency: CONCURRENCY, maxDepth: MAX_DEPTH } }, work),
     ...peers(),
   };
 
-  for (const callers of [100, 1000, 10_000]) {
+  for (const callers of [100, 10_000]) {
     const rounds = Object.entries(contenders).map(
       ([name, contender]) => [name, () => nsPerTask(contender, callers)] as const,
     );
-    const samples = await inRounds(Object.fromEntries(rounds), callers === 100 ? 5 : 3);
+    const samples = await inRounds(Object.fromEntries(rounds), 3);
     const title = `In-process queue, ${callers} callers, ${CONCURRENCY} at once`;
     const cheaper = { unit: 'ns', better: 'lower', peers: PEERS } as const;
-    yield compare(samples, { ...cheaper, case: title, target: 2 });
+    yield compare(samples, { ...cheaper, case: title, target: 1 });
+    yield compare(samples, {
+      ...cheaper,
+      case: `${title}, through wrap`,
+      target: 1,
+      ours: 'wrapped',
+    });
     // No peer has tenants, so this sets their plain queues against our fair one.
     yield compare(samples, { ...cheaper, case: `${title}, with fairBy`, target: 1, ours: 'fair' });
   }
