@@ -22,14 +22,19 @@ const refusesAll: Check = async (contender, calls) => {
   assert.equal(refused, calls);
 };
 
+const WARM_UP_CALLS = 25_000;
+const CALLS = 60_000;
+
 /** CPU nanoseconds a call, garbage collection included. */
-function measure(contenders: Record<string, Contender>, check: Check, calls: number) {
+function measure(contenders: Record<string, Contender>, check: Check) {
   const timed = Object.entries(contenders).map(([name, contender]) => {
     const round = async (): Promise<number> => {
+      // The collection between rounds also throws optimised code away.
+      await check(contender, WARM_UP_CALLS);
       const before = process.cpuUsage();
-      await check(contender, calls);
+      await check(contender, CALLS);
       const { user, system } = process.cpuUsage(before);
-      return ((user + system) * 1000) / calls;
+      return ((user + system) * 1000) / CALLS;
     };
     return [name, round] as const;
   });
@@ -58,13 +63,13 @@ export default async function* breaker(): AsyncIterable<Row> {
   const { closed, signalled, failing, smallOrder, largeOrder, keyed, close } =
     await createContenders();
 
-  const whileClosed = await measure(closed, answersAll, 150_000);
+  const whileClosed = await measure(closed, answersAll);
   yield* rows(whileClosed, 'Breaker closed, with a timeout', 0.8, ['opossum']);
-  const withSignal = await measure(signalled, answersAll, 30_000);
+  const withSignal = await measure(signalled, answersAll);
   yield* rows(withSignal, 'Breaker closed, with a timeout and a per-call signal', 2, ['cockatiel']);
 
   for (const [size, contenders] of Object.entries({ small: smallOrder, large: largeOrder })) {
-    yield compare(await measure(contenders, answersAll, 30_000), {
+    yield compare(await measure(contenders, answersAll), {
       ...CHEAPER,
       case: `Retry, breaker and timeout, with a ${size} argument`,
       target: 2,
@@ -76,13 +81,10 @@ export default async function* breaker(): AsyncIterable<Row> {
   for (const contender of Object.values(failing)) {
     for (let input = 0; input < 5; input++) await assert.rejects(contender(input));
   }
-  yield* rows(await measure(failing, refusesAll, 40_000), 'Breaker open', 4, [
-    'opossum',
-    'cockatiel',
-  ]);
+  yield* rows(await measure(failing, refusesAll), 'Breaker open', 4, ['opossum', 'cockatiel']);
 
   // Ten times the keys would give 0.1 if a call's cost grew with their number.
-  yield compare(await measure(keyed, answersAll, 150_000), {
+  yield compare(await measure(keyed, answersAll), {
     ...CHEAPER,
     case: 'Breaker closed, 10,000 keyed circuits against 1,000',
     target: 0.7,

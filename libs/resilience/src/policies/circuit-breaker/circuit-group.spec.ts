@@ -66,3 +66,15 @@ it('needs one timer for 10,000 circuits, and stays bounded when all are open', a
   expect(r.clock.pendingTimers).toBe(1);
   expect(r.circuit().stats().circuits.open).toBe(10_000);
 });
+
+it('forgets idle keys that have nothing to remember', async () => {
+  const r = keyed({ consecutiveFailures: 2, resetTimeout: '1h', timeout: false });
+  for (let key = 0; key < 100; key++) await r.call(fine, { key });
+  await r.call(boom, { key: 'shaky' });
+  await r.repeat(2, boom, { key: 'open' });
+  r.hold({ key: 'busy' });
+  r.clock.advanceSync('1m');
+  await r.call(fine, { key: 'new' });
+  await r.call(boom, { key: 'shaky' });
+  expect(r.circuit().stats().circuits).toMatchObject({ closed: 2, open: 2 });
+});

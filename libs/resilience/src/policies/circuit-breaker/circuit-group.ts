@@ -9,6 +9,7 @@ export const MAX_KEYED_CIRCUITS = 10_000;
 /** Evicting in batches spreads the cost of ranking every circuit over this many new keys. */
 const EVICTED_AT_ONCE = 250;
 const LONGEST_PLAIN_KEY = 64;
+const SHORTEST_IDLE_MS = 60_000;
 
 /** What forgetting a circuit would lose. */
 function worth(circuit: Circuit, now: number): number {
@@ -25,6 +26,7 @@ export class CircuitGroup<C extends Circuit = Circuit> {
   readonly root: C;
   readonly isKeyed: boolean;
   private readonly keyed = new Map<string, C>();
+  private sweptAt = -Infinity;
 
   constructor(
     private readonly host: CircuitHost,
@@ -105,10 +107,22 @@ export class CircuitGroup<C extends Circuit = Circuit> {
   }
 
   private add(slot: string, id: string): C {
+    this.sweep();
     if (this.keyed.size >= MAX_KEYED_CIRCUITS) this.evict();
     const circuit = this.create(id);
     this.keyed.set(slot, circuit);
     return circuit;
+  }
+
+  /** An opossum takes kilobytes, so a key that has nothing left to remember gives it up. */
+  private sweep(): void {
+    const now = this.host.clock.now();
+    const idleSince = now - Math.max(this.host.settings.window, SHORTEST_IDLE_MS);
+    if (this.sweptAt > idleSince) return;
+    this.sweptAt = now;
+    for (const [slot, circuit] of this.keyed) {
+      if (circuit.isBlankSince(idleSince)) this.keyed.delete(slot);
+    }
   }
 
   private evict(): void {

@@ -112,6 +112,13 @@ export class Circuit implements BreakerListener {
     return phase === this.phase;
   }
 
+  /** Whether a new circuit would act the same, given that `time` is before the window. */
+  isBlankSince(time: number): boolean {
+    const { phase, breaker } = this;
+    const isUnused = this.running === 0 && Math.max(this.lastUsedAt, breaker.usedAt) <= time;
+    return isUnused && !breaker.isExposed && phase.state === 'closed' && phase.failuresInARow === 0;
+  }
+
   /** An open circuit's time may be up before any timer says so. */
   stateAt(now: number): CircuitState {
     const { phase } = this;

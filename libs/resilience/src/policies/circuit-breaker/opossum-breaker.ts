@@ -51,7 +51,6 @@ export class OpossumBreaker {
   /** The buckets begun since it last closed. Older ones stay in its statistics, but open nothing. */
   private freshBuckets = BUCKETS;
   private bucketStartedAt: number;
-  private usedAt: number;
   private fires = 0;
   private isOpening = false;
   /** Latencies of successes that must wait, since any one would close a half-open opossum. */
@@ -59,6 +58,8 @@ export class OpossumBreaker {
   private timer: Timer | undefined;
   /** Whether the app has been given the opossum, and so may read it at any time. */
   isExposed = false;
+  /** When it last counted something. */
+  usedAt: number;
 
   constructor(
     private readonly host: BreakerHost,
@@ -67,7 +68,7 @@ export class OpossumBreaker {
     this.usedAt = this.bucketStartedAt = host.clock.now();
     this.options = {
       name: host.name,
-      // Its timeout frees nothing, cancels nothing, and knows neither streams nor the manual clock.
+      // Its timeout cannot cancel one call, and knows neither streams nor the manual clock.
       timeout: false,
       resetTimeout: this.timerFor(host.settings.resetTimeout),
       // Its own comparison divides by calls that are still running or were ignored.
@@ -90,10 +91,9 @@ export class OpossumBreaker {
   }
 
   expose(): CircuitOpossum {
-    const { usedAt } = this;
     this.isExposed = true;
-    this.touch(this.host.clock.now());
-    this.usedAt = usedAt;
+    this.advance(this.host.clock.now());
+    if (!this.timer) this.keepMoving();
     return this.opossum;
   }
 

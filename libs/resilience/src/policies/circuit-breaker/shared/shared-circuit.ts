@@ -61,7 +61,12 @@ export class SharedCircuit extends Circuit {
     return othersProbe ? PROBE_WAIT_MS : waitMs;
   }
 
+  override isBlankSince(time: number): boolean {
+    return this.quiet && super.isBlankSince(time);
+  }
+
   sync(): Promise<unknown> {
+    this.lastUsedAt = this.host.clock.now();
     if (this.syncIsQueued) return this.trips;
     this.syncIsQueued = true;
     return this.send();
