@@ -1,15 +1,20 @@
 import { createReadStream } from 'node:fs';
+import { connect } from 'node:net';
 import { PassThrough, Readable } from 'node:stream';
 import { buffer } from 'node:stream/consumers';
 import { describe, expect, it } from '@jest/globals';
 import { Controller, Get, Injectable, Post, Req, Res } from '@nestjs/common';
-import * as breakwater from 'nestjs-breakwater';
+import {
+  CallSignal,
+  CircuitBreaker,
+  CircuitRegistry,
+  currentSignal,
+  Retry,
+} from 'nestjs-breakwater';
 import { ADAPTERS, bootApp } from '../../support/app.js';
 import { boom, fine, outcomeOf } from '../../support/breaker-rig.js';
 import { startUpstream } from '../../support/upstream.js';
 import { deferred, eventually, sleep } from '../../support/wait.js';
-
-const { CallSignal, CircuitBreaker, CircuitRegistry, Retry } = breakwater;
 
 describe('a method that calls a sibling on its circuit', () => {
   async function bootBilling(options: object = {}) {
@@ -77,9 +82,7 @@ describe('a method that calls a sibling on its circuit', () => {
   it('gives execute a current signal', async () => {
     const { circuit } = await bootBilling({ timeout: 20 });
     let signal: AbortSignal;
-    await outcomeOf(
-      circuit.execute(() => new Promise(() => (signal = breakwater.currentSignal()))),
-    );
+    await outcomeOf(circuit.execute(() => new Promise(() => (signal = currentSignal()))));
     expect(signal.reason.code).toBe('timeout');
   });
 });
@@ -103,11 +106,11 @@ describe('a retry with a stream argument', () => {
     },
   };
 
-  async function runsOf(argument: unknown, use: () => unknown = () => undefined) {
+  async function runsOf(argument: unknown, use: () => unknown = () => undefined, backoff = 0) {
     let runs = 0;
     @Injectable()
     class Uploads {
-      @Retry({ backoff: 0 })
+      @Retry({ backoff })
       async put(_argument: unknown) {
         runs++;
         await use();
@@ -139,6 +142,12 @@ describe('a retry with a stream argument', () => {
     await buffer(Body);
   });
 
+  it('is not made when the failed attempt starts to read during the pause', async () => {
+    const stream = Readable.from(['data']);
+    const readLater = () => void setImmediate(() => stream.resume());
+    expect(await runsOf(stream, readLater, 50)).toBe(1);
+  });
+
   it("is not made once a Request's body was read, or a stream was written to", async () => {
     const request = new Request('http://127.0.0.1/', { method: 'POST', body: 'data' });
     expect(await runsOf(request, () => request.text())).toBe(1);
@@ -147,7 +156,6 @@ describe('a retry with a stream argument', () => {
   });
 
   it('is made with a client that holds a socket, and with data that only looks odd', async () => {
-    const { connect } = await import('node:net');
     const socket = connect(Number(new URL((await startUpstream()).url).port), '127.0.0.1').resume();
     expect(await runsOf({ connection: { stream: socket } }, () => socket.write('\r\n'))).toBe(3);
     socket.destroy();

@@ -1,10 +1,19 @@
 import { get } from 'node:http';
 import { describe, expect, it } from '@jest/globals';
-import { Injectable } from '@nestjs/common';
+import { Controller, Injectable } from '@nestjs/common';
+import { ClientProxyFactory, MessagePattern, Transport } from '@nestjs/microservices';
 import axios from 'axios';
-import { CircuitBreaker, CircuitRegistry, ResilienceEvents, Retry } from 'nestjs-breakwater';
+import {
+  CircuitBreaker,
+  CircuitRegistry,
+  RateLimit,
+  ResilienceEvents,
+  Retry,
+} from 'nestjs-breakwater';
+import { firstValueFrom } from 'rxjs';
 import { bootApp } from '../../support/app.js';
-import { boom, outcomeOf } from '../../support/breaker-rig.js';
+import { boom, fine, outcomeOf } from '../../support/breaker-rig.js';
+import { freePort } from '../../support/free-port.js';
 import { startUpstream } from '../../support/upstream.js';
 import { eventually, sleep } from '../../support/wait.js';
 
@@ -97,6 +106,17 @@ describe('isFailureResult', () => {
     expect(circuit.stats()).toMatchObject({ failures: 2, successes: 2 });
   });
 
+  it("calls no method of the app's own value", async () => {
+    const order = {
+      busy: true,
+      status: 'pending',
+      cancelled: 0,
+      cancel: async () => order.cancelled++,
+    };
+    await (await bootClient({ backoff: 1, isFailureResult })).run(() => order);
+    expect(order.cancelled).toBe(0);
+  });
+
   it('on a retry leaves the circuit alone', async () => {
     const { run, circuit } = await bootClient({ backoff: 1, attempts: 2, isFailureResult });
     expect(await run(answers())).toEqual({ busy: true, runs: 2 });
@@ -154,4 +174,52 @@ describe('a provider that answers 429 with Retry-After: 1 for 0.9 s', () => {
     expect(await Promise.all(answers)).toEqual(Array(calls).fill(200));
     expect(circuit.stats()).toMatchObject({ state: 'closed', shortCircuited: 0 });
   });
+});
+
+it("waits as long as another service's refusal asks, through a ClientProxy", async () => {
+  @Controller()
+  class Remote {
+    @MessagePattern('ping')
+    @RateLimit({ limit: 1, window: '2s', algorithm: 'token-bucket', key: 'global' })
+    ping() {
+      return 'pong';
+    }
+  }
+  const tcp = {
+    transport: Transport.TCP,
+    options: { host: '127.0.0.1', port: await freePort() },
+  } as const;
+  await bootApp({
+    controllers: [Remote],
+    prepare: (app) => (
+      app.connectMicroservice(tcp, { inheritAppConfig: true }),
+      app.startAllMicroservices()
+    ),
+  });
+  const { run, events } = await bootClient();
+  const proxy = ClientProxyFactory.create(tcp);
+  const ping = () => run(() => firstValueFrom(proxy.send('ping', {})));
+  try {
+    expect(await Promise.all([ping(), ping()])).toEqual(['pong', 'pong']);
+  } finally {
+    proxy.close();
+  }
+  expect(events('retry')).toMatchObject([{ attempt: 1, delayMs: 2000 }]);
+});
+
+it('spends no permit of a paced provider on an attempt that an open circuit refuses', async () => {
+  @Injectable()
+  class Paced {
+    @RateLimit({ limit: 2, window: '1h', wait: '1s' })
+    @Retry({ backoff: 1 })
+    @CircuitBreaker({ name: 'dep', consecutiveFailures: 1 })
+    async run(work: () => Promise<unknown>) {
+      return work();
+    }
+  }
+  const app = await bootApp({ providers: [Paced] });
+  const run = (work) => outcomeOf(app.get(Paced).run(work));
+  expect([await run(boom), await run(fine)]).toEqual(['circuit_open', 'circuit_open']);
+  app.get(CircuitRegistry).get('dep').reset();
+  expect([await run(fine), await run(fine)]).toEqual(['fine', 'rate_limited']);
 });

@@ -86,6 +86,10 @@ it('pauses everywhere for as long as the dependency asks, and then closes with n
   await eventually(() =>
     expect(b.circuit().stats()).toMatchObject({ state: 'open', paused: true }),
   );
+  expect(JSON.parse(await redis.client.hget(HASH, '*'))).toMatchObject({
+    state: 'open',
+    paused: true,
+  });
   await becomes(b.circuit(), 'closed');
   expect(b.changes.map(({ to }) => to)).toEqual(['open', 'closed']);
   await eventually(async () => expect((await instance()).circuit().state).toBe('closed'));

@@ -88,7 +88,7 @@ function watchOf(value: StreamShape, depth: number): WasUsed | undefined {
     typeof (value.getReader ?? value.getWriter) === 'function'
   ) {
     if (value.getWriter) return ASSUME_USED;
-    return () => value.locked === true || Readable.isDisturbed(value as Readable);
+    return () => value.locked === true || Readable.isDisturbed(value as NodeJS.ReadableStream);
   }
   const isIterator =
     typeof value.next === 'function' && (Symbol.iterator in value || Symbol.asyncIterator in value);

@@ -1,3 +1,4 @@
+import type { Readable } from 'node:stream';
 import { isFailureResponse } from './failure-response.js';
 
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the app knows its own results
@@ -32,25 +33,25 @@ export function isFailedResult(value: unknown, custom: ResultPredicate | undefin
   }
 }
 
-interface Body {
-  cancel?(): Promise<unknown>;
-  on?(event: 'error', listener: () => void): unknown;
-  destroy?(): unknown;
+interface WithBody {
+  body?: unknown;
+  data?: unknown;
+}
+
+function ignore(): void {
+  // Nobody wants the body, nor to hear that it broke.
 }
 
 /** Frees the connection behind an error's response, which nobody is going to read. */
 export function releaseResponse(error: unknown): void {
-  const ignore = (): void => undefined;
   try {
     const { response, result = response } = error as Partial<FailedResultError>;
-    const { body, data, status, statusCode } = result as Record<string, Body | undefined>;
-    if (!(status ?? statusCode)) return;
+    const { body, data } = result as WithBody;
     // Only `node:http` has the response itself for a body.
-    const stream = body ?? data ?? (result as Body);
-    stream.cancel?.().catch(ignore);
-    if (!stream.on) return;
-    stream.on('error', ignore);
-    stream.destroy?.();
+    const stream = (body ?? data ?? result) as Partial<ReadableStream & Readable>;
+    // The app's own result may have a `cancel` or `destroy` that means something else.
+    if (typeof stream.getReader === 'function') stream.cancel?.().catch(ignore);
+    else if (typeof stream.pipe === 'function') stream.on?.('error', ignore).destroy?.();
   } catch {
     // It has no response.
   }

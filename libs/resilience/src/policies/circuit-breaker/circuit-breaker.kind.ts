@@ -65,10 +65,14 @@ function stagesOf(
     throw new ResilienceConfigError(method.name, 'a method cannot be its own fallback');
   }
   const neighbour = (option: string) => method.uses.find(({ kind }) => kind.wrapOption === option);
-  // A method that retries waits out a named pause, as it would after a failure of its own.
   const retry = neighbour('retry')?.policy as
     { settings: { backoff: { max: number } } } | undefined;
-  const patienceMs = (): number => retry?.settings.backoff.max ?? 0;
+  // A method that retries waits out a named pause. So does an event, which nobody would send again.
+  const patienceMs = ({ origin }: Call): number =>
+    Math.max(
+      retry?.settings.backoff.max ?? 0,
+      origin === 'event' ? policy.settings.resetTimeout : 0,
+    );
   const circuitOf = ({ self, args }: Call): Circuit => policy.group.forArguments(self, args);
   const withCircuit =
     (enter: (circuit: Circuit, call: Call) => Promise<unknown>): Invoke =>
@@ -80,7 +84,7 @@ function stagesOf(
       }
     };
   const check = (next: Invoke, waits: boolean): Invoke =>
-    withCircuit((circuit, call) => policy.check(circuit, call, next, patienceMs(), waits));
+    withCircuit((circuit, call) => policy.check(circuit, call, next, patienceMs(call), waits));
 
   // It refuses before the queue, and falls back only after the last retry.
   const outermost = (next: Invoke): Invoke => {
@@ -89,7 +93,7 @@ function stagesOf(
     return withFallback(policy, circuitOf, recoverWith(fallback, method), checked);
   };
   const breaker = (next: Invoke): Invoke =>
-    withCircuit((circuit, call) => policy.run(circuit, call, next, patienceMs()));
+    withCircuit((circuit, call) => policy.run(circuit, call, next, patienceMs(call)));
   return [
     { order: ORDER.circuitOpen, wrap: outermost },
     {

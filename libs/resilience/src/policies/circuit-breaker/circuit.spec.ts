@@ -1,6 +1,7 @@
 import { describe, expect, it } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
 import { boom, fine, rig } from '../../../../../test/support/breaker-rig.js';
+import { Call } from '../../core/calls/call.js';
 import { WITHDRAWN } from '../../core/calls/cancellation.js';
 
 const notFound = () => Promise.reject(new NotFoundException());
@@ -158,6 +159,14 @@ describe('a dependency that names its pause', () => {
     r.clock.advanceSync(1);
     expect([r.hold(), r.hold()].filter(({ inner }) => inner)).toHaveLength(2);
     expect(r.events('circuit').at(-1)).toMatchObject({ to: 'closed', reason: 'retry-after' });
+  });
+
+  it('is waited for by an event', async () => {
+    const r = rig({ breaker: { consecutiveFailures: 1 } });
+    await r.call(pausing(20));
+    const outcome = r.invoke(Object.assign(new Call({}, [undefined, fine]), { origin: 'event' }));
+    await r.clock.advance('20s');
+    expect(await outcome).toBe('fine');
   });
 
   it.each([

@@ -79,14 +79,16 @@ export class RetryPolicy implements Policy<RetrySettings, RetryStats> {
           const error = new FailedResultError(result);
           // An app that limits its retries with `retryIf` has a say, unless it judges results itself.
           if (!mayRepeat() || (retryIf && !isFailureResult && !classify(error))) return result;
-          return this.pauseAfter(error, attempt, call).then((isDue) =>
+          return this.pauseAfter(error, attempt, call, mayRepeat).then((isDue) =>
             isDue ? run(call, attempt + 1, usedStream) : result,
           );
         },
         async (error: unknown) => {
           if (error === WITHDRAWN) this.countCalls(-1);
           const isDue =
-            mayRepeat() && isRetryable(error) && (await this.pauseAfter(error, attempt, call));
+            mayRepeat() &&
+            isRetryable(error) &&
+            (await this.pauseAfter(error, attempt, call, mayRepeat));
           if (!isDue) throw error;
           return run(call, attempt + 1, usedStream);
         },
@@ -108,7 +110,12 @@ export class RetryPolicy implements Policy<RetrySettings, RetryStats> {
   }
 
   /** Waits until the next attempt is due. Gives false if there must be none. */
-  private async pauseAfter(error: unknown, attempt: number, call: Call): Promise<boolean> {
+  private async pauseAfter(
+    error: unknown,
+    attempt: number,
+    call: Call,
+    mayRepeat: () => boolean,
+  ): Promise<boolean> {
     const { clock, pauses } = this.environment;
     const { backoff } = this.settings;
     const askedMs = retryAfterMs(error);
@@ -120,8 +127,9 @@ export class RetryPolicy implements Policy<RetrySettings, RetryStats> {
     const delayMs = Math.max(askedMs, Math.round(backoffMs(backoff, attempt, Math.random())));
     this.announce({ attempt, error, delayMs }, call);
     await pauses.wait(delayMs, call.cancellation);
-    // Until now the caller might still have been given this response.
-    if (this.environment.pauses.closed && !call.cancellation.cancelled) return false;
+    // The failed attempt may have gone on to use a stream. Its response is still whole for the caller.
+    const isOff = this.environment.pauses.closed || !mayRepeat();
+    if (isOff && !call.cancellation.cancelled) return false;
     releaseResponse(error);
     if (call.cancellation.cancelled) throw call.cancellation.reason;
     this.totals.retries++;
