@@ -133,7 +133,7 @@ describe.each(FORMATS)('the data in %s', (file) => {
 function formatOf(snapshot: Snapshot) {
   const { keys } = mapTimes(snapshot, (time) => Math.round((time - snapshot.recordedAt) / HOUR));
   const ours = Object.entries(keys).filter(
-    ([key, { value }]) => !/:(meta|marker)$/.test(key) && !value.meanRunMs,
+    ([key, { value }]) => !/:(meta|marker|pc)$/.test(key) && !value.meanRunMs,
   );
   return Object.fromEntries(ours.map(([key, stored]) => [key, comparable(key, stored)]));
 }
@@ -146,10 +146,12 @@ function comparable(key: string, stored: Snapshot['keys'][string]): object {
   return isEndings ? Object.keys(scores).sort() : { ...stored, value: scores };
 }
 
-/** Lua writes a JSON object's fields in no fixed order. */
+/** Lua writes a JSON object's fields in no fixed order. An error's verdict is optional. */
 function withParsedFields(stored: object): object {
   return JSON.parse(JSON.stringify(stored), (_name, value) =>
-    typeof value === 'string' && value.startsWith('{') ? JSON.parse(value) : value,
+    typeof value === 'string' && value.startsWith('{')
+      ? JSON.parse(value, (name, field) => (name === 'verdict' ? undefined : field))
+      : value,
   );
 }
 

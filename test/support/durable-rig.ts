@@ -1,15 +1,18 @@
-import { afterAll, afterEach, beforeAll } from '@jest/globals';
+import { afterAll, afterEach, beforeAll, expect } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import { Queue } from 'bullmq';
 import {
   Backpressure,
   CallSignal,
   QueueRegistry,
+  ResilienceEvents,
   type BackpressureOptions,
+  type QueueHandle,
   type ResilienceOptions,
 } from 'nestjs-breakwater';
-import { bootApp } from './app.js';
+import { bootApp, type AppSetup } from './app.js';
 import { RedisServer } from './redis-server.js';
+import { eventually } from './wait.js';
 
 type Work = (input: any, signal: AbortSignal) => unknown;
 
@@ -18,6 +21,7 @@ export async function bootJobs(
   resilience: ResilienceOptions,
   options: BackpressureOptions = {},
   work: Work = (input) => input,
+  setup: AppSetup = {},
 ) {
   const name = options.name ?? 'jobs';
 
@@ -29,10 +33,17 @@ export async function bootJobs(
     }
   }
 
-  const app = await bootApp({ resilience, providers: [Jobs] });
+  const app = await bootApp({
+    ...setup,
+    resilience,
+    providers: [Jobs, ...(setup.providers ?? [])],
+  });
+  const events: any[] = [];
+  app.get(ResilienceEvents).subscribe((event) => events.push(event));
   const jobs = app.get(Jobs);
   return {
     ...app,
+    eventsOf: (type: string) => events.filter((event) => event.type === type),
     queue: app.get(QueueRegistry).get(name),
     call: (input?: unknown, signal?: AbortSignal) => jobs.run(input, signal),
   };
@@ -47,7 +58,8 @@ export function useJobsRedis(args: string[] = []) {
     get resilience() {
       return { redis: rig.server.url, prefix: `test${tests}` };
     },
-    boot: (options?: BackpressureOptions, work?: Work) => bootJobs(rig.resilience, options, work),
+    boot: (options?: BackpressureOptions, work?: Work, setup?: AppSetup) =>
+      bootJobs(rig.resilience, options, work, setup),
     /** The queue as BullMQ's own tools see it. */
     bullmq(name = 'jobs'): Queue {
       const connection = { host: '127.0.0.1', port: rig.server.port };
@@ -65,6 +77,11 @@ export function useJobsRedis(args: string[] = []) {
   });
   afterAll(() => rig.server.stop());
   return rig;
+}
+
+/** Waits until a job's view has these fields. */
+export function untilJob(queue: QueueHandle, { jobId }: { jobId: string }, view: object) {
+  return eventually(async () => expect(await queue.job(jobId)).toMatchObject({ ...view }), 20_000);
 }
 
 /** The code that a call was refused with, or `'ok'`. */

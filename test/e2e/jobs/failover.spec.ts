@@ -2,11 +2,11 @@ import { expect, it } from '@jest/globals';
 import slotOf from 'cluster-key-slot';
 import { Cluster } from 'ioredis';
 import type { RedisTarget } from 'nestjs-breakwater';
-import { bootJobs } from '../../support/durable-rig.js';
+import { bootJobs, untilJob } from '../../support/durable-rig.js';
 import { RedisCluster } from '../../support/redis-cluster.js';
 import { RedisSentinel } from '../../support/redis-sentinel.js';
 import type { RedisServer } from '../../support/redis-server.js';
-import { deferred, eventually } from '../../support/wait.js';
+import { deferred, eventually, sleep } from '../../support/wait.js';
 
 /** Its keys are on the Cluster's first master, which has the replica. */
 const name = ['a', 'b', 'c', 'd'].find((candidate) => slotOf(candidate) <= 5460);
@@ -28,11 +28,13 @@ async function survivesFailover(
   );
   const jobs = [await queue.enqueue(0), await queue.enqueue(1)];
   await eventually(async () => expect((await queue.stats()).running).toBe(1));
-  const written = Number(/master_repl_offset:(\d+)/.exec(await master.client.info())[1]);
-  await eventually(async () => {
-    const copied = /slave_repl_offset:(\d+)/.exec(await replica.client.info())[1];
-    expect(Number(copied)).toBeGreaterThanOrEqual(written);
-  });
+
+  // The replica is late with the last job, whose id must not be given out until it has that.
+  replica.freeze();
+  const accepting = queue.enqueue(2);
+  const early = await Promise.race([accepting, sleep(200)]).finally(() => replica.thaw());
+  expect(early).toBeUndefined();
+  jobs.push(await accepting);
 
   await master[fault]();
   gate.resolve();
@@ -68,3 +70,21 @@ it.each(['kill', 'freeze'])(
   },
   90_000,
 );
+
+it('runs jobs on a Cluster that is given as one URL, also if it was down at boot', async () => {
+  const cluster = await RedisCluster.start();
+  const resilience = { redis: cluster.masters[1].url, prefix: 'shop' };
+  const options = { name, idempotencyKey: (input) => input, priority: 'high' } as const;
+  try {
+    cluster.masters[1].freeze();
+    const late = await bootJobs(resilience, options).finally(() => cluster.masters[1].thaw());
+    const { call, queue, close } = await bootJobs(resilience, { ...options, worker: false });
+    await eventually(async () => expect(await call('awaited')).toBe('awaited'), 30_000);
+    const job = await queue.enqueue('once');
+    await untilJob(late.queue, job, { state: 'completed', result: 'once' });
+    expect(await late.queue.enqueue('once')).toEqual(job);
+    await Promise.all([close(), late.close()]);
+  } finally {
+    await cluster.stop();
+  }
+}, 90_000);

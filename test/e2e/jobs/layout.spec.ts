@@ -1,6 +1,5 @@
 import { expect, it, jest } from '@jest/globals';
 import * as installed from 'bullmq';
-import { eventually } from '../../support/wait.js';
 
 /** A BullMQ that keeps its jobs under other keys. */
 class MovedQueue extends installed.Queue {
@@ -18,9 +17,7 @@ it('stops the boot when the depth check does not see the jobs of the installed B
   await expect(rig.boot()).rejects.toThrow('maxDepth cannot count');
 });
 
-it('refuses calls when that shows only after the boot', async () => {
+it('does so with Redis down too', async () => {
   await rig.server.kill();
-  const { queue } = await rig.boot({ worker: false });
-  await rig.server.launch();
-  await eventually(() => expect(queue.enqueue()).rejects.toThrow('maxDepth cannot count'));
+  await expect(rig.boot()).rejects.toThrow('maxDepth cannot count');
 });

@@ -1,7 +1,7 @@
 import { afterEach, beforeEach, expect, it } from '@jest/globals';
 import { Redis } from 'ioredis';
 import { StoreUnavailableError } from 'nestjs-breakwater';
-import { bootJobs, outcomeOf } from '../../support/durable-rig.js';
+import { bootJobs, outcomeOf, untilJob } from '../../support/durable-rig.js';
 import { RedisServer } from '../../support/redis-server.js';
 import { TcpProxy } from '../../support/tcp-proxy.js';
 import { deferred, eventually, sleep } from '../../support/wait.js';
@@ -55,7 +55,8 @@ it.each(Object.keys(OUTAGES))(
 it('boots with Redis stopped, and works once it is there', async () => {
   await server.kill();
   const { call } = await boot();
-  await expect(call()).rejects.toMatchObject({ code: 'store_unavailable', jobId: undefined });
+  const { code, jobId } = await call().catch((error) => error);
+  expect([code, jobId]).toEqual(['store_unavailable', undefined]);
   await server.launch();
   await works(call);
 });
@@ -96,6 +97,7 @@ it("gives an awaiting caller the job's id when Redis stays away", async () => {
 it('names the job when the reply to its add is lost, and adds it once', async () => {
   const proxy = await TcpProxy.start(server.port);
   const { queue, close } = await bootJobs({ redis: proxy.url, prefix: 'shop' }, { worker: false });
+  await queue.enqueue();
   const adding = queue.enqueue().catch((caught) => caught);
   proxy.replies = 'drop';
   const error = await adding;
@@ -103,7 +105,7 @@ it('names the job when the reply to its add is lost, and adds it once', async ()
   proxy.cut();
   expect(error.getResponse()).toMatchObject({ error: 'store_unavailable', jobId: error.jobId });
   await eventually(async () => expect(await queue.job(error.jobId)).toEqual({ state: 'waiting' }));
-  expect((await queue.stats()).depth).toBe(1);
+  expect((await queue.stats()).depth).toBe(2);
   await close();
   await proxy.stop();
 });
@@ -121,12 +123,13 @@ it('replaces connections that went silent', async () => {
 it.each(['stopped', 'frozen'])('closes promptly with Redis %s', async (kind) => {
   const gate = deferred();
   const { call, queue, close } = await boot({ concurrency: 1 }, () => gate.promise);
-  const outcomes = Promise.all([call(), call()].map(outcomeOf));
+  const errors = Promise.all([call(), call()].map((result) => result.catch((error) => error)));
   await eventually(async () => expect(await queue.stats()).toMatchObject({ running: 1, depth: 1 }));
   await OUTAGES[kind][0]();
   gate.resolve();
   expect(await timed(close())).toBeLessThan(5000);
-  expect(await outcomes).toEqual(['shutting_down', 'shutting_down']);
+  const unknown = { code: 'shutting_down', jobId: expect.any(String) };
+  expect(await errors).toMatchObject([unknown, unknown]);
 });
 
 it("finishes admitted work at close, leaves waiting jobs, and spares the app's client", async () => {
@@ -176,4 +179,16 @@ it('runs a job that draining work awaits', async () => {
   gate.resolve();
   await closing;
   expect(results).toEqual(['inner']);
+});
+
+it('reports a result that Redis would not store, and runs the job again', async () => {
+  let runs = 0;
+  const { queue, eventsOf } = await boot({ stallTimeout: 500 }, async () => {
+    if (++runs === 1) await server.client.del(await server.client.keys('*:lock'));
+  });
+  await untilJob(queue, await queue.enqueue(), { state: 'completed' });
+  expect(runs).toBe(2);
+  expect(eventsOf('failure')).toMatchObject([
+    { source: 'jobs', error: { message: expect.stringContaining('Missing lock') } },
+  ]);
 });

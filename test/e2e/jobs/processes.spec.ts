@@ -1,5 +1,5 @@
 import { afterEach, expect, it } from '@jest/globals';
-import { outcomeOf, useJobsRedis } from '../../support/durable-rig.js';
+import { bootJobs, untilJob, useJobsRedis } from '../../support/durable-rig.js';
 import { freePort } from '../../support/free-port.js';
 import { countStatuses, send } from '../../support/http-client.js';
 import { startFixture, type Fixture } from '../../support/process.js';
@@ -75,25 +75,29 @@ it("runs a killed worker's job again, and its caller gets the result", async () 
   expect((await result).pid).toBe(second.child.pid);
 }, 60_000);
 
-it('fails a job that has killed three workers', async () => {
-  const options = { stallTimeout: 500 };
+it('fails a job that has killed three workers, and none of its neighbours', async () => {
+  const options = { stallTimeout: 1000 };
   const { queue } = await rig.boot({ ...options, worker: false });
-  const { jobId } = await queue.enqueue({ crash: true });
+  const inputs = Array.from({ length: 20 }, (_, n) => ({
+    runMs: n === 3 ? 100 : 300,
+    crash: n === 3,
+  }));
+  const jobs = await Promise.all(inputs.map((input) => queue.enqueue(input)));
   for (let run = 0; run < 3; run++) await start(options).then(({ exited }) => exited, String);
-  await rig.boot(options);
-  await eventually(async () =>
-    expect(await queue.job(jobId)).toMatchObject({
-      state: 'failed',
-      error: { message: expect.stringContaining('stalled') },
-    }),
-  );
-}, 60_000);
+  const { eventsOf } = await rig.boot(options);
+  const [poison] = jobs.splice(3, 1);
+  const error = { message: expect.stringContaining('stalled') };
+  await untilJob(queue, poison, { state: 'failed', error });
+  for (const job of jobs) await untilJob(queue, job, { state: 'completed' });
+  expect(eventsOf('job')).toMatchObject([poison]);
+}, 90_000);
 
 it('answers a caller whose only worker was killed', async () => {
   const options = { stallTimeout: 500, maxWait: '1s' };
   await start(options);
   const { call } = await rig.boot({ ...options, worker: false });
-  expect(await outcomeOf(call({ crash: true }))).toBe('timeout');
+  const error = { code: 'timeout', jobId: expect.any(String) };
+  await expect(call({ crash: true })).rejects.toMatchObject(error);
 }, 60_000);
 
 it('keeps a worker-only process alive, and lets it end by itself once closed', async () => {
@@ -103,10 +107,15 @@ it('keeps a worker-only process alive, and lets it end by itself once closed', a
     const workers = await Promise.all(
       urls.map((redis) => start({}, '', { redis, prefix: 'idle' })),
     );
-    await sleep(200);
+    // A job makes the workers open BullMQ's connection.
+    for (const redis of urls.slice(0, 3)) {
+      const producer = await bootJobs({ redis, prefix: 'idle' }, { worker: false });
+      await producer.call({});
+      await producer.close();
+    }
     await stopped.kill();
     frozen.freeze();
-    // Long enough for BullMQ to start replacing its blocked connection.
+    // Long enough for the outage to be seen.
     await sleep(2500);
     expect(workers.map(({ child }) => child.exitCode)).toEqual([null, null, null, null]);
     for (const { child } of workers) child.kill('SIGTERM');

@@ -1,5 +1,7 @@
+import { performance } from 'node:perf_hooks';
+import type { Call } from '../../core/calls/call.js';
 import type { Cancellation } from '../../core/calls/cancellation.js';
-import { DeadlineList, type Deadline } from '../../core/deadline-list.js';
+import type { Timer } from '../../core/clock.js';
 import {
   CallTimeoutError,
   OverloadedError,
@@ -7,129 +9,171 @@ import {
   type ResilienceError,
 } from '../../core/errors.js';
 import { newJobId } from '../job.js';
-import { Batcher } from './batcher.js';
-import { CallerWatch, type LostJob, type Watched } from './caller-watch.js';
-import { ignoreFailure, retryAfterMs, type DurableContext } from './durable-context.js';
-import { errorFrom, resultFrom, type Ending } from './ending.js';
-import type { Withdrawal } from './job-store.js';
+import { BatchSender } from './batch-sender.js';
+import { retryAfterMs, type QueueContext } from './bullmq-backend.js';
+import { errorFrom, resultFrom, type JobResult } from './job-result.js';
+import { ignoreFailure, type JobStatus, type Withdrawal } from './job-store.js';
 
-interface Caller extends Watched {
-  readonly cancellation: Cancellation | undefined;
-  deadline?: Deadline<Caller>;
+/**
+ * `unserved`: no worker is there to start it. `interrupted`: its worker died and no other is there.
+ * `missing`: Redis no longer has it. `unreachable`: Redis cannot be asked.
+ */
+type Trouble = 'unserved' | 'interrupted' | 'missing' | 'unreachable';
+
+interface Caller {
+  readonly id: string;
+  readonly cancellation: Cancellation;
+  readonly maxWaitMs: number | undefined;
+  /** Redis has confirmed the add. */
+  stored: boolean;
+  /** What keeps the job from ending, and since when. */
+  trouble?: { readonly kind: Trouble; readonly since: number };
+  deadline?: Timer;
   resolve(result: unknown): void;
   reject(error: unknown): void;
 }
+
+const IDS_AT_ONCE = 200;
+/** The message of a job that was finished and forgotten at once may be on its way. */
+const MISSING_FOR_MS = 500;
+const UNREACHABLE_FOR_MS = 3000;
 
 /** This instance's callers that await a job's result, wherever the job runs. */
 export class AwaitingCallers {
   readonly topic = `reply:${newJobId()}`;
   private readonly callers = new Map<string, Caller>();
-  private readonly deadlines: DeadlineList<Caller> | undefined;
-  private readonly withdrawals: Batcher<Withdrawal>;
-  private readonly watch: CallerWatch;
+  private readonly withdrawals = new BatchSender<Withdrawal>(async (batch) => {
+    await this.context.store.withdraw(batch).catch(ignoreFailure);
+  });
 
-  constructor(private readonly context: DurableContext) {
-    const { clock, settings, store } = context;
-    this.withdrawals = new Batcher((batch) => store.withdraw(batch).catch(ignoreFailure));
-    this.watch = new CallerWatch(context, {
-      ended: (id, ending) => {
-        this.settle(id, ending);
-      },
-      lost: (id, how) => {
-        this.giveUp(id, how);
-      },
-    });
-    if (settings.maxWaitMs !== undefined) {
-      this.deadlines = new DeadlineList(clock, settings.maxWaitMs, ({ id }) => {
-        this.withdrawals.add([id, 'expired']);
-      });
-    }
-  }
+  constructor(private readonly context: QueueContext) {}
 
   get size(): number {
     return this.callers.size;
-  }
-
-  listen(): void {
-    this.context.store.subscribe(this.topic, (message) => {
-      const [id = '', state = ''] = message.split(' ', 2);
-      this.settle(id, [state as Ending[0], message.slice(id.length + state.length + 2)]);
-    });
-  }
-
-  /** `added` settles as the job's add does. The result may arrive before it. */
-  await(id: string, added: Promise<unknown>, cancellation?: Cancellation): Promise<unknown> {
-    return new Promise((resolve, reject) => {
-      const caller: Caller = { id, cancellation, resolve, reject, stored: false };
-      this.callers.set(id, caller);
-      added.then(
-        () => {
-          if (!this.callers.has(id)) return;
-          caller.stored = true;
-          caller.deadline = this.deadlines?.add(caller);
-          cancellation?.onCancel(() => {
-            if (this.callers.has(id)) this.withdrawals.add([id, 'cancelled']);
-          });
-        },
-        (error: unknown) => this.take(id)?.reject(error),
-      );
-    });
   }
 
   has(id: string): boolean {
     return this.callers.has(id);
   }
 
-  /** Makes up for messages that were lost. */
-  check(): Promise<void> {
-    const callers = [...this.callers.values()].filter(({ stored }) => stored);
-    for (const { id, cancellation } of callers) {
-      if (cancellation?.cancelled) this.withdrawals.add([id, 'cancelled']);
-    }
-    return this.watch.check(callers);
+  listen(): void {
+    this.context.store.subscribe(this.topic, (message) => {
+      const [id = '', state = ''] = message.split(' ', 2);
+      this.settle(id, [state as JobResult[0], message.slice(id.length + state.length + 2)]);
+    });
   }
 
-  /** The callers are told that their calls failed, so their jobs must not run later. */
-  close(): Promise<void> {
-    const { publicName } = this.context.identity;
-    for (const id of this.callers.keys()) {
-      this.withdrawals.add([id, 'cancelled']);
-      this.refuse(id, new OverloadedError('shutting_down', publicName));
-    }
-    return this.withdrawals.flush();
+  /** `added` settles as the job's add does. The result may arrive before it. */
+  await(id: string, added: Promise<unknown>, { cancellation, origin }: Call): Promise<unknown> {
+    const { settings, environment } = this.context;
+    const maxWaitMs = origin ? settings.jobMaxWaitMs : settings.maxWaitMs;
+    return new Promise((resolve, reject) => {
+      const caller: Caller = { id, cancellation, maxWaitMs, resolve, reject, stored: false };
+      const withdraw = (reason: Withdrawal[1]) => (): void => {
+        if (this.callers.has(id)) this.withdrawals.add([id, reason]);
+      };
+      this.callers.set(id, caller);
+      added.then(
+        () => {
+          if (!this.callers.has(id)) return;
+          caller.stored = true;
+          if (maxWaitMs)
+            caller.deadline = environment.clock.setTimer(withdraw('expired'), maxWaitMs);
+          cancellation.onCancel(withdraw('cancelled'));
+        },
+        (error: unknown) => this.take(id)?.reject(error),
+      );
+    });
   }
 
-  settle(id: string, [state, text]: Ending): void {
+  settle(id: string, [state, text]: readonly [...JobResult, unknown?]): void {
     const caller = this.take(id);
     if (!caller) return;
     const { identity, store } = this.context;
     try {
       if (state === 'completed') caller.resolve(resultFrom(text));
-      else if (caller.cancellation?.cancelled) caller.reject(caller.cancellation.reason);
+      else if (caller.cancellation.cancelled) caller.reject(caller.cancellation.reason);
       else caller.reject(errorFrom(text, identity.publicName, retryAfterMs(store)));
     } catch (error) {
       caller.reject(error);
     }
   }
 
-  private giveUp(id: string, how: LostJob): void {
-    const { publicName } = this.context.identity;
-    if (how === 'unserved') this.withdrawals.add([id, 'expired']);
-    else if (how === 'interrupted') this.refuse(id, new CallTimeoutError(publicName));
-    else this.refuse(id, new StoreUnavailableError(publicName, undefined, id));
+  /** Looks the jobs up, so that no lost message, job, worker or Redis makes a wait endless. */
+  async check(): Promise<void> {
+    const callers = [...this.callers.values()].filter(({ stored }) => stored);
+    for (let start = 0; start < callers.length; start += IDS_AT_ONCE) {
+      const some = callers.slice(start, start + IDS_AT_ONCE);
+      const askedAt = performance.now();
+      const statuses = await this.context.store
+        .lookUp(some.map(({ id }) => id))
+        .catch(ignoreFailure);
+      some.forEach((caller, index) => {
+        this.judge(caller, statuses?.[index], askedAt);
+      });
+    }
   }
 
-  private refuse(id: string, error: ResilienceError): void {
-    const caller = this.take(id);
-    if (!caller) return;
-    this.context.events.refused(this.context.identity.name, error.code);
-    caller.reject(error);
+  /** A job that has not started is taken back. Any other goes on, and its caller gets its id. */
+  async close(): Promise<void> {
+    const { identity, store } = this.context;
+    const callers = [...this.callers.keys()].flatMap((id) => this.take(id) ?? []);
+    const left = callers.map(({ id }): Withdrawal => [id, 'left']);
+    const unstarted = new Set(
+      left.length > 0 ? await store.withdraw(left).catch(ignoreFailure) : [],
+    );
+    for (const caller of callers) {
+      const jobId = unstarted.has(caller.id) ? undefined : caller.id;
+      this.refuse(
+        caller,
+        new OverloadedError('shutting_down', identity.publicName, undefined, jobId),
+      );
+    }
+    await this.withdrawals.flush();
+  }
+
+  private judge(caller: Caller, status: JobStatus | undefined, askedAt: number): void {
+    const { id, trouble } = caller;
+    if (status?.[0] === 'completed' || status?.[0] === 'failed') this.settle(id, status);
+    if (!this.callers.has(id)) return;
+    if (caller.cancellation.cancelled) this.withdrawals.add([id, 'cancelled']);
+    const kind = troubleOf(status);
+    if (kind !== trouble?.kind) caller.trouble = kind && { kind, since: askedAt };
+    else if (trouble && askedAt - trouble.since >= this.patienceMs(caller, trouble.kind)) {
+      this.giveUp(id, trouble.kind);
+    }
+  }
+
+  private patienceMs({ maxWaitMs }: Caller, trouble: Trouble): number {
+    if (trouble === 'missing') return MISSING_FOR_MS;
+    if (trouble === 'unreachable') return UNREACHABLE_FOR_MS;
+    const forWorkerMs = Math.max(maxWaitMs ?? 0, 2 * this.context.settings.stallTimeoutMs);
+    return trouble === 'unserved' ? (maxWaitMs ?? forWorkerMs) : forWorkerMs;
+  }
+
+  private giveUp(id: string, trouble: Trouble): void {
+    const Refusal = trouble === 'interrupted' ? CallTimeoutError : StoreUnavailableError;
+    if (trouble === 'unserved') this.withdrawals.add([id, 'expired']);
+    else this.refuse(this.take(id), new Refusal(this.context.identity.publicName, undefined, id));
+  }
+
+  private refuse(caller: Caller | undefined, error: ResilienceError): void {
+    const { environment, identity } = this.context;
+    environment.events.refused(identity.name, error.code);
+    caller?.reject(error);
   }
 
   private take(id: string): Caller | undefined {
     const caller = this.callers.get(id);
     this.callers.delete(id);
-    if (caller?.deadline) this.deadlines?.remove(caller.deadline);
+    caller?.deadline?.cancel();
     return caller;
   }
+}
+
+function troubleOf(status: JobStatus | undefined): Trouble | undefined {
+  if (!status) return 'unreachable';
+  const [state, starts] = status;
+  if (state === 'stranded') return starts ? 'interrupted' : 'unserved';
+  return state === 'missing' ? state : undefined;
 }

@@ -63,7 +63,45 @@ class Money {
   }
 }
 
+class Price extends Money {
+  currency = 'EUR';
+}
+
+const amounts = new WeakMap();
+class Fee {
+  currency = 'EUR';
+  constructor() {
+    amounts.set(this, 5);
+  }
+  get cents() {
+    return amounts.get(this);
+  }
+}
+
+it("gives a method what its argument's getters and prototype showed, but not a route's answer", () => {
+  class Line {
+    price = 3;
+    get total() {
+      return this.price * 2;
+    }
+    get copy() {
+      return new Line();
+    }
+  }
+  const values = [new Line(), Object.create({ inherited: 1 })];
+  expect(unpack(pack(values, 'value', true))).toEqual([{ price: 3, total: 6 }, { inherited: 1 }]);
+  expect(carry(values[0])).toEqual({ price: 3 });
+});
+
+it("keeps an error's code and cause, and an object whose toJSON is hidden", () => {
+  const error = Object.assign(new Error('a', { cause: new Error('b') }), { code: 'E_A' });
+  expect(carry(error)).toMatchObject({ code: 'E_A', cause: { message: 'b' } });
+  expect(carry(Object.defineProperty({ a: 1 }, 'toJSON', { value: () => 2 }))).toEqual({ a: 1 });
+});
+
 it.each([
+  ['an instance of Price', new Price()],
+  ['an instance of Fee', new Fee()],
   ['a function', () => 1],
   ['a symbol', Symbol()],
   ['an instance of Promise', Promise.resolve()],

@@ -1,4 +1,5 @@
 import { fromJSON, toJSON, type SerovalJSON } from 'seroval';
+import type { TraceHeaders } from '../../core/tracer.js';
 import { JobTooLargeError } from './job-too-large.error.js';
 import { binaryPlugin } from './binary-plugin.js';
 import { DEEPEST_NESTING, survivesJson, toPlainData } from './plain-data.js';
@@ -18,14 +19,25 @@ export interface Payload extends Envelope {
   readonly maxWaitMs?: number;
   /** A caller is waiting for the result. */
   readonly awaited?: true;
+  /** That caller is itself a job or an event, so the run waits where it would be refused. */
+  readonly patient?: true;
+  /** The queues in which that caller, and those that await it, hold a slot. */
+  readonly within?: string[];
+  /** What `jobContext` captured. */
+  readonly context?: Envelope;
+  readonly trace?: TraceHeaders;
+  readonly putBacks?: number;
 }
 
 const SEROVAL_OPTIONS = { plugins: [binaryPlugin], depthLimit: 2 * DEEPEST_NESTING };
 
 /** Throws at what cannot be carried. `path` names the value in that error. */
-export function pack(value: unknown, path: string): Envelope {
+export function pack(value: unknown, path: string, withGetters = false): Envelope {
   if (value === undefined || survivesJson(value)) return { v: FORMAT_VERSION, json: value };
-  return { v: FORMAT_VERSION, seroval: toJSON(toPlainData(value, path), SEROVAL_OPTIONS) };
+  const data = toPlainData(value, path, withGetters);
+  // A DTO of JSON values is as readable, and as quick, as a plain object.
+  if (survivesJson(data)) return { v: FORMAT_VERSION, json: data };
+  return { v: FORMAT_VERSION, seroval: toJSON(data, SEROVAL_OPTIONS) };
 }
 
 export function unpack({ json, seroval }: Envelope): unknown {

@@ -1,14 +1,9 @@
 import type { RedisConnection } from '../../redis/redis-connection.js';
 import type { RedisScript } from '../../redis/redis-script.js';
 import type { ScriptArgument } from '../../redis/script-call.js';
-import type { Ending } from './ending.js';
-import { ADD } from './lua/add.js';
-import { LOOK_UP } from './lua/look-up.js';
-import type { QueueReply } from './lua/queue-script.js';
-import { REPORT } from './lua/report.js';
-import { UPKEEP } from './lua/upkeep.js';
-import { WITHDRAW } from './lua/withdraw.js';
-import { channelOf, type QueueAddress } from './queue-address.js';
+import type { JobKeys } from '../queue.js';
+import type { JobResult } from './job-result.js';
+import { LIST_FAILED, LOOK_UP, READ_FAILED, REPORT, UPKEEP, WITHDRAW } from './lua/scripts.js';
 
 /** The settings that the scripts read. */
 export interface StoreLimits {
@@ -21,7 +16,7 @@ export interface StoreLimits {
   readonly keepCount: number;
 }
 
-export interface JobTraits {
+export interface JobTraits extends Partial<JobKeys> {
   readonly name: string;
   /** From 1 for `'critical'` to 4 for `'low'`. */
   readonly rank: number;
@@ -38,34 +33,87 @@ export interface NewJob {
   readonly traits: string;
 }
 
-export type Retirement = 'dropped' | 'expired' | 'cancelled';
-export type Withdrawal = [id: string, reason: 'expired' | 'cancelled'];
-export type News = [event: 'started' | 'answered' | Ending[0], id: string, text: string];
-export type Sighting =
-  Ending | [state: 'running' | 'waiting' | 'stranded' | 'missing', runs: string];
+export const FULL = 0;
+export const NOT_FAILED = 2;
+/** 1 for a job that was added. Text is the id of an earlier job with the same idempotency key. */
+export type Admission = typeof FULL | 1 | typeof NOT_FAILED | string;
+
+/** A job that was ended while it waited, and whether a caller was told. */
+export type RetiredJob = [id: string, reason: 'dropped' | 'expired' | 'cancelled', heard: 0 | 1];
+/** Only `cancelled` reaches a job that has started. `left` is for one whose caller is closing. */
+export type Withdrawal = [id: string, reason: 'expired' | 'cancelled' | 'left'];
+export type WorkerEvent = [
+  event: 'started' | 'answered' | 'returned' | JobResult[0],
+  id: string,
+  text: string,
+];
+/** A job is `stranded` when no worker could take it. `starts` is empty until it has started. */
+export type JobStatus =
+  | [...JobResult, owner?: string]
+  | [state: 'running' | 'waiting' | 'stranded' | 'missing', starts: string, owner?: string];
+
+type Reply<Details> = [
+  depth: number,
+  deferred: number,
+  running: number,
+  meanRunMs: string,
+  retired: RetiredJob[],
+  details: Details,
+];
 
 /** A job is worth a longer wait than a rate decision. */
 const LEAST_TIMEOUT_MS = 1000;
 
 /** One queue's scripts. Each rejects as `RedisConnection.run` does, and refreshes the figures. */
 export class JobStore {
-  readonly figures = { depth: 0, deferred: 0, running: 0, oldestAgeMs: 0 };
-  meanRunMs = 0;
+  readonly figures = {
+    depth: 0,
+    deferred: 0,
+    running: 0,
+    oldestAgeMs: 0,
+    stalledMs: 0,
+    meanRunMs: 0,
+  };
   workers = 0;
-  private readonly limitsJson: string;
+  /** When an empty queue next needs upkeep, by the connection's clock. */
+  upkeepDueAt = 0;
+  private limitsJson: string;
+  private readonly names: Record<'single' | 'cluster', { name: string; base: string }>;
 
   /** `onRetired` hears of the waiting jobs that this instance's scripts ended. */
   constructor(
     readonly redis: RedisConnection,
-    readonly address: QueueAddress,
-    readonly limits: StoreLimits,
-    private readonly onRetired: (reason: Retirement, count: number) => void,
+    queueName: string,
+    public limits: StoreLimits,
+    private readonly onRetired: (job: RetiredJob) => void,
   ) {
     this.limitsJson = JSON.stringify(limits);
+    // BullMQ refuses a colon. No policy's name has a percent sign, so two cannot collide.
+    const escaped = queueName.replaceAll(':', '%3A');
+    const named = (name: string) => ({ name, base: `${redis.prefix}:${name}:` });
+    this.names = { single: named(escaped), cluster: named(`{${escaped}}`) };
+  }
+
+  /** The queue's name in BullMQ, and the start of its keys. Final once Redis has answered. */
+  get address(): { name: string; base: string } {
+    return this.redis.isCluster ? this.names.cluster : this.names.single;
   }
 
   get reachable(): boolean {
     return !this.redis.isDownAt(this.address.base);
+  }
+
+  get isEmpty(): boolean {
+    const { depth, deferred, running } = this.figures;
+    return depth + deferred + running === 0;
+  }
+
+  get timeoutMs(): number {
+    return Math.max(this.redis.timeoutMs, LEAST_TIMEOUT_MS);
+  }
+
+  setLimits(limits: StoreLimits): void {
+    this.limitsJson = JSON.stringify((this.limits = limits));
   }
 
   /** Redis's time. It errs early. */
@@ -73,53 +121,79 @@ export class JobStore {
     return this.redis.deadline(0, this.address.base);
   }
 
-  subscribe(topic: string, listener: (message: string) => void): void {
-    this.redis.subscribe(channelOf(this.address, topic), listener);
+  /** Listens on the channel that scripts call `OWN .. topic`. */
+  subscribe(topic: string, listener: (message: string) => void, catchUp?: () => void): void {
+    this.redis
+      .identified()
+      .then(
+        () => this.redis.subscribe(`${this.address.base}bw1:${topic}`, listener, catchUp),
+        ignoreFailure,
+      );
   }
 
-  /** Resolves with one character a job: `1` if it was admitted. */
-  add(jobs: readonly NewJob[]): Promise<string> {
-    const args: ScriptArgument[] = [jobs.length];
+  /** With `replicated`, it resolves only when the master's replicas have the jobs too. */
+  add(script: RedisScript, jobs: readonly NewJob[], replicated: boolean): Promise<Admission[]> {
+    const args: ScriptArgument[] = [];
     let runTraits: string | undefined;
     let lengthAt = 0;
     for (const { id, payload, traits } of jobs) {
       if (traits !== runTraits) lengthAt = args.push((runTraits = traits), 0) - 1;
       args[lengthAt] = (args.push(id, payload) - lengthAt - 1) / 2;
     }
-    return this.run(ADD, args);
+    return this.run(script, args, replicated ? 'runReplicated' : 'run');
   }
 
-  lookUp(ids: readonly string[]): Promise<Sighting[]> {
+  lookUp(ids: readonly string[]): Promise<JobStatus[]> {
     return this.run(LOOK_UP, ids);
   }
 
-  async withdraw(withdrawals: readonly Withdrawal[]): Promise<void> {
-    await this.run(WITHDRAW, withdrawals.flat());
+  listFailed(limit: number): Promise<[id: string, reason: string, failedAt: number][]> {
+    return this.run(LIST_FAILED, [limit]);
   }
 
-  /** Resolves with the started jobs that are already cancelled. */
-  report(news: readonly News[], meanRunMs: number): Promise<string[]> {
-    return this.run(REPORT, [meanRunMs, ...news.flat()]);
+  readFailed(id: string): Promise<[payload: string, traits: string] | 0> {
+    return this.run(READ_FAILED, [id]);
   }
 
-  async upkeep(...presence: [] | [workerId: string, presentMs: number]): Promise<void> {
-    [this.figures.oldestAgeMs, this.workers] = await this.run<[number, number]>(UPKEEP, presence);
+  withdraw(withdrawals: readonly Withdrawal[]): Promise<string[]> {
+    return this.run(WITHDRAW, withdrawals.flat());
+  }
+
+  report(
+    events: readonly WorkerEvent[],
+    meanRunMs: number,
+  ): Promise<[cancelled: string[], unheard: string[]]> {
+    return this.run(REPORT, [meanRunMs, ...events.flat()]);
+  }
+
+  async upkeep(...presence: [] | [workerId: string, takesJobs: 0 | 1]): Promise<void> {
+    const { figures } = this;
+    const details = await this.run<[number, number, number, number]>(UPKEEP, presence);
+    [figures.oldestAgeMs, figures.stalledMs, this.workers] = details;
+    this.upkeepDueAt = this.redis.clock.now() + details[3];
   }
 
   private async run<Details>(
     script: RedisScript,
     args: readonly ScriptArgument[],
+    way: 'run' | 'runReplicated' = 'run',
   ): Promise<Details> {
-    const timeoutMs = Math.max(this.redis.timeoutMs, LEAST_TIMEOUT_MS);
-    const keys = [this.address.base];
-    const reply = await this.redis.run(script, keys, [this.limitsJson, ...args], timeoutMs);
-    const [depth, deferred, running, meanRunMs, dropped, expired, cancelled, details] =
-      reply as QueueReply<Details>;
-    Object.assign(this.figures, { depth, deferred, running });
-    this.meanRunMs = Number(meanRunMs);
-    this.onRetired('dropped', dropped);
-    this.onRetired('expired', expired);
-    this.onRetired('cancelled', cancelled);
+    const { redis, figures } = this;
+    if (!redis.isIdentified) await redis.start();
+    const reply = await redis[way](
+      script,
+      [this.address.base],
+      [this.limitsJson, ...args],
+      this.timeoutMs,
+    );
+    const [depth, deferred, running, meanRunMs, retired, details] = reply as Reply<Details>;
+    Object.assign(figures, { depth, deferred, running, meanRunMs: Number(meanRunMs) });
+    for (const job of retired) this.onRetired(job);
     return details;
   }
+}
+
+/** For a script in the background: the connection reports its failure, and upkeep makes up for it. */
+export function ignoreFailure(): undefined {
+  return undefined;
 }

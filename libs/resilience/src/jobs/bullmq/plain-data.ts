@@ -26,7 +26,7 @@ export function survivesJson(root: unknown): boolean {
       for (const item of value) if (!survives(item, depth + 1)) return false;
       return true;
     }
-    if (!isPlainObject(value)) return false;
+    if (!isPlainObject(value) || 'toJSON' in value) return false;
     for (const key in value) {
       if (!survives((value as Record<string, unknown>)[key], depth + 1)) return false;
     }
@@ -35,20 +35,60 @@ export function survivesJson(root: unknown): boolean {
   return survives(root, 0);
 }
 
-/** A class that keeps its state in private fields would arrive empty. */
-function hidesItsData(value: object): boolean {
-  if (Object.keys(value).length > 0) return false;
-  const members = Object.getOwnPropertyDescriptors(Object.getPrototypeOf(value));
-  return Object.keys(members).length > 1;
+/** An error's own strings, numbers and booleans. */
+export function simpleFieldsOf(error: object): Record<string, unknown> {
+  const simple = Object.entries(error).filter(
+    ([key, value]) => key !== 'stack' && ['string', 'number', 'boolean'].includes(typeof value),
+  );
+  return Object.fromEntries(simple);
+}
+
+/** What an object seems to hold besides its own fields: getters, and values that it inherits. */
+function* otherKeysOf(value: object): Iterable<string> {
+  for (let from = value; ;) {
+    const next = Object.getPrototypeOf(from) as object | null;
+    if (!next) return;
+    for (const [key, member] of Object.entries(Object.getOwnPropertyDescriptors(from))) {
+      const isField = from === value && member.enumerable;
+      if (!isField && (member.get ?? member.enumerable)) yield key;
+    }
+    from = next;
+  }
+}
+
+function tryToRead(from: object, key: string, self: object): unknown {
+  try {
+    return Reflect.get(from, key, self);
+  } catch {
+    return undefined;
+  }
+}
+
+/** An instance's fields, or `undefined` if they are not all of its state. */
+function stateOf(value: object, withGetters: boolean): object | undefined {
+  const prototype = Object.getPrototypeOf(value) as object;
+  const fields: Record<string, unknown> = { ...value };
+  if (Object.keys(fields).length === 0 && Reflect.ownKeys(prototype).length > 1) return undefined;
+  let likeness: object | undefined;
+  for (const key of otherKeysOf(value)) {
+    const shown = tryToRead(value, key, value);
+    if (shown === undefined || typeof shown === 'function') continue;
+    likeness ??= Object.setPrototypeOf({ ...value }, prototype) as object;
+    // A getter that fails on the public fields alone reads private ones.
+    if (tryToRead(value, key, likeness) === undefined) return undefined;
+    // Other objects are left out, since a getter can make new ones without end.
+    if (withGetters && (Object(shown) !== shown || types.isDate(shown))) fields[key] = shown;
+  }
+  return fields;
 }
 
 /** The fields of an object that is only data; `undefined` for any other. */
-function fieldsOf(value: object): object | undefined {
+function fieldsOf(value: object, withGetters: boolean): object | undefined {
   if (Object.prototype.toString.call(value) !== '[object Object]') return undefined;
   if (isPlainObject(value)) return value;
   const { toJSON, subscribe } = value as Record<string, unknown>;
   if (value instanceof EventEmitter || typeof subscribe === 'function') return undefined;
-  if (typeof toJSON !== 'function') return hidesItsData(value) ? undefined : value;
+  if (typeof toJSON !== 'function') return stateOf(value, withGetters);
   // One that turns into a string, such as a Decimal, would arrive as another type.
   const data: unknown = toJSON.call(value);
   return typeof data === 'object' && data !== null && !Array.isArray(data) ? data : undefined;
@@ -63,8 +103,11 @@ function cannotCarry(value: unknown, path: string): TypeError {
   return new TypeError(`${path} is ${kind}, which a durable job cannot carry. Pass plain data.`);
 }
 
-/** A copy in which each DTO is a plain object. Throws, naming the path, at what is not data. */
-export function toPlainData(root: unknown, rootPath: string): unknown {
+/**
+ * A copy in which each DTO is a plain object. Throws, naming the path, at what is not data. A method
+ * may read its argument's getters, whereas a result's would not have been in a route's answer.
+ */
+export function toPlainData(root: unknown, rootPath: string, withGetters: boolean): unknown {
   const copies = new Map<object, unknown>();
 
   const remember = <Copy>(original: object, made: Copy): Copy => {
@@ -86,8 +129,12 @@ export function toPlainData(root: unknown, rootPath: string): unknown {
     }
     if (types.isDate(value)) return new Date(value.getTime());
     if (isBinary(value)) return value;
-    if (types.isNativeError(value))
-      return Object.assign(new Error(value.message), { name: value.name, stack: undefined });
+    if (types.isNativeError(value)) {
+      const { name, message, cause } = value;
+      const error = remember(value, new Error(message));
+      if (types.isNativeError(cause)) error.cause = copy(cause, `${path}.cause`, depth + 1);
+      return Object.assign(error, simpleFieldsOf(value), { name, stack: undefined });
+    }
     if (types.isSet(value)) {
       const set = remember(value, new Set());
       for (const item of value) set.add(copy(item, `${path}[${set.size}]`, depth + 1));
@@ -101,7 +148,7 @@ export function toPlainData(root: unknown, rootPath: string): unknown {
       }
       return map;
     }
-    const fields = fieldsOf(value);
+    const fields = fieldsOf(value, withGetters);
     if (!fields) throw cannotCarry(value, path);
     const object = remember<Record<string, unknown>>(value, {});
     for (const [key, item] of Object.entries(fields)) {

@@ -1,124 +1,221 @@
+import type { Call } from '../../core/calls/call.js';
+import type { Cancellation } from '../../core/calls/cancellation.js';
 import { digest } from '../../core/digest.js';
 import { OverloadedError, StoreUnavailableError, type ResilienceError } from '../../core/errors.js';
 import type { ProtectedMethod } from '../../core/policy.js';
 import { PRIORITIES } from '../../core/priority.js';
-import { RedisUnavailableError } from '../../redis/redis-unavailable.error.js';
 import type { Placement } from '../../policies/backpressure/queue.js';
-import { Batcher } from './batcher.js';
-import { retryAfterMs, type DurableContext } from './durable-context.js';
-import { pack, toText } from './envelope.js';
-import type { JobTraits, NewJob } from './job-store.js';
-import type { LayoutCheck } from './layout-check.js';
+import { RedisUnavailableError } from '../../redis/redis-unavailable.error.js';
+import type { JobKeys } from '../queue.js';
+import { BatchSender } from './batch-sender.js';
+import { retryAfterMs, type QueueContext } from './bullmq-backend.js';
+import { pack, toText, type Payload } from './envelope.js';
+import { FULL, NOT_FAILED, type Admission, type JobTraits, type NewJob } from './job-store.js';
 
 export interface JobRequest {
   readonly id: string;
   readonly method: ProtectedMethod;
-  readonly args: unknown[];
+  readonly call: Call;
   readonly placement: Placement;
+  readonly keys?: JobKeys;
   /** The topic on which a caller awaits the result. */
   readonly replyTo?: string;
 }
 
 interface PendingJob extends NewJob {
+  readonly isAwaited: boolean;
+  /** Set for a caller that cannot be told of a full queue, and so waits for room until this fires. */
+  readonly patience: Cancellation | undefined;
   resolve(id: string): void;
   reject(error: unknown): void;
 }
 
+const MOST_HELD = 10_000;
+const OFFERED_AT_ONCE = 64;
+const OFFER_EVERY_MS = 100;
+
 /** Turns calls into jobs, or refuses them. */
 export class Producer {
-  private readonly batcher = new Batcher<PendingJob>((jobs) => this.send(jobs));
-  private closed = false;
-  private last: { request: JobRequest; traits: string } | undefined;
+  private readonly batches = new BatchSender<PendingJob>(async (jobs) => {
+    for (const job of await this.send(jobs)) this.hold(job);
+  });
+  /** Jobs that wait here for room in the queue, in order. */
+  private readonly held: PendingJob[] = [];
+  private offering: Promise<void> | undefined;
+  private last: { placement: Placement; traits: JobTraits; json: string } | undefined;
 
-  constructor(
-    private readonly context: DurableContext,
-    private readonly layout: LayoutCheck,
-  ) {}
+  constructor(private readonly context: QueueContext) {}
 
   get busy(): boolean {
-    return this.batcher.busy;
+    return this.batches.busy || this.held.length > 0;
   }
 
   /** Resolves with the job's id once Redis has it. */
   add(request: JobRequest): Promise<string> {
     return new Promise((resolve, reject) => {
-      const { identity, store } = this.context;
-      if (this.layout.mismatch) throw this.layout.mismatch;
-      if (this.closed)
-        throw this.refused(new OverloadedError('shutting_down', identity.publicName));
-      if (!store.reachable) throw this.refused(new StoreUnavailableError(identity.publicName));
-      const payload = this.payloadOf(request);
-      const job = { id: request.id, payload, traits: this.traitsOf(request), resolve, reject };
-      this.batcher.add(job, payload.length);
+      const { identity, settings } = this.context;
+      const { id, call, replyTo } = request;
+      this.checkOpen();
+      const isAwaited = replyTo !== undefined;
+      const maxWaitMs = isAwaited && !call.origin ? settings.maxWaitMs : settings.jobMaxWaitMs;
+      const payload = this.payloadOf(request, maxWaitMs);
+      const traits = this.traitsOf(request, maxWaitMs);
+      // A job that waited for room in its own queue would hold a slot that has to make that room.
+      const patience = call.origin && !call.held(identity) ? call.cancellation : undefined;
+      const job = { id, payload, traits, isAwaited, patience, resolve, reject };
+      if (patience && this.held.length > 0) this.hold(job);
+      else this.batches.add(job, payload.length);
     });
   }
 
-  close(): Promise<void> {
-    this.closed = true;
-    return this.batcher.flush();
-  }
-
-  private maxWaitOf({ replyTo }: JobRequest): number | undefined {
-    const { maxWaitMs, jobMaxWaitMs } = this.context.settings;
-    return replyTo ? maxWaitMs : jobMaxWaitMs;
-  }
-
-  private payloadOf(request: JobRequest): string {
-    const { args, method, replyTo } = request;
-    const { v, json, seroval } = pack(withoutSignal(args, method), `${method.name}: arguments`);
-    const awaited = replyTo ? true : undefined;
-    return toText({ v, json, seroval, maxWaitMs: this.maxWaitOf(request), awaited });
-  }
-
-  private traitsOf(request: JobRequest): string {
-    const { method, placement, replyTo } = request;
-    const { last } = this;
-    if (last?.request.placement === placement && last.request.replyTo === replyTo)
-      return last.traits;
-    const traits: JobTraits = {
-      name: method.name,
-      rank: PRIORITIES.indexOf(placement.priority) + 1,
-      // A tenant's key may be a secret.
-      tenant: this.context.settings.fairBy && digest(placement.tenant),
-      maxWaitMs: this.maxWaitOf(request),
-      replyTo,
-    };
-    this.last = { request: { ...request, args: [] }, traits: JSON.stringify(traits) };
-    return this.last.traits;
-  }
-
-  private async send(jobs: PendingJob[]): Promise<void> {
-    const { identity, store } = this.context;
-    try {
-      const verdicts = await store.add(jobs);
-      jobs.forEach((job, index) => {
-        if (verdicts[index] === '1') job.resolve(job.id);
-        else
-          job.reject(
-            this.refused(
-              new OverloadedError('queue_full', identity.publicName, retryAfterMs(store)),
-            ),
-          );
+  /** Adds a failed job anew, as one that nobody awaits. Gives `false` if it is no longer failed. */
+  async retry(id: string, [data, traits]: [payload: string, traits: string]): Promise<boolean> {
+    this.checkOpen();
+    const { v, json, seroval, context, trace } = Object(JSON.parse(data)) as Payload;
+    const payload = JSON.stringify({ v, json, seroval, context, trace });
+    const added = await new Promise<string>((resolve, reject) => {
+      this.batches.add({
+        id,
+        payload,
+        traits,
+        isAwaited: false,
+        patience: undefined,
+        resolve,
+        reject,
       });
-    } catch (error) {
+    });
+    return added === id;
+  }
+
+  async close(): Promise<void> {
+    await this.batches.flush();
+    await this.offering;
+  }
+
+  private checkOpen(): void {
+    const { phase, identity, store } = this.context;
+    if (phase === 'closed')
+      throw this.refused(new OverloadedError('shutting_down', identity.publicName));
+    if (!store.reachable) throw this.refused(new StoreUnavailableError(identity.publicName));
+  }
+
+  private payloadOf({ method, call, replyTo }: JobRequest, maxWaitMs: number | undefined): string {
+    const { environment, backend } = this.context;
+    const { jobContext } = environment.settings;
+    const args = withoutSignal(call.args, method);
+    const { v, json, seroval } = pack(args, `${method.name}: arguments`, true);
+    const awaited = replyTo ? true : undefined;
+    const within =
+      awaited &&
+      call.holds &&
+      [...backend.queues].filter(([, { identity }]) => call.held(identity));
+    return toText({
+      v,
+      json,
+      seroval,
+      maxWaitMs,
+      awaited,
+      patient: call.origin && awaited,
+      within: within?.map(([name]) => name),
+      context: jobContext && pack(jobContext.capture(), 'jobContext.capture()', true),
+      trace: environment.tracer?.capture(),
+    });
+  }
+
+  private traitsOf(request: JobRequest, maxWaitMs: number | undefined): string {
+    const { method, placement, replyTo, keys } = request;
+    const { owner, idempotencyKey } = keys ?? {};
+    const { last } = this;
+    const isSame =
+      last?.placement === placement &&
+      last.traits.replyTo === replyTo &&
+      last.traits.maxWaitMs === maxWaitMs &&
+      last.traits.owner === owner &&
+      last.traits.idempotencyKey === idempotencyKey;
+    if (isSame) return last.json;
+    const rank = PRIORITIES.indexOf(placement.priority) + 1;
+    // A tenant's key may be a secret.
+    const tenant = this.context.settings.fairBy && digest(placement.tenant);
+    const traits = { name: method.name, rank, tenant, maxWaitMs, replyTo, owner, idempotencyKey };
+    this.last = { placement, traits, json: JSON.stringify(traits) };
+    return this.last.json;
+  }
+
+  /** Settles each job, but for those that did not fit and may wait, with which it resolves. */
+  private async send(jobs: PendingJob[]): Promise<PendingJob[]> {
+    const { identity, store, backend } = this.context;
+    let admissions: Admission[];
+    try {
+      const { addScript } = await backend.load();
+      // A caller that awaits a job learns of its loss. One that is given an id does not.
+      admissions = await store.add(addScript, jobs, !jobs.every(({ isAwaited }) => isAwaited));
+    } catch (cause) {
       // Only a reply that names an outage proves that nothing was stored.
-      const mayExist = !(error instanceof RedisUnavailableError) || error.mayHaveRun;
+      const mayExist = !(cause instanceof RedisUnavailableError) || cause.mayHaveRun;
       for (const job of jobs) {
-        const refusal = new StoreUnavailableError(
+        const error = new StoreUnavailableError(
           identity.publicName,
           undefined,
           mayExist ? job.id : undefined,
         );
-        refusal.cause = error;
-        job.reject(this.refused(refusal));
+        job.reject(this.refused(Object.assign(error, { cause })));
       }
+      return [];
     }
+    return jobs.filter((job, index) => {
+      const admission = admissions[index];
+      if (admission === FULL && job.patience) return true;
+      if (admission === FULL) this.refuseAsFull(job);
+      else if (admission === NOT_FAILED) job.resolve('');
+      else job.resolve(typeof admission === 'string' ? admission : job.id);
+      return false;
+    });
+  }
+
+  private hold(job: PendingJob): void {
+    if (this.held.length >= MOST_HELD) this.refuseAsFull(job);
+    else if (this.held.push(job) === 1) this.offering ??= this.offerHeld();
+  }
+
+  private async offerHeld(): Promise<void> {
+    const { held, context } = this;
+    for (let isFull = true; held.length > 0;) {
+      if (isFull)
+        await new Promise<void>((resolve) =>
+          context.store.redis.clock.setTimer(resolve, OFFER_EVERY_MS, true),
+        );
+      const first = held.slice(0, OFFERED_AT_ONCE);
+      const wanted = first.filter((job) => this.isStillWanted(job));
+      const left = wanted.length > 0 ? await this.send(wanted) : [];
+      held.splice(0, first.length, ...left);
+      isFull = left.length > 0;
+    }
+    this.offering = undefined;
+  }
+
+  private isStillWanted(job: PendingJob): boolean {
+    const { phase, identity, counts } = this.context;
+    if (job.patience?.cancelled) {
+      counts.cancelled++;
+      job.reject(job.patience.reason);
+      return false;
+    }
+    if (phase === 'closed')
+      job.reject(this.refused(new OverloadedError('shutting_down', identity.publicName)));
+    return phase !== 'closed';
+  }
+
+  private refuseAsFull(job: PendingJob): void {
+    const { identity, store } = this.context;
+    job.reject(
+      this.refused(new OverloadedError('queue_full', identity.publicName, retryAfterMs(store))),
+    );
   }
 
   private refused(error: ResilienceError): ResilienceError {
-    const { counts, events, identity } = this.context;
+    const { counts, environment, identity } = this.context;
     counts.refused++;
-    events.refused(identity.name, error.code);
+    environment.events.refused(identity.name, error.code);
     return error;
   }
 }

@@ -1,62 +1,72 @@
-import { queueScript } from './queue-script.js';
-
-/** The twin of `WaitingRoom.victimFor`: who gives way in a full queue, if not the newcomer. */
+/** Who gives way in a full queue, if not the newcomer: the same as in process. */
 const VICTIM = `
-local function largestLane(rank)
+local function largestTenant(rank)
   for _ = 1, MOST_AT_ONCE do
     local largest = call('ZRANGE', sizesKey(rank), -1, -1, 'WITHSCORES')
     if not largest[1] then return end
-    local lane = laneKey(rank, largest[1])
-    waiterAt(lane, 0)
-    local size = call('ZCARD', lane)
-    if size == tonumber(largest[2]) then return lane, size end
-    leaveLane(rank, largest[1], '')
+    local jobs = tenantKey(rank, largest[1])
+    waiterAt(jobs, 0)
+    local size = call('ZCARD', jobs)
+    if size == tonumber(largest[2]) then return jobs, size end
+    leaveTenant(rank, largest[1], '')
   end
 end
 
 local function victimFor(rank, tenant)
   local lowest = LOWEST
   while lowest > rank and not waiterAt(arrivalsKey(lowest), 0) do lowest = lowest - 1 end
-  local lane, size = largestLane(lowest)
-  lane = lane or arrivalsKey(lowest)
-  if lowest > rank then return waiterAt(lane, queue.dropOldest and 0 or -1) end
-  if not (size and tenant) then return queue.dropOldest and waiterAt(lane, 0) end
-  local ownLane = laneKey(rank, tenant)
-  waiterAt(ownLane, 0)
-  local lead = size - call('ZCARD', ownLane)
-  if queue.dropOldest then return waiterAt(lead > 0 and lane or ownLane, 0) end
-  return lead > 1 and waiterAt(lane, -1)
+  local jobs, size = largestTenant(lowest)
+  jobs = jobs or arrivalsKey(lowest)
+  if lowest > rank then return waiterAt(jobs, queue.dropOldest and 0 or -1) end
+  if not (size and tenant) then return queue.dropOldest and waiterAt(jobs, 0) end
+  local ownJobs = tenantKey(rank, tenant)
+  waiterAt(ownJobs, 0)
+  local lead = size - call('ZCARD', ownJobs)
+  if queue.dropOldest then return waiterAt(lead > 0 and jobs or ownJobs, 0) end
+  return lead > 1 and waiterAt(jobs, -1)
 end
 `;
 
 /**
- * Checks the depth and stores jobs as BullMQ's own add does, in one atomic step. After the number of
- * jobs come runs of jobs with the same traits: the traits, the run's length, then each id and
- * payload. The details are one character a job: `1` if it was admitted.
+ * Checks the depth and has BullMQ's scripts store the jobs, in one atomic step. It takes runs of
+ * jobs with the same traits: the traits, the run's length, then each id and payload. The details
+ * are an `Admission` for each job.
  */
-export const ADD = queueScript(`${VICTIM}
+export const ADD = `${VICTIM}
+local FULL, ADDED, NOT_FAILED = 0, 1, 2
+-- An idempotency key goes with its job. This is for one whose job another tool has removed.
+local LONGEST_WAIT_MS = 30 * 86400000
+
 -- The first write must be one that a full Redis refuses.
 call('HSETNX', META, 'concurrency', queue.concurrency)
-local sequence = call('INCRBY', base .. 'id', ARGV[2]) - ARGV[2]
-local timestamp = string.format('%d', now)
+local sequence = tonumber(call('GET', base .. 'id')) or 0
 expireOverdue()
 refill()
-local waiting, parked = depth(), call('ZCARD', PARKED)
+local waiting = depth() + call('ZCARD', PARKED)
 local room = roomInLine()
-local places = queue.maxDepth + queue.maxDeferred + spareSlots() - waiting - parked
+local places = queue.maxDepth + queue.maxDeferred + spareSlots() - waiting
+if waiting == 0 and call('EXISTS', ACTIVE) == 0 then
+  mustWake = true
+  callRoll()
+end
 
 local function store(id, payload, traits)
   sequence = sequence + 1
-  call('HSET', base .. id, 'data', payload, 'timestamp', timestamp, unpack(traits.fields))
-  emit('added', 'jobId', id, 'name', traits.name)
-  call('ZADD', arrivalsKey(traits.rank), sequence, id)
+  local add = ranked and bullmq.addPrioritizedJob or bullmq.addStandardJob
+  add(describeJob(id, traits.name, now), payload, traits.options)
+  if traits.fields[1] then call('HSET', base .. id, unpack(traits.fields)) end
+  if traits.idempotencyKey then
+    call('SET', IDEMPOTENT .. traits.idempotencyKey, id, 'PX', queue.keepMs + LONGEST_WAIT_MS)
+  end
+  call('ZADD', traits.arrivals, sequence, id)
   if traits.maxWaitMs then call('ZADD', DEADLINES, now + traits.maxWaitMs, id) end
-  local score = traits.tenant and joinLane(id, traits.rank, traits.tenant, sequence)
-    or traits.rank * RANK_SPAN + sequence % RANK_SPAN
+  local score = traits.tenant and joinTenant(id, traits.rank, traits.tenant, sequence)
+    or traits.rank * PRIORITY_SPAN + sequence % PRIORITY_SPAN
   if room > 0 then
-    room = room - 1
-    makeReady(id, score)
+    room, mayHaveWork = room - 1, true
+    if ranked then call('ZADD', PRIORITIZED, score, id) end
   else
+    pull(id, 1)
     call('ZADD', PARKED, score, id)
   end
 end
@@ -69,41 +79,47 @@ local function makePlace(traits)
   return true
 end
 
+local function admit(id, payload, traits)
+  if traits.isRetry then
+    if not call('ZSCORE', FAILED, id) then return NOT_FAILED end
+  elseif traits.idempotencyKey then
+    forgetFinished()
+    local first = call('GET', IDEMPOTENT .. traits.idempotencyKey)
+    if first and call('EXISTS', base .. first) == 1 then return first end
+  end
+  traits.isFull = traits.isFull or not (places > 0 or makePlace(traits))
+  if traits.isFull then return FULL end
+  if traits.isRetry then
+    call('ZREM', FAILED, id)
+    call('DEL', base .. id)
+  end
+  places = places - 1
+  store(id, payload, traits)
+  return ADDED
+end
+
 local function readTraits(text)
   local traits = cjson.decode(text)
   if not ranked and (traits.tenant or traits.rank ~= NORMAL) then startRanking() end
-  local priority = ranked and traits.rank or 0
-  local options = { attempts = queue.attempts, priority = ranked and priority or nil }
+  local options = { attempts = queue.attempts, priority = ranked and traits.rank or nil }
   if queue.attempts > 1 then options.backoff = { type = 'breakwater' } end
-  local fields = {
-    'name', traits.name, 'opts', cjson.encode(options), 'delay', '0', 'priority', tostring(priority),
-  }
-  for _, name in ipairs({ 'tenant', 'replyTo' }) do
+  traits.options, traits.arrivals, traits.fields = cmsgpack.pack(options), arrivalsKey(traits.rank), {}
+  for _, name in ipairs({ 'tenant', 'replyTo', 'owner', 'idempotencyKey' }) do
     if traits[name] then
-      table.insert(fields, name)
-      table.insert(fields, traits[name])
+      table.insert(traits.fields, name)
+      table.insert(traits.fields, traits[name])
     end
   end
-  traits.fields = fields
   return traits
 end
 
-local verdicts, at = {}, 3
+local admissions, at = {}, 2
 while ARGV[at] do
   local traits, last = readTraits(ARGV[at]), at + 2 * ARGV[at + 1]
-  local admitted = true
-  for i = at + 2, last, 2 do
-    -- Once a job is refused, so is the rest of its run.
-    admitted = admitted and (places > 0 or makePlace(traits))
-    if admitted then
-      places = places - 1
-      store(ARGV[i], ARGV[i + 1], traits)
-    end
-    verdicts[#verdicts + 1] = admitted and '1' or '0'
-  end
+  for i = at + 2, last, 2 do admissions[#admissions + 1] = admit(ARGV[i], ARGV[i + 1], traits) end
   at = last + 2
 end
 refill()
-if retired.dropped + retired.expired > 0 then forgetFinished() end
-return answer(table.concat(verdicts))
-`);
+if retired[1] then forgetFinished() end
+return answer(admissions)
+`;

@@ -6,22 +6,22 @@ export const INDEXES = `
 local DEADLINES = OWN .. 'deadlines'
 local function arrivalsKey(rank) return OWN .. 'arrivals:' .. rank end
 local function sizesKey(rank) return OWN .. 'tenants:' .. rank end
-local function laneKey(rank, tenant) return OWN .. 'lane:' .. rank .. ':' .. tenant end
+local function tenantKey(rank, tenant) return OWN .. 'lane:' .. rank .. ':' .. tenant end
 
 local function neverStarted(id)
-  local job = call('HMGET', base .. id, 'timestamp', 'ats', 'finishedOn')
+  local job = call('HMGET', base .. id, 'timestamp', STARTS, 'finishedOn')
   return job[1] and not job[2] and not job[3]
 end
 
-local function leaveLane(rank, tenant, id)
-  local lane = laneKey(rank, tenant)
-  call('ZREM', lane, id)
-  local size = call('ZCARD', lane)
+local function leaveTenant(rank, tenant, id)
+  local jobs = tenantKey(rank, tenant)
+  call('ZREM', jobs, id)
+  local size = call('ZCARD', jobs)
   if size > 0 then call('ZADD', sizesKey(rank), size, tenant)
   else call('ZREM', sizesKey(rank), tenant) end
 end
 
--- Returns the job's rank, and its score if it was in a tenant's lane.
+-- Returns the job's rank, and its score if it has a tenant.
 local function unindex(id)
   local job = call('HMGET', base .. id, 'priority', 'tenant')
   local rank = tonumber(job[1])
@@ -29,8 +29,8 @@ local function unindex(id)
   call('ZREM', arrivalsKey(rank), id)
   call('ZREM', DEADLINES, id)
   if not job[2] then return rank end
-  local score = call('ZSCORE', laneKey(rank, job[2]), id)
-  leaveLane(rank, job[2], id)
+  local score = call('ZSCORE', tenantKey(rank, job[2]), id)
+  leaveTenant(rank, job[2], id)
   return rank, score
 end
 
@@ -48,7 +48,7 @@ end
 local function clearIndexes()
   for rank = 1, LOWEST do
     local tenants = call('ZPOPMIN', sizesKey(rank), MOST_AT_ONCE)
-    for i = 1, #tenants, 2 do call('UNLINK', laneKey(rank, tenants[i])) end
+    for i = 1, #tenants, 2 do call('UNLINK', tenantKey(rank, tenants[i])) end
     call('UNLINK', arrivalsKey(rank))
   end
   call('UNLINK', DEADLINES)

@@ -1,36 +1,29 @@
+/** How long the fleet counts on a worker after its last sign of life, while the queue has work. */
+const PRESENT_MS = 3000;
+
 /**
  * Names and counts that every script starts with. KEYS[1] is the start of the queue's keys, and
  * ARGV[1] its settings. Keys of our own carry the format version.
  */
 export const STATE = `
-local call = redis.call
-local base, queue = KEYS[1], cjson.decode(ARGV[1])
-local WAIT, PRIORITIZED, DELAYED = base .. 'wait', base .. 'prioritized', base .. 'delayed'
-local ACTIVE, COMPLETED, FAILED = base .. 'active', base .. 'completed', base .. 'failed'
-local META, EVENTS = base .. 'meta', base .. 'events'
-local OWN = base .. 'bw1:'
+local queue = cjson.decode(ARGV[1])
+local OWN, IDEMPOTENT = base .. 'bw1:', base .. 'idem1:'
 local SHARED, WORKERS, PARKED = OWN .. 'state', OWN .. 'workers', OWN .. 'parked'
-local NORMAL, LOWEST, RANK_SPAN = 3, 4, 0x100000000
-local MOST_AT_ONCE = 1000
+local NORMAL, LOWEST, MOST_AT_ONCE, PRESENT_MS = 3, 4, 1000, ${PRESENT_MS}
 
-local shared = call('HMGET', SHARED, 'ranked', 'meanRunMs')
+local shared = call('HMGET', SHARED, 'ranked', 'meanRunMs', 'startedAt')
 local ranked = shared[1]
-local meta = call('HMGET', META, 'paused', 'opts.maxLenEvents', 'concurrency')
+local meta = call('HMGET', META, 'paused', 'concurrency')
 local paused = meta[1]
-local retired = { dropped = 0, expired = 0, cancelled = 0 }
-local wroteEvents, mayHaveWork = false, false
-
-local function depth()
-  return call('LLEN', WAIT) + call('LLEN', base .. 'paused') + call('ZCARD', PRIORITIZED)
-    + call('ZCARD', DELAYED) + call('ZCARD', base .. 'waiting-children')
-end
+local retired = {}
+local mayHaveWork, mustWake = false, false
 
 local function attended()
   return not paused and call('ZCOUNT', WORKERS, now, '+inf') > 0
 end
 
 local function freeSlots()
-  return (tonumber(meta[3]) or queue.concurrency) - call('LLEN', ACTIVE)
+  return (tonumber(meta[2]) or queue.concurrency) - call('LLEN', ACTIVE)
 end
 
 -- Slots that a worker is about to fill. In a line of delayed jobs they would make no room.
@@ -39,20 +32,20 @@ local function spareSlots()
   return attended() and math.max(freeSlots(), 0) or 0
 end
 
-local function emit(...)
-  wroteEvents = true
-  call('XADD', EVENTS, '*', 'event', ...)
+-- The workers of an empty queue send nothing. Now that there is work, each must show it is alive.
+local function callRoll()
+  for _, worker in ipairs(call('ZRANGEBYSCORE', WORKERS, now + PRESENT_MS + 1, '+inf')) do
+    call('ZADD', WORKERS, now + PRESENT_MS, worker)
+    mustWake = true
+  end
 end
 
--- Ends every script: the queue's figures, then what the script itself has to say.
+-- Ends every script: wakes the workers, and gives the figures and what the script has to say.
 local function answer(details)
-  if mayHaveWork and not paused and freeSlots() > 0 and call('EXISTS', WAIT, PRIORITIZED) > 0 then
-    call('ZADD', base .. 'marker', 0, '0')
-  end
-  if wroteEvents then call('XTRIM', EVENTS, 'MAXLEN', '~', meta[2] or 10000) end
-  return {
-    depth(), call('ZCARD', PARKED), call('LLEN', ACTIVE), shared[2] or '0',
-    retired.dropped, retired.expired, retired.cancelled, details,
-  }
+  local ready = mayHaveWork and not paused
+    and math.min(freeSlots(), call('LLEN', WAIT) + call('ZCARD', PRIORITIZED)) or 0
+  if ready > 0 then call('ZADD', MARKER, 0, '0') end
+  if ready > 0 or mustWake then call('PUBLISH', OWN .. 'wake', ready) end
+  return { depth(), call('ZCARD', PARKED), call('LLEN', ACTIVE), shared[2] or '0', retired, details }
 end
 `;

@@ -7,7 +7,7 @@ const MOST_CHARACTERS = 256 * 1024;
 const MOST_IN_FLIGHT = 4;
 
 /** Gathers the items of one turn of the event loop into batches, which are sent in order. */
-export class Batcher<Item> {
+export class BatchSender<Item> {
   private open: Item[] = [];
   private characters = 0;
   private readonly sealed: Item[][] = [];

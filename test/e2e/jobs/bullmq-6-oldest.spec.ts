@@ -13,3 +13,4 @@ it('runs on the oldest BullMQ of the peer range', async () => {
 });
 
 await import('./contract.spec.js');
+await import('./lifecycle.spec.js');

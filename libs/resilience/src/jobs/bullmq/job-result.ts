@@ -5,7 +5,7 @@ import type { JobError, JobView } from '../job.js';
 import { FORMAT_VERSION, toText, unpack, type Envelope } from './envelope.js';
 
 /** A finished job's state, with BullMQ's `returnvalue` or `failedReason`. */
-export type Ending = [state: 'completed' | 'failed', text: string];
+export type JobResult = [state: 'completed' | 'failed', text: string];
 
 interface Failure extends Envelope {
   readonly error: JobError;
@@ -24,7 +24,12 @@ export function toFailedReason(thrown: unknown): string {
     // A body that is too large, or is not JSON, must not hide the failure itself.
     const message = error.message.slice(0, LONGEST_MESSAGE);
     const response = failure.thrown?.response && message;
-    const brief = { ...failure.thrown, fields: { status: error.status }, response };
+    const brief = {
+      ...failure.thrown,
+      fields: { status: error.status },
+      response,
+      cause: undefined,
+    };
     return JSON.stringify({ ...failure, error: { ...error, message }, thrown: brief });
   }
 }
@@ -42,7 +47,7 @@ export function resultFrom(returnValue: string): unknown {
   return unpack(JSON.parse(returnValue) as Envelope);
 }
 
-export function viewOf([state, text]: Ending, policy: string): JobView {
+export function viewOf([state, text]: JobResult, policy: string): JobView {
   if (state === 'completed') return { state, result: resultFrom(text) };
   const error = toJobError(errorFrom(text, policy, 0));
   return { state: text === 'dropped' || text === 'expired' ? text : state, error };

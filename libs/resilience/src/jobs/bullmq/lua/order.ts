@@ -2,14 +2,19 @@
  * The order of waiting jobs. Those that do not fit in `maxDepth` are parked outside BullMQ's keys.
  * A queue uses BullMQ's plain list until it sees a priority or a tenant, and its sorted set after.
  */
-export const LINE = `
+export const ORDER = `
 local function roomInLine()
   return (queue.maxDepth > 0 and queue.maxDepth or spareSlots()) - depth()
 end
 
+-- Takes a waiting job out of BullMQ's keys. Lists are searched from the end that \`from\` names.
+local function pull(id, from)
+  return call('ZREM', PRIORITIZED, id) == 1 or call('ZREM', DELAYED, id) == 1
+    or call('LREM', WAIT, from, id) == 1 or call('LREM', PAUSED, from, id) == 1
+end
+
 local function makeReady(id, score)
   if ranked then call('ZADD', PRIORITIZED, score, id) else call('LPUSH', WAIT, id) end
-  emit('waiting', 'jobId', id)
   mayHaveWork = true
 end
 
@@ -17,20 +22,24 @@ end
 local function startRanking()
   ranked = true
   call('HSET', SHARED, 'ranked', 1)
-  local ids = call('LRANGE', WAIT, 0, -1)
-  for i, id in ipairs(ids) do call('ZADD', PRIORITIZED, NORMAL * RANK_SPAN - i / (#ids + 1), id) end
-  call('DEL', WAIT)
+  for _, list in ipairs({ WAIT, PAUSED }) do
+    local ids = call('LRANGE', list, 0, -1)
+    for i, id in ipairs(ids) do
+      call('ZADD', PRIORITIZED, NORMAL * PRIORITY_SPAN - i / (#ids + 1), id)
+    end
+    call('DEL', list)
+  end
 end
 
 -- A tenant's job goes in the round after its last, and never in the round being served.
 -- The fraction keeps the order of arrival within a round.
-local function joinLane(id, rank, tenant, sequence)
-  local lane = laneKey(rank, tenant)
-  local last = tonumber(call('ZRANGE', lane, -1, -1, 'WITHSCORES')[2]) or 0
-  local served = tonumber(call('HGET', SHARED, 'round' .. rank)) or rank * RANK_SPAN
+local function joinTenant(id, rank, tenant, sequence)
+  local jobs = tenantKey(rank, tenant)
+  local last = tonumber(call('ZRANGE', jobs, -1, -1, 'WITHSCORES')[2]) or 0
+  local served = tonumber(call('HGET', SHARED, 'round' .. rank)) or rank * PRIORITY_SPAN
   local score = math.floor(math.max(last, served)) + 1 + sequence % 0x20000 / 0x20000
-  call('ZADD', lane, score, id)
-  call('ZADD', sizesKey(rank), call('ZCARD', lane), tenant)
+  call('ZADD', jobs, score, id)
+  call('ZADD', sizesKey(rank), call('ZCARD', jobs), tenant)
   return score
 end
 
@@ -41,7 +50,8 @@ end
 
 -- Parked jobs join as room appears, and change places with any that rank below them.
 local function refill()
-  if call('EXISTS', PARKED) == 0 then return end
+  -- When BullMQ 5 resumes a queue, it overwrites the list.
+  if call('EXISTS', PARKED) == 0 or (paused and not ranked) then return end
   local room = roomInLine()
   for _ = 1, MOST_AT_ONCE do
     local best = call('ZRANGE', PARKED, 0, 0, 'WITHSCORES')

@@ -1,0 +1,136 @@
+import type { Worker, WorkerOptions } from 'bullmq';
+import type { Timer } from '../../core/clock.js';
+import type { Environment } from '../../core/environment.js';
+import { loadPeer } from '../../core/optional-peer.js';
+import type { PolicyIdentity } from '../../core/policy.js';
+import type { QueueSettings } from '../../policies/backpressure/backpressure.settings.js';
+import { drainTimeMs } from '../../policies/backpressure/drain-rate.js';
+import type { QueueCounts } from '../../policies/backpressure/queue.js';
+import { Heartbeat } from '../../redis/heartbeat.js';
+import { isCluster, isConnected, reconnect, type RedisClient } from '../../redis/redis-clients.js';
+import type { RedisConnection } from '../../redis/redis-connection.js';
+import type { RedisScript } from '../../redis/redis-script.js';
+import { RedisStores } from '../../redis/redis-stores.js';
+import { markerOf, readAddScripts, withoutCopies } from './bullmq-internals.js';
+import { ignoreFailure, type JobStore } from './job-store.js';
+import { ADD } from './lua/add.js';
+import { COUNT_KEYS, queueScript } from './lua/scripts.js';
+import { Quarantine } from './quarantine.js';
+
+const PLACE = '@Backpressure({ durable: true })';
+const SWEEP_EVERY_MS = 5000;
+
+export type BullMq = typeof import('bullmq');
+
+/** What the parts of one durable queue share. */
+export interface QueueContext {
+  readonly environment: Environment;
+  readonly backend: BullMqBackend;
+  readonly identity: PolicyIdentity;
+  readonly counts: QueueCounts;
+  readonly store: JobStore;
+  settings: QueueSettings;
+  phase: 'serving' | 'draining' | 'closed';
+  /** Makes an idle queue look at Redis again. */
+  wake(): void;
+}
+
+export function retryAfterMs({ figures, limits }: JobStore): number {
+  return drainTimeMs(figures.depth + figures.deferred, limits.concurrency, figures.meanRunMs);
+}
+
+/** What all of an application's durable queues share: BullMQ, its one connection, and the sweep. */
+export class BullMqBackend {
+  readonly redis: RedisConnection;
+  readonly queues = new Map<string, QueueContext>();
+  /** Those that are empty, and send Redis nothing. */
+  readonly idleQueues = new Set<QueueContext>();
+  readonly quarantine = new Quarantine();
+  private loaded: Promise<{ bullmq: BullMq; addScript: RedisScript }> | undefined;
+  private connection: Promise<RedisClient> | undefined;
+  private heartbeat: Heartbeat<RedisClient> | undefined;
+  private readonly workers: Worker[] = [];
+  private sweepTimer: Timer;
+  private sweeps = 0;
+
+  constructor(environment: Environment) {
+    this.redis = environment.service(RedisStores).queueRedis as RedisConnection;
+    this.sweepTimer = this.redis.clock.setTimer(this.sweep, SWEEP_EVERY_MS);
+  }
+
+  /** Rejects if BullMQ is missing, or is not one whose jobs we can count. It needs no Redis. */
+  load(): Promise<{ bullmq: BullMq; addScript: RedisScript }> {
+    return (this.loaded ??= loadPeer('bullmq', PLACE, () => import('bullmq')).then(
+      async (bullmq) => ({
+        bullmq,
+        addScript: queueScript((await readAddScripts(bullmq.Queue, PLACE)) + ADD),
+      }),
+    ));
+  }
+
+  /** A worker with no processor, from which jobs are fetched by hand. */
+  async openWorker(name: string, options: Omit<WorkerOptions, 'connection'>): Promise<Worker> {
+    const { bullmq } = await this.load();
+    const connection = await (this.connection ??= this.connect());
+    const shared = { connection, prefix: this.redis.prefix, skipVersionCheck: true };
+    const worker = new bullmq.Worker(name, null, { ...options, ...shared });
+    this.workers.push(worker);
+    return worker;
+  }
+
+  /** Called after the queues have closed. */
+  async stopWork(): Promise<void> {
+    this.sweepTimer.cancel();
+    const connection = await this.connection?.catch(ignoreFailure);
+    this.heartbeat?.stop();
+    await Promise.all(this.workers.map((worker) => worker.close(true)));
+    connection?.disconnect();
+  }
+
+  /**
+   * Our own adds wake a queue by a message. This finds those of other tools, and has old results
+   * forgotten, at a cost that does not grow with the number of queues.
+   */
+  private readonly sweep = (): void => {
+    const { redis } = this;
+    this.sweepTimer = redis.clock.setTimer(this.sweep, SWEEP_EVERY_MS);
+    const idle = [...this.idleQueues].filter(({ store }) => store.reachable);
+    idle.find(({ store }) => store.upkeepDueAt <= redis.clock.now())?.wake();
+
+    const next = idle[this.sweeps++ % idle.length];
+    if (!next) return;
+    // On Cluster, each queue has a slot of its own, and so its own turn.
+    const queues = redis.isCluster ? [next] : idle;
+    const markers = queues.map(({ store }) => markerOf(store.address.base));
+    redis.run(COUNT_KEYS, markers, [], next.store.timeoutMs).then((found) => {
+      if (found) for (const queue of queues) queue.wake();
+    }, ignoreFailure);
+  };
+
+  private async connect(): Promise<RedisClient> {
+    const { redis } = this;
+    // A worker's commands wait out an outage: its locks make them safe to send late or twice.
+    const connection = await redis.duplicate({
+      maxRetriesPerRequest: null,
+      autoResendUnfulfilledCommands: true,
+      reconnectOnError: ({ message }) => (message.includes('READONLY') ? 2 : false),
+    });
+    const cluster = isCluster(connection) ? connection : undefined;
+    redis.onRecovery(() => {
+      if (cluster?.status === 'ready') cluster.refreshSlotsCache();
+    });
+    this.heartbeat = new Heartbeat<RedisClient>(redis.clock, {
+      // While Redis itself is down, silence says nothing, and a resend could take a job twice.
+      connections: () =>
+        (redis.available ? (cluster?.nodes('master') ?? [connection]) : []).filter(isConnected),
+      isBusy: () => this.idleQueues.size < this.queues.size,
+      ping: (client) => client.ping(),
+      replace: (client) => {
+        // A Cluster opens another connection to the node by itself.
+        if (cluster) client.disconnect();
+        else reconnect(client);
+      },
+    });
+    return withoutCopies(connection);
+  }
+}

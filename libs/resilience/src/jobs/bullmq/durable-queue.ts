@@ -1,0 +1,281 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Call } from '../../core/calls/call.js';
+import { ResilienceConfigError } from '../../core/config-error.js';
+import type { Environment } from '../../core/environment.js';
+import { StoreUnavailableError } from '../../core/errors.js';
+import type { PolicyIdentity, ProtectedMethod } from '../../core/policy.js';
+import type { QueueSettings } from '../../policies/backpressure/backpressure.settings.js';
+import { newQueueCounts, outcomeOfError } from '../../policies/backpressure/outcome.js';
+import type { Placement, QueueFigures } from '../../policies/backpressure/queue.js';
+import { RedisStores } from '../../redis/redis-stores.js';
+import { reportJob } from '../job-run.js';
+import { newJobId, toJobError, type FailedJob } from '../job.js';
+import type { JobKeys, Queue, QueuedMethod, StoredJob } from '../queue.js';
+import { AwaitingCallers } from './awaiting-callers.js';
+import { BullMqBackend, type QueueContext } from './bullmq-backend.js';
+import { errorFrom, viewOf } from './job-result.js';
+import { JobRunner } from './job-runner.js';
+import type { JobSlot } from './job-slot.js';
+import { ignoreFailure, JobStore, type RetiredJob, type StoreLimits } from './job-store.js';
+import { JobWorker } from './job-worker.js';
+import { Producer } from './producer.js';
+
+const UPKEEP_EVERY_MS = 500;
+const DRAIN_CHECK_MS = 10;
+
+/** Any other text could name one of the queue's own keys. */
+const JOB_ID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
+
+/** A queue whose calls are BullMQ jobs. */
+export class DurableQueue implements Queue {
+  readonly counts = newQueueCounts();
+  private readonly context: QueueContext;
+  private readonly producer: Producer;
+  private readonly callers: AwaitingCallers;
+  private target: QueuedMethod | undefined;
+  private worker: JobWorker | undefined;
+  private isListening = false;
+  private isPaused = false;
+  /** Whether there has been a sign of work since upkeep last asked Redis. */
+  private isStirred = false;
+
+  constructor(identity: PolicyIdentity, settings: QueueSettings, environment: Environment) {
+    if (!environment.service(RedisStores).queueRedis) {
+      const cause = 'durable needs Redis: give ResilienceModule the option redis or queueRedis';
+      throw new ResilienceConfigError(identity.place, cause);
+    }
+    const { counts, wake, onRetired } = this;
+    const backend = environment.service(BullMqBackend);
+    const store = new JobStore(backend.redis, identity.publicName, limitsOf(settings), onRetired);
+    this.context = {
+      environment,
+      backend,
+      identity,
+      counts,
+      store,
+      settings,
+      phase: 'serving',
+      wake,
+    };
+    this.producer = new Producer(this.context);
+    this.callers = new AwaitingCallers(this.context);
+    backend.queues.set(identity.name, this.context);
+    backend.idleQueues.add(this.context);
+  }
+
+  get busy(): boolean {
+    const { phase, store } = this.context;
+    if (phase === 'closed') return false;
+    const awaited = this.callers.size > 0 && store.reachable && !this.isPaused;
+    return awaited || this.producer.busy || (this.worker?.busy ?? false);
+  }
+
+  /** A stored job has only its arguments with which to find and run the method. */
+  attach(target: QueuedMethod): void {
+    const { name, takesHttpObjects } = target.method;
+    if (this.target) {
+      throw new ResilienceConfigError(
+        name,
+        `the durable queue '${this.context.identity.name}' already runs ${this.target.method.name}; give each method its own queue`,
+      );
+    }
+    if (takesHttpObjects) {
+      throw new ResilienceConfigError(
+        name,
+        'a durable job has no request or response, so it cannot take @Req(), @Res() or @Next()',
+      );
+    }
+    this.target = target;
+  }
+
+  submit({ method, run }: QueuedMethod, call: Call, placement: Placement): Promise<unknown> {
+    if (call.cancellation.cancelled) {
+      this.counts.cancelled++;
+      return Promise.reject(call.cancellation.reason);
+    }
+    const slot = call.held(this.context.identity) as JobSlot | undefined;
+    if (slot) {
+      const result = slot.lend(run, call);
+      result.then(
+        () => this.counts.completed++,
+        (error: unknown) => this.counts[outcomeOfError(call, error)]++,
+      );
+      return result;
+    }
+    // A call may come before the application starts its queues.
+    this.listen();
+    const id = newJobId();
+    const added = this.producer.add({ id, method, call, placement, replyTo: this.callers.topic });
+    const result = this.callers.await(id, added, call);
+    this.wake();
+    return result;
+  }
+
+  enqueue(
+    { method }: QueuedMethod,
+    call: Call,
+    placement: Placement,
+    keys: JobKeys,
+  ): Promise<string> {
+    return this.producer.add({ id: newJobId(), method, call, placement, keys });
+  }
+
+  async job(id: string): Promise<StoredJob | undefined> {
+    const { store, identity } = this.context;
+    if (!JOB_ID.test(id)) return undefined;
+    const [status] = await store.lookUp([id]).catch(this.unavailable);
+    if (!status || status[0] === 'missing') return undefined;
+    const [state, text, owner] = status;
+    if (state === 'completed' || state === 'failed') {
+      return { ...viewOf([state, text], identity.publicName), owner };
+    }
+    return { state: state === 'running' ? state : 'waiting', owner };
+  }
+
+  async failed(limit: number): Promise<FailedJob[]> {
+    const { store, identity } = this.context;
+    const jobs = await store.listFailed(limit).catch(this.unavailable);
+    return jobs.map(([jobId, reason, failedAt]) => ({
+      jobId,
+      error: toJobError(errorFrom(reason, identity.publicName, 0)),
+      failedAt,
+    }));
+  }
+
+  async retry(id: string): Promise<boolean> {
+    const job =
+      JOB_ID.test(id) && (await this.context.store.readFailed(id).catch(this.unavailable));
+    return job ? this.producer.retry(id, job) : false;
+  }
+
+  setPaused(paused: boolean): void {
+    if (this.isPaused === paused) return;
+    this.isPaused = paused;
+    void this.briefWorker();
+  }
+
+  update(settings: QueueSettings): void {
+    this.context.store.setLimits(limitsOf(settings));
+    this.context.settings = settings;
+    void this.briefWorker();
+  }
+
+  async stats(): Promise<QueueFigures> {
+    const { store } = this.context;
+    await store.upkeep().catch(this.unavailable);
+    if (!store.isEmpty) this.wake();
+    return this.lastKnownStats();
+  }
+
+  lastKnownStats(): QueueFigures {
+    const { identity, store } = this.context;
+    const { concurrency, maxDepth } = store.limits;
+    const fixed = { name: identity.name, durable: true, concurrency, maxDepth };
+    const figures = { ...store.figures, stale: !store.reachable };
+    return { ...fixed, ...figures, ...this.counts };
+  }
+
+  async start(): Promise<void> {
+    const { backend } = this.context;
+    if (this.target) singletonOf(this.target.method);
+    await Promise.all([backend.load(), backend.redis.start()]);
+    this.listen();
+  }
+
+  async startWorker(): Promise<void> {
+    await this.start();
+    const { context, target, callers } = this;
+    if (!target || !context.settings.worker || this.worker || context.phase !== 'serving') return;
+    const runner = new JobRunner(context, target, singletonOf(target.method), callers);
+    this.worker = new JobWorker(context, runner, callers, () => this.isPaused);
+    await this.briefWorker();
+  }
+
+  async drain(): Promise<void> {
+    if (this.context.phase === 'serving') {
+      this.context.phase = 'draining';
+      void this.briefWorker();
+    }
+    while (this.busy) await sleep(DRAIN_CHECK_MS);
+  }
+
+  async close(): Promise<void> {
+    this.context.phase = 'closed';
+    const answered = this.producer.close().then(() => this.callers.close());
+    await Promise.all([answered, this.worker?.close()]);
+  }
+
+  private listen(): void {
+    if (this.isListening) return;
+    this.isListening = true;
+    this.callers.listen();
+    const onWork = (ready: string): void => {
+      this.wake();
+      this.worker?.take(Number(ready));
+    };
+    this.context.store.subscribe('wake', onWork, this.wake);
+  }
+
+  private async briefWorker(): Promise<void> {
+    const { store, backend } = this.context;
+    if (!this.worker) return;
+    const isBriefed = await this.worker.upkeep().then(() => true, ignoreFailure);
+    if (!isBriefed || !store.isEmpty) this.wake();
+    else if (backend.idleQueues.has(this.context)) this.worker.rest();
+  }
+
+  private readonly wake = (): void => {
+    this.isStirred = true;
+    const { phase, backend } = this.context;
+    if (phase !== 'closed' && backend.idleQueues.delete(this.context)) void this.upkeep();
+  };
+
+  /** Repeats for as long as the queue has work. */
+  private async upkeep(): Promise<void> {
+    const { store, backend, phase } = this.context;
+    if (phase === 'closed') return;
+    this.isStirred = false as boolean;
+    const asking = store.reachable
+      ? (this.worker ?? store).upkeep().then(() => true, ignoreFailure)
+      : undefined;
+    const [isKnown] = await Promise.all([asking, this.callers.check()]);
+    if (isKnown && store.isEmpty && !this.isStirred && this.callers.size === 0 && !this.busy) {
+      backend.idleQueues.add(this.context);
+      this.worker?.rest();
+    } else {
+      backend.redis.clock.setTimer(() => void this.upkeep(), UPKEEP_EVERY_MS);
+    }
+  }
+
+  private readonly onRetired = ([jobId, state, heard]: RetiredJob): void => {
+    const { environment, identity } = this.context;
+    this.counts[state]++;
+    if (state === 'cancelled') return;
+    environment.events.refused(identity.name, state === 'expired' ? 'queue_timeout' : state);
+    if (heard) return;
+    const error = errorFrom(state, identity.publicName, 0);
+    reportJob(environment, { policy: identity.name, jobId, state, error });
+  };
+
+  private readonly unavailable = (cause: unknown): never => {
+    throw Object.assign(new StoreUnavailableError(this.context.identity.publicName), { cause });
+  };
+}
+
+function limitsOf(settings: QueueSettings): StoreLimits {
+  const { maxDepth, maxDeferred, overflow, attempts, keep } = settings;
+  // The options refuse 'adaptive' in a durable queue.
+  const concurrency = settings.concurrency as number;
+  const dropOldest = overflow === 'drop-oldest';
+  const kept = { keepMs: keep.ageMs, keepCount: keep.count };
+  return { concurrency, maxDepth, maxDeferred, dropOldest, attempts, ...kept };
+}
+
+function singletonOf(method: ProtectedMethod): object {
+  const self = method.singleton();
+  if (self) return self;
+  throw new ResilienceConfigError(
+    method.name,
+    'a durable job runs on a singleton, but this class is request-scoped or transient, or depends on a request-scoped provider',
+  );
+}
