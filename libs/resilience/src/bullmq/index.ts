@@ -1,0 +1,1 @@
+export { limitDepth } from './limit-depth.js';
