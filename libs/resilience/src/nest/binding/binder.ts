@@ -114,11 +114,10 @@ export class Binder implements PolicyHost, BindingServices {
   }
 
   private discover(): AppClass[] {
-    const found = appClasses(this.modules).filter(({ owner }) => isDecorated(owner));
-    for (const appClass of found) {
-      this.classes.set(appClass.owner, appClass);
-      this.collect(appClass.owner);
-    }
+    const all = appClasses(this.modules);
+    for (const appClass of all) this.classes.set(appClass.owner, appClass);
+    const found = all.filter(({ owner }) => isDecorated(owner));
+    for (const { owner } of found) this.collect(owner);
     this.defineNamed();
     return found;
   }
