@@ -1,4 +1,7 @@
+import { randomUUID } from 'node:crypto';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { afterEach } from '@jest/globals';
+import { Cancellation } from '../../libs/resilience/src/core/calls/cancellation.js';
 import { Environment } from '../../libs/resilience/src/core/environment.js';
 import { ResilienceEvents } from '../../libs/resilience/src/core/events.js';
 import { PolicyCatalog } from '../../libs/resilience/src/core/policy-catalog.js';
@@ -11,6 +14,7 @@ import { keyOfValue } from '../../libs/resilience/src/policies/rate-limit/keys/c
 import { RateLimits } from '../../libs/resilience/src/policies/rate-limit/rate-limits.js';
 import { RedisConnection } from '../../libs/resilience/src/redis/redis-connection.js';
 import type { RedisTarget } from '../../libs/resilience/src/redis/redis-target.js';
+import { withVirtualTime } from './virtual-time-redis.js';
 
 const closers: (() => Promise<void>)[] = [];
 
@@ -47,7 +51,7 @@ export function limiterRig(
   const charge = (name: string, key: string, cost = 1, limit?: number) => {
     const policy = limits.byName.get(name);
     const perWindow = limit ?? (policy.settings.limit as number);
-    return new Charge(policy, keyOfValue(key), perWindow, cost);
+    return new Charge(policy, key === '*' ? key : keyOfValue(key), perWindow, cost);
   };
   /** Makes the calls at once, and counts those that pass. */
   const admitted = async (name: string, key: string, calls: number) => {
@@ -55,4 +59,51 @@ export function limiterRig(
     return all.filter(({ allowed }) => allowed).length;
   };
   return { limits, limiter, clock, events, charge, admitted, stats, update };
+}
+
+/** Instances on one manual clock: one in memory, or several on a Redis that follows that clock. */
+export function fleetRig(
+  policies,
+  redis?: RedisConnection,
+  { size = 1, date = new Date(1.8e12) } = {},
+) {
+  const clock = new ManualClock(date);
+  const prefix = randomUUID();
+  const instances = Array.from({ length: size }, () =>
+    limiterRig(policies, { clock, redis: redis && withVirtualTime(redis, prefix, clock) }),
+  );
+  const isBusy = () => instances.some(({ limits }) => (limits as any).store.batcher?.busy);
+  const settle = async () => {
+    do await nextTurn();
+    while (isBusy());
+  };
+  /** Time stands still while Redis is asked. */
+  const advance = async (ms: number, stepMs = 10) => {
+    await settle();
+    for (let left = ms; left > 0; left -= stepMs) {
+      clock.advanceSync(Math.min(left, stepMs));
+      await settle();
+    }
+  };
+  /** Starts a call. `uses` are a policy's name, a key and a cost; the result is filled in later. */
+  const start = (uses: [string, string, number?][], { on = 0, ...subject } = {} as any) => {
+    const { limits, charge } = instances[on];
+    const cancellation = new Cancellation();
+    const call: any = { cancel: () => cancellation.cancel(new Error('left')) };
+    const charges = uses.map((use) => charge(...use));
+    const answer = limits.admit(charges, {
+      args: () => [],
+      cancellation: () => cancellation,
+      ...subject,
+    });
+    Promise.resolve(answer).then(
+      (refusal) => {
+        call[refusal ? 'refusedAt' : 'ranAt'] = clock.now();
+        call.retryAfterMs = refusal?.charge.retryAfterMs;
+      },
+      (error) => (call.error = error),
+    );
+    return call;
+  };
+  return { ...instances[0], instances, prefix, advance, settle, start };
 }

@@ -24,16 +24,18 @@ for _, key in ipairs(KEYS) do
 end
 return result`;
 
-/**
- * Runs scripts in a real Redis, but with their time and their keys' expiry taken from `clock`.
- * The connection's own clock leaps at each reading, so no refusal is repeated from memory.
- */
-export function withVirtualTime(redis: RedisConnection, prefix: string, clock: Clock) {
+/** A clock that leaps at each reading, so that no refusal is repeated from memory. */
+export function leapingClock() {
   let leaps = 0;
+  return { now: () => 1000 * leaps++, date: () => 0, setTimer: () => ({ cancel() {} }) };
+}
+
+/** Runs scripts in a real Redis, but with their time and their keys' expiry taken from `clock`. */
+export function withVirtualTime(redis: RedisConnection, prefix: string, clock: Clock, own = clock) {
   let wrapped: RedisScript;
   return Object.assign(Object.create(redis), {
     prefix,
-    clock: { now: () => 1000 * leaps++, setTimer: () => ({ cancel() {} }) },
+    clock: own,
     deadline: (ms: number) => clock.date() + ms,
     run(script: RedisScript, keys: string[], args: string[]) {
       wrapped ??= new RedisScript(inVirtualTime(script.body));

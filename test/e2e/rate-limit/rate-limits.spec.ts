@@ -102,6 +102,41 @@ describe.each(['memory', 'redis'])('in %s', (store) => {
     ]);
   });
 
+  it('takes new settings while running, and keeps its counts', async () => {
+    const { limiter, admitted, update } = await rig({
+      rule: { algorithm: 'token-bucket', limit: 5, window: '1d' },
+    });
+    expect(await admitted('rule', 'ann', 7)).toBe(5);
+    update('rule', { burst: 8 });
+    expect(await admitted('rule', 'ann', 7)).toBe(3);
+    update('rule', { limit: 20, cost: 4 });
+    expect(await admitted('rule', 'ann', 7)).toBe(3);
+    update('rule', { shadow: true });
+    expect(await admitted('rule', 'ann', 7)).toBe(7);
+    update('rule', { block: '30d' });
+    expect((await limiter.consume('rule', 'ann')).retryAfterMs).toBe(30 * 86_400_000);
+    expect(() => update('rule', { window: '1m' })).toThrow('window cannot change while it runs');
+  });
+
+  it('knows without asking that a refused client still is, until that may have changed', async () => {
+    const { limits, limiter, charge, update, stats } = await rig({
+      rule: { limit: 1, window: '1h' },
+    });
+    const refused = async () => {
+      await limiter.consume('rule', 'ann');
+      return (await limits.decide([charge('rule', 'ann')])).charge;
+    };
+    const first = await refused();
+    expect(limits.stillRefuses(first)).toBeGreaterThan(3_500_000);
+    limits.countRefusal(first);
+    expect(stats()[0]).toMatchObject({ allowed: 1, refused: 2 });
+    await limiter.reset('rule', 'ann');
+    expect(limits.stillRefuses(first)).toBe(0);
+    const second = await refused();
+    update('rule', { limit: 2 });
+    expect(limits.stillRefuses(second)).toBe(0);
+  });
+
   it('keeps a vast limit exact', async () => {
     const { limiter } = await rig({
       vast: { limit: 1e15, window: '1y', algorithm: 'sliding-log' },

@@ -121,6 +121,31 @@ it.each(['cut-once', 'drop'])('charges once when the reply is lost (%s)', async 
   expect(await app.left('local')).toBe(3);
 });
 
+it('keeps its waiters through an outage, and paces them from memory', async () => {
+  const app = await instance(server.url, { paced: { limit: 2, window: 400, wait: '1m' } } as never);
+  // Its stand-in follows the manual clock, which must keep up with the waiters' real one.
+  const ticker = setInterval(() => app.clock.advanceSync(20), 20);
+  const order = [];
+  const calls = [0, 1, 2, 3, 4, 5].map(async (call) => {
+    const { allowed } = await app.limiter.consume('paced', 'ann');
+    order.push(allowed && call);
+  });
+  await calls[1];
+  await server.kill();
+  await Promise.all(calls).finally(() => clearInterval(ticker));
+  expect(order).toEqual([0, 1, 2, 3, 4, 5]);
+  expect(app.stats()[0].waiting).toBe(0);
+});
+
+it('charges an actual cost locally if Redis fails after the estimate', async () => {
+  const app = await instance();
+  const reservation = await app.limiter.reserve('local', 'ann', 1);
+  await server.kill();
+  await app.becomes(false);
+  await reservation.settle(9);
+  expect(await app.limiter.consume('local', 'ann')).toMatchObject({ allowed: false, used: 8 });
+});
+
 it('notices a dead connection with no traffic, and replaces it', async () => {
   const app = await instance(proxy.url);
   proxy.silence();

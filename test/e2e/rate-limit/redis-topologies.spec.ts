@@ -11,6 +11,9 @@ const POLICIES = {
   own: { limit: 5, window: '1h' },
   daily: { limit: 8, window: '1d' },
   budget: { limit: 100, window: '1d' },
+  paced: { limit: 4, window: 300, wait: '1m' },
+  total: { limit: 6, window: 300, wait: '1m' },
+  plan: { limit: 100, window: { calendar: 'month', timeZone: 'Asia/Tokyo' } },
   load: { limit: 1e9, window: '1h' },
 };
 
@@ -62,6 +65,22 @@ async function expectFailover(fleet, master, fail, name) {
   for (const { redis } of fleet) await eventually(() => expect(redis.available).toBe(true));
 }
 
+async function expectPacingAndMetering(fleet, name) {
+  const call = async (app, tenant) => {
+    const charges = [app.charge('paced', name + tenant), app.charge('total', name)];
+    expect(await app.limits.admit(charges)).toBeUndefined();
+    return charges[1].chargedAt;
+  };
+  const calls = Array.from({ length: 18 }, (_, index) => call(fleet[index % 2], index % 3));
+  const takenAt = (await Promise.all(calls)).sort((a, b) => a - b);
+  for (let index = 6; index < takenAt.length; index++) {
+    expect(takenAt[index] - takenAt[index - 6]).toBeGreaterThanOrEqual(300);
+  }
+  await (await fleet[0].limiter.reserve('plan', name, 10)).settle(130);
+  expect(await fleet[1].limiter.consume('plan', name)).toMatchObject({ allowed: false, used: 130 });
+  expect(fleet.map(storeErrors)).toEqual([0, 0]);
+}
+
 describe('Sentinel', () => {
   let group: RedisSentinel;
   afterEach(() => group.stop());
@@ -72,6 +91,7 @@ describe('Sentinel', () => {
       group = await RedisSentinel.start();
       const own = new Redis5({ ...group.options, lazyConnect: true });
       const fleet = [await instance(group.options), await instance(own)];
+      await expectPacingAndMetering(fleet, fault);
       await expectFailover(fleet, group.master, () => group.master[fault](), fault);
     },
     60_000,
@@ -106,6 +126,24 @@ describe('Cluster', () => {
     expect((await app.limiter.peek('daily', '{same}client0')).remaining).toBe(3);
     expect(storeErrors(app)).toBe(0);
     for (const keys of await keysOfEachMaster(`v${major}:test:*`)) expect(keys).not.toEqual([]);
+  });
+
+  it('holds a limit when it is given as one URL', async () => {
+    const { url } = cluster.masters[1];
+    const fleet = [await instance(url), await instance(url), await instance(url)];
+    const passed = await Promise.all(
+      ['url-ann', 'url-bob'].map(async (key) => {
+        const each = await Promise.all(fleet.map((app) => app.admitted('own', key, 10)));
+        return each[0] + each[1] + each[2];
+      }),
+    );
+    expect(passed).toEqual([5, 5]);
+    expect(fleet.map(storeErrors)).toEqual([0, 0, 0]);
+  });
+
+  it('paces and meters across slots', async () => {
+    const fleet = [await instance(client()), await instance(cluster.masters[0].url)];
+    await expectPacingAndMetering(fleet, 'slots');
   });
 
   it('follows a failover under load, while the other nodes keep serving', async () => {

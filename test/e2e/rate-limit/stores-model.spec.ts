@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { connect, limiterRig } from '../../support/limiter-rig.js';
 import { QuotaModel } from '../../support/quota-model.js';
 import { RedisServer } from '../../support/redis-server.js';
-import { withVirtualTime } from '../../support/virtual-time-redis.js';
+import { leapingClock, withVirtualTime } from '../../support/virtual-time-redis.js';
 import { ManualClock } from '../../../libs/resilience/src/testing/manual-clock.js';
 import { ALGORITHMS } from '../../../libs/resilience/src/policies/rate-limit/algorithms/algorithms.js';
 
@@ -146,7 +146,7 @@ describe.each(['memory', 'redis'])('in %s', (store) => {
               some,
               steps,
               clock,
-              redis && withVirtualTime(redis, algorithm + run++, clock),
+              redis && withVirtualTime(redis, algorithm + run++, clock, leapingClock()),
             );
           },
         ),

@@ -96,8 +96,8 @@ export interface Turn {
 
 /** One rule's part in one call. */
 export class Charge {
-  /** The policy's, when the call came. */
-  readonly settings: RateLimitSettings;
+  /** The policy's, when it was last asked. */
+  settings: RateLimitSettings;
   /** Absent if the store failed and no local limit stood in, or another rule's refusal was known. */
   decision: RateLimitDecision | undefined = undefined;
   /** Whether being over the limit starts the policy's block. */
@@ -115,7 +115,7 @@ export class Charge {
   constructor(
     readonly policy: ChargedPolicy,
     readonly key: string,
-    readonly limit: number,
+    public limit: number,
     public cost: number,
   ) {
     const settings = (this.settings = policy.settings);

@@ -55,9 +55,11 @@ export class WaitLine {
   remove(waiter: Waiter): void {
     const { state } = waiter;
     if (state === 'gone') return;
+    const wasFirst = waiter === this.waiting.first || state === 'granted';
     this.takeOut(waiter);
     if (state !== 'asking') this.undo(waiter);
-    this.wake();
+    if (wasFirst) this.wake();
+    else this.advance();
   }
 
   /** There may be room now. */
@@ -106,8 +108,8 @@ export class WaitLine {
     const isPaused = waiter.round <= this.pausedIn;
     if (!isPaused && !(waiter.isStale && waiter.renewals++ < MOST_RENEWALS)) {
       this.takeOut(waiter);
-      // Redis took its place away with the permit, but one from an outage would stay.
-      for (const { turn } of waiter.charges) if (turn) turn.ticket = 0;
+      // Redis took its place away with the permit, but not one from an outage, or a shadow's.
+      for (const { turn, holder } of waiter.charges) if (turn && holder) turn.ticket = 0;
       waiter.leaveLines();
       this.onEnd(waiter);
       return;

@@ -69,6 +69,7 @@ export class Waiter implements Linked<Waiter> {
   /** Sets what the store is told. With `mayWait` off, the call passes now or not at all. */
   prepare(now: number, mayWait: boolean): void {
     for (const { charge, turn, patienceMs, overtimeMs } of this.wishes) {
+      if (charge.settings !== charge.policy.settings) this.followUpdate(charge, turn);
       const leftMs = patienceMs + overtimeMs - Math.floor(now - this.arrivedAt);
       turn.patienceMs = !mayWait ? 0 : this.hasWaited ? Math.max(0, leftMs) : patienceMs;
       if (!this.hasMargin) continue;
@@ -136,10 +137,25 @@ export class Waiter implements Linked<Waiter> {
     for (const { charge } of this.wishes) charge.policy.quotas.leaveLine(charge);
   }
 
+  /** It keeps its place and the wait that it was promised. */
+  private followUpdate(charge: Charge, turn: Turn): void {
+    const { settings } = charge.policy;
+    if (typeof settings.limit === 'number' && settings.limit !== charge.settings.limit) {
+      charge.limit = settings.limit;
+    }
+    charge.settings = settings;
+    turn.rate = this.rateOf(charge);
+  }
+
+  private rateOf(charge: Charge): number {
+    const { windowMs } = charge.settings;
+    const marginMs = this.hasMargin ? marginOf(charge, MARGIN) : 0;
+    return marginMs > 0 ? (charge.limit * windowMs) / (windowMs + marginMs) : charge.limit;
+  }
+
   private wishOf(charge: Charge): Wish {
     const { windowMs, waitMs } = charge.settings;
-    const marginMs = this.hasMargin ? marginOf(charge, MARGIN) : 0;
-    const rate = marginMs > 0 ? (charge.limit * windowMs) / (windowMs + marginMs) : charge.limit;
+    const rate = this.rateOf(charge);
     const turn = { patienceMs: 0, joins: false, ticket: 0, localTicket: 0, rate, lagMs: 0 };
     charge.turn = turn;
     if (this.subject?.origin) {

@@ -130,9 +130,17 @@ export class RedisQuotas implements Quotas, ChargeHolder {
   }
 
   correct(charge: Charge, permits: number): void {
-    const action = permits > 0 ? 'record' : 'refund';
-    this.refusals.forget(charge.key);
-    void this.ask(charge, { action, amount: Math.abs(permits), chargedAt: charge.chargedAt });
+    const { key, chargedAt } = charge;
+    this.refusals.forget(key);
+    if (permits < 0) {
+      void this.ask(charge, { action: 'refund', amount: -permits, chargedAt });
+      return;
+    }
+    void this.ask(charge, { action: 'record', amount: permits }).then((decision) => {
+      if (decision) return;
+      charge.policy.counts.storeErrors++;
+      if (charge.settings.onStoreError === 'local') this.local.correct(charge, permits);
+    });
   }
 
   confirm(charge: Charge): void {
