@@ -1,84 +1,257 @@
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
-import { Controller, Get } from '@nestjs/common';
-import { RateLimit } from 'nestjs-breakwater';
-import { ResilienceDashboardModule } from 'nestjs-breakwater/dashboard';
+import { createServer } from 'node:http';
+import { once } from 'node:events';
+import { ResilienceControl } from 'nestjs-breakwater';
 import type { Browser } from 'playwright-core';
 import { ADAPTERS } from '../support/app.js';
 import { statusesOf } from '../support/http-client.js';
-import { bootShop, fillQueue, Shop } from '../support/observed-app.js';
-import { eventually } from '../support/wait.js';
+import { Shop } from '../support/observed-app.js';
+import { eventually, sleep } from '../support/wait.js';
+import { bootFleet, bootWatched } from '../support/watched-fleet.js';
 import { launchChromium } from './chromium.js';
+
+const PATIENCE_MS = 20_000;
+const TEST_MS = 120_000;
 
 let browser: Browser;
 beforeAll(async () => {
   browser = await launchChromium();
-});
+}, TEST_MS);
 afterAll(() => browser?.close());
 
-async function open(url: string) {
-  const page = await browser.newPage();
+async function open(url: string, width = 1400) {
+  const context = await browser.newContext({
+    viewport: { width, height: 900 },
+    httpCredentials: { username: 'on-call', password: 'secret' },
+  });
+  const page = await context.newPage();
   const errors: string[] = [];
   const requested = new Set<string>();
   page.on('pageerror', (error) => errors.push(String(error)));
-  page.on('console', (line) => line.type() === 'error' && errors.push(line.text()));
+  page.on('console', (line) => /Content Security/.test(line.text()) && errors.push(line.text()));
   page.on('request', (request) => requested.add(request.url()));
   await page.goto(url);
   const shows = (selector: string, text: string | RegExp) =>
     eventually(async () => {
-      expect((await page.locator(selector).allInnerTexts()).join('\n')).toMatch(text);
-    });
-  return { page, errors, requested, shows };
+      const texts = await page.locator(selector).allInnerTexts();
+      expect(texts.join('\n').replaceAll('\u00a0', ' ')).toMatch(text);
+    }, PATIENCE_MS);
+  /** Presses a row's button, fills in the dialog and confirms it. */
+  async function act(row: string, label: string, fields = {}) {
+    await page.locator(row).getByRole('button', { name: label, exact: true }).click();
+    for (const [name, value] of Object.entries<string>(fields))
+      await page.fill(`[name=${name}]`, value);
+    await page.locator('dialog .primary').click();
+  }
+  const refreshes = async (count: number) => {
+    while (count--) await page.waitForResponse(url);
+  };
+  return { page, errors, requested, shows, act, refreshes };
 }
 
-it.each(ADAPTERS)('follows an incident, under a prefix and a guard, on %s', async (adapter) => {
-  const guard = { canActivate: (context) => context.getArgByIndex(0).query.token === 'ops' };
-  const app = await bootShop({
-    adapter,
-    imports: [ResilienceDashboardModule.forRoot({ guard })],
-    prepare: (app) => app.setGlobalPrefix('api/v1'),
-  });
-  const url = `${app.url}/api/v1/dashboard?token=ops`;
-  const { page, errors, requested, shows } = await open(url);
-  await shows('h1', 'All clear');
+const row = (key: string) => `tbody[data-key^="${key}"]`;
 
-  await statusesOf(app, 12, 'GET', '/api/v1/products');
-  await app.request('POST', '/api/v1/payments?fail');
-  const finish = fillQueue(app.get(Shop));
-  await shows('header', /Degraded[^]*Circuit payments is open[^]*Queue exports is full/);
-  await shows('tr', /products\s+rate_limited\s+\S+\s+10/);
-  await shows('tr.bad', /payments\s+open[^]*exports\s+2 of 2/);
-  await shows('.u-legend', 'products (rate_limited)');
-  const drawsLine = (canvas: any) => {
-    const { data } = canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height);
-    return data.some((red, at) => at % 4 === 0 && data[at + 2] > red + 100 && data[at + 3] > 200);
-  };
-  expect(await page.locator('canvas').nth(2).evaluate(drawsLine)).toBe(true);
-  expect(errors).toEqual([]);
-  expect([...requested]).toEqual([url]);
+it(
+  'follows an incident on three instances, and acts on it',
+  async () => {
+    const { apps, proxy, redis } = await bootFleet();
+    const url = `${apps[0].url}/dashboard`;
+    const { page, errors, requested, shows, act } = await open(url);
+    await shows('header', /All clear[^]*3 instances · \d\d:\d\d:\d\d$/);
 
-  await finish();
-  await app.close();
-  await shows('h1', 'No answer');
-  await page.close();
-});
+    const flood = { from: '127.0.0.2' };
+    for (const app of apps) await statusesOf(app, 4, 'GET', '/search', flood);
+    await shows('h1', 'Refusing calls');
+    await shows('figcaption', 'search');
+    await page.locator(row('search/127.0.0.2')).getByRole('button').click();
+    await shows('dialog', 'Ban address 127.0.0.2 on every instance?');
+    await page.getByRole('button', { name: 'Cancel' }).click();
+    expect(await apps[0].get(ResilienceControl).bans()).toEqual([]);
+    await act(row('search/127.0.0.2'), 'Ban', { for: '10m', reason: 'Flooding' });
+    await shows(row('address/127.0.0.2'), 'By on-call (127.0.0.1): Flooding');
+    await eventually(async () =>
+      expect((await apps[2].request('GET', '/products', flood)).status).toBe(429),
+    );
+    await act(row('address/127.0.0.2'), 'Unban');
 
-it('shows markup in a name as text, and fits a phone', async () => {
-  const markup = '<img src=x onerror=alert(1)>';
-  @Controller()
-  class Odd {
-    @Get('odd')
-    @RateLimit({ limit: 0, window: '1m' })
-    [markup]() {}
-  }
-  const imports = [ResilienceDashboardModule.forRoot({ public: true })];
-  const app = await bootShop({ imports, controllers: [Odd] });
-  await app.request('GET', '/odd');
-  const { page, errors, shows } = await open(`${app.url}/dashboard/`);
-  await page.setViewportSize({ width: 390, height: 800 });
-  await shows('td', markup);
-  await shows('.u-legend', markup);
-  expect(await page.locator('img').count()).toBe(0);
-  expect(await page.evaluate('document.documentElement.scrollWidth')).toBe(390);
-  expect(errors).toEqual([]);
-  await page.close();
-});
+    await act(row('rateLimits/search'), 'Override', { limit: 'many' });
+    await shows('dialog [role=alert]', 'limit must be');
+    await page.fill('[name=limit]', '50');
+    await page.keyboard.press('Enter');
+    await shows(row('rateLimits/search'), '50/1h');
+    await eventually(async () =>
+      expect((await apps[1].request('GET', '/search', flood)).status).toBe(200),
+    );
+    await act('tbody:has-text("search: limit")', 'Revert');
+    await shows(row('rateLimits/search'), '2/1h');
+
+    await apps[1].request('POST', '/payments?fail');
+    await shows(
+      `${row('circuits/payments')}.bad`,
+      /open on 1 of 3[^]*failed in a row\. It will probe in/,
+    );
+    await act(row('circuits/payments'), 'Reset');
+    await shows(`${row('circuits/payments')}.ok`, 'closed');
+    await act(row('circuits/database'), 'Open');
+    await shows('header.bad', /Not ready\s+Circuit database is open/);
+    await act(row('circuits/database'), 'Reset');
+
+    await apps[2].office.mail('a');
+    await shows(row('mail/'), 'The mail server is away');
+    apps[2].office.mailError = undefined;
+    await act(row('queues/mail'), 'Pause');
+    await shows('header', 'Queue mail is paused');
+    await act(row('mail/'), 'Retry');
+    await act(row('queues/mail'), 'Resume');
+    await eventually(() => expect(apps[2].office.mailed).toEqual(['a']));
+    await shows(
+      '[aria-label=Timeline]',
+      /Resumed the queue mail, by on-call[^]*Circuit database is open: manual \(3 instances\)/,
+    );
+
+    await proxy.stop();
+    await shows('header.bad', 'No answer from 1 instance');
+    await shows('[aria-label=Instances] .bad', 'silent');
+    await redis.stop();
+    await shows('header.bad', /Store redis is down[^]*This instance alone/);
+    await apps[0].close();
+    await shows('header', /No answer\s+The server cannot be reached\s+The figures below are from/);
+    await shows('main.stale', 'payments');
+    expect(errors).toEqual([]);
+    expect([...requested]).toEqual([url]);
+    await page.close();
+  },
+  TEST_MS,
+);
+
+it.each(ADAPTERS)(
+  'works under a prefix, a trailing slash and a guard that reads the query, on %s',
+  async (adapter) => {
+    let token = 'ops';
+    const guard = { canActivate: (context) => context.getArgByIndex(0).query.token === token };
+    const app = await bootWatched(
+      { guard, actions: true },
+      { adapter, prepare: (app) => app.setGlobalPrefix('api/v1') },
+    );
+    const { page, shows, act } = await open(`${app.url}/api/v1/dashboard/?token=ops`);
+    await act(row('queues/mail'), 'Pause');
+    await shows('header', 'Queue mail is paused');
+    token = 'another';
+    await shows('header', 'reload the page to sign in');
+    await page.close();
+  },
+  TEST_MS,
+);
+
+it(
+  "keeps the selection, the focus and each line's colour, and announces only changes",
+  async () => {
+    const app = await bootWatched();
+    const { page, shows, refreshes } = await open(`${app.url}/dashboard`);
+    const colourOf = (name: string) =>
+      page.locator(`figcaption span:has-text("${name}") b`).getAttribute('style');
+    await statusesOf(app, 9, 'GET', '/search');
+    await shows('figcaption', 'search');
+    const colour = await colourOf('search');
+    await page.locator(`${row('rateLimits/search')} button`).focus();
+    await page
+      .locator(`${row('rateLimits/search')} [data-label=Refused] span`)
+      .evaluate((cell) => getSelection().selectAllChildren(cell));
+
+    // This one comes before it, in the table and in the chart.
+    await statusesOf(app, 3, 'GET', '/account', { headers: { 'x-user': 'u-1' } });
+    await statusesOf(app, 3, 'GET', '/search');
+    await shows('figcaption', 'account');
+    expect(await colourOf('search')).toBe(colour);
+    expect(await colourOf('account')).not.toBe(colour);
+    expect(await page.evaluate(() => String(getSelection()))).toBe('7');
+    expect(await page.locator(`${row('rateLimits/search')} button:focus`).count()).toBe(1);
+
+    const changes = await page.locator('[aria-live]').evaluateHandle((region) => {
+      const seen: string[] = [];
+      new MutationObserver(() => seen.push(region.textContent)).observe(region, {
+        subtree: true,
+        childList: true,
+        characterData: true,
+      });
+      return seen;
+    });
+    const before = await page.locator('[aria-live]').evaluate((region) => region.textContent);
+    await statusesOf(app, 20, 'GET', '/search');
+    await refreshes(3);
+    const texts = [before, ...(await changes.jsonValue())];
+    expect(texts.filter((text, index) => text === texts[index - 1] || /\d/.test(text))).toEqual([]);
+    await page.close();
+  },
+  TEST_MS,
+);
+
+it(
+  "shows a client's markup as text, and splits no word or number at 360 px",
+  async () => {
+    const markup = '<img src=x onerror=alert(1)>';
+    const app = await bootWatched();
+    app.office.mailError = markup;
+    await app.office.mail('a');
+    await app.request('GET', '/account', { headers: { 'x-user': markup } });
+    await app.request('POST', '/payments?fail');
+    const exports = Promise.allSettled([1, 2].map(() => app.get(Shop).export()));
+    await sleep(1100);
+    const { page, errors, shows, act } = await open(`${app.url}/dashboard`, 360);
+    await shows('[aria-label="Failed jobs"]', markup);
+    await act('[aria-label="Most refused clients"]', 'Ban', { reason: markup });
+    await shows('[aria-label=Timeline]', markup);
+
+    const split = await page.evaluate(() => {
+      const walker = document.createTreeWalker(
+        document.querySelector('main'),
+        NodeFilter.SHOW_TEXT,
+      );
+      const found = [];
+      while (walker.nextNode()) {
+        const node = walker.currentNode;
+        // A figure and its unit count as one word.
+        for (const word of node.textContent.matchAll(/[\w.,%\u00a0]+/g)) {
+          const range = new Range();
+          range.setStart(node, word.index);
+          range.setEnd(node, word.index + word[0].length);
+          if (range.getClientRects().length > 1) found.push(word[0]);
+        }
+      }
+      return found;
+    });
+    expect(split).toEqual([]);
+    expect(await page.evaluate('document.documentElement.scrollWidth')).toBe(360);
+    expect(await page.locator('img').count()).toBe(0);
+    expect(errors).toEqual([]);
+    app.get(Shop).exportsMayEnd.resolve();
+    await exports;
+    await page.close();
+  },
+  TEST_MS,
+);
+
+it(
+  "takes no action from another site's page, though the browser is signed in",
+  async () => {
+    const app = await bootWatched(undefined, {
+      prepare: (app) => app.enableCors({ origin: true, credentials: true }),
+    });
+    const other = createServer((_request, response) => response.end('Another site'));
+    await once(other.listen(0, '127.0.0.1'), 'listening');
+    const url = `${app.url}/dashboard`;
+    const { page, shows } = await open(url);
+    await shows('main', 'mail');
+    await page.goto(`http://127.0.0.1:${(other.address() as any).port}`);
+    const status = await page.evaluate(async (url) => {
+      const body = JSON.stringify({ action: 'pause', target: 'mail' });
+      const headers = { 'content-type': 'application/json' };
+      return (await fetch(url, { method: 'POST', credentials: 'include', headers, body })).status;
+    }, url);
+    await page.close();
+    other.close();
+    expect(status).toBe(403);
+    expect(await app.get(ResilienceControl).history()).toEqual([]);
+  },
+  TEST_MS,
+);

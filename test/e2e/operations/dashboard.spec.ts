@@ -1,67 +1,290 @@
-import { describe, expect, it } from '@jest/globals';
-import { CircuitRegistry, RateLimit } from 'nestjs-breakwater';
+import { afterEach, describe, expect, it } from '@jest/globals';
+import { Injectable } from '@nestjs/common';
+import { Backpressure, CircuitRegistry, RateLimit, ResilienceControl } from 'nestjs-breakwater';
 import { ResilienceDashboardModule } from 'nestjs-breakwater/dashboard';
+import { ResilienceHealthIndicator } from 'nestjs-breakwater/health';
 import { ADAPTERS } from '../../support/app.js';
 import { statusesOf } from '../../support/http-client.js';
 import { bootShop, fillQueue, Shop } from '../../support/observed-app.js';
+import { eventually } from '../../support/wait.js';
+import { basicGuard, bootFleet, bootWatched, OPERATOR } from '../../support/watched-fleet.js';
 
 const accept = 'application/json';
+const times = (count: number, call: (index: number) => Promise<unknown>) =>
+  Promise.allSettled(Array.from({ length: count }, (_, index) => call(index)));
 
-it('refuses to mount with neither a guard nor public: true', async () => {
+it('refuses to mount with neither a guard nor public: true, or with unguarded actions', async () => {
+  const { forRoot } = ResilienceDashboardModule;
   for (const options of [undefined, {}, { public: 'false' }, { guard: [] }, { guard: undefined }]) {
-    expect(() => ResilienceDashboardModule.forRoot(options)).toThrow('forRoot({ guard })');
+    expect(() => forRoot(options as any)).toThrow('forRoot({ guard })');
   }
-  expect(() => ResilienceDashboardModule.forRoot({ public: true, guard: class {} })).toThrow(
-    'both',
-  );
+  expect(() => forRoot({ public: true, guard: class {} as any })).toThrow('both');
+  expect(() => forRoot({ public: true, actions: true })).toThrow('need a guard');
   await expect(bootShop({ imports: [ResilienceDashboardModule] })).rejects.toThrow('{ guard }');
 });
 
+it('takes a rate limit that slows down guessing at its guard', async () => {
+  const decorators = [RateLimit({ limit: 2, window: '1m', count: 'failures' })];
+  const app = await bootWatched({ guard: basicGuard, actions: true, decorators });
+  expect(await statusesOf(app, 3, 'GET', '/dashboard')).toEqual([401, 401, 429]);
+});
+
 describe.each(ADAPTERS)('on %s', (adapter) => {
-  it('guards the page and its figures alike, and is read-only', async () => {
-    const guard = { canActivate: (context) => context.getArgByIndex(0).headers.cookie === 'ops=1' };
-    const app = await bootShop({
-      adapter,
-      resilience: { globalRateLimit: { limit: 0, window: '1m' } },
-      imports: [ResilienceDashboardModule.forRoot({ guard, path: 'ops/live' })],
-    });
-    const get = (headers) => app.request('GET', '/ops/live', { headers });
-    const cookie = 'ops=1';
-    expect([(await get({})).status, (await get({ accept })).status]).toEqual([403, 403]);
-    expect((await get({ cookie })).text).toContain('<!doctype html>');
-    expect((await get({ cookie, accept })).body.panels).toHaveLength(4);
-    const posted = await app.request('POST', '/ops/live', { headers: { cookie } });
-    expect(posted.status).toBeGreaterThanOrEqual(400);
+  it('guards the page and its figures alike, and is read-only by default', async () => {
+    const resilience = { globalRateLimit: { limit: 0, window: '1m' } };
+    const app = await bootWatched({ guard: basicGuard }, { adapter, resilience });
+    const get = (path, headers = {}) => app.request('GET', path, { headers });
+    for (const path of ['/dashboard', '/dashboard/']) {
+      expect([(await get(path)).status, (await get(path, { accept })).status]).toEqual([401, 401]);
+      expect((await get(path, OPERATOR)).text).toContain('<!doctype html>');
+    }
+    expect((await get('/dashboard/more', OPERATOR)).status).toBeGreaterThanOrEqual(404);
+    expect((await app.view()).text).not.toContain('question');
+    expect((await app.act({ action: 'pause', target: 'mail' })).status).toBeGreaterThanOrEqual(404);
+  });
+
+  it('lets no other site act or read, even where CORS allows everybody', async () => {
+    const prepare = (app) => app.enableCors({ origin: true, credentials: true });
+    const app = await bootWatched(undefined, { adapter, prepare });
+    const pause = { action: 'pause', target: 'mail' };
+    const origin = 'https://elsewhere.example';
+    for (const headers of [
+      { 'sec-fetch-site': 'cross-site' },
+      { 'sec-fetch-site': 'same-site', origin: app.url },
+      { origin },
+      { origin, 'x-forwarded-host': 'elsewhere.example' },
+      { origin: 'null' },
+    ]) {
+      expect((await app.act(pause, headers)).status).toBe(403);
+      const read = await app.request('GET', '/dashboard', {
+        headers: { ...OPERATOR, ...headers, accept },
+      });
+      expect(read.status).toBe(403);
+    }
+    expect((await app.act(pause, { 'content-type': 'text/plain' })).status).toBe(415);
+    expect((await app.act(pause, { authorization: '' })).status).toBe(401);
+    expect(
+      (await app.request('PUT', '/dashboard', { json: pause, headers: OPERATOR })).status,
+    ).toBe(405);
+    expect(await app.get(ResilienceControl).history()).toEqual([]);
+    expect((await app.act(pause, { origin: app.url })).status).toBe(200);
   });
 });
 
-it('takes a rate limit that slows down guessing at its guard', async () => {
-  const guard = { canActivate: () => false };
-  const decorators = [RateLimit({ limit: 2, window: '1m', count: 'failures' })];
-  const app = await bootShop({
-    imports: [ResilienceDashboardModule.forRoot({ guard, decorators })],
+it("leaves the slash to Fastify's own ignoreTrailingSlash", async () => {
+  const adapterOptions = { routerOptions: { ignoreTrailingSlash: true } };
+  const app = await bootWatched({ public: true }, { adapter: 'fastify', adapterOptions });
+  expect((await app.request('GET', '/dashboard/')).status).toBe(200);
+});
+
+describe('the headline and health', () => {
+  const troubles = {
+    'Some calls of circuit bank fail': ({ office }) =>
+      times(100, (n) => office.charge(n < 31 ? 'fail' : 'ok')),
+    'Most calls of circuit bank fail': ({ office }) => times(5, () => office.charge('fail')),
+    'Queue printer is over half full': ({ office }) => void times(81, () => office.print()),
+    'Most calls of queue mail fail': ({ office }) => times(5, () => office.mail('a')),
+    'Queue mail is paused': (app) => app.get(ResilienceControl).pause('mail'),
+  };
+
+  it.each(Object.entries(troubles))('both say: %s', async (problem, cause) => {
+    const app = await bootWatched();
+    const health = async () => (await app.get(ResilienceHealthIndicator).check()).resilience;
+    await eventually(async () => expect((await app.view()).headline).toBe('All clear'));
+    await cause(app);
+    try {
+      await eventually(async () => {
+        const view = await app.view();
+        expect(view).toMatchObject({ headline: 'Degraded', problems: [problem] });
+        expect(view.tone).toBe(view.rows.some(({ tone }) => tone === 'bad') ? 'bad' : 'warn');
+        expect(await health()).toMatchObject({ status: 'degraded', problems: [problem] });
+      });
+    } finally {
+      app.office.printerMayGoOn.resolve();
+    }
   });
-  expect(await statusesOf(app, 3, 'GET', '/dashboard')).toEqual([403, 403, 429]);
+});
+
+it('lists every policy from the start, with its settings', async () => {
+  const { row } = await (await bootWatched()).view();
+  expect(row('rateLimits/search')).toMatchObject({
+    tone: 'ok',
+    cells: ['search', '2/1h', '0', '0', '0'],
+  });
+  expect(row('rateLimits/search').settings).toContain('algorithm sliding-window');
+  expect(row('circuits/bank').settings).toContain('timeout 200 ms');
+  expect(row('queues/printer').settings).toContain('maxWait 1 min');
+  expect(row('retries/payment-retries').settings).toContain('attempts 2');
+});
+
+it('gives exact totals, and calls no timeout a refusal', async () => {
+  const app = await bootWatched();
+  await app.office.charge('hang').catch(() => undefined);
+  const timedOut = await app.view();
+  expect(timedOut.row('circuits/bank').notes).toContain('Calls that timed out: 1.');
+  expect(timedOut.row('circuits/bank').cells.at(-1)).toBe('0');
+  expect(timedOut.problems.join()).not.toMatch(/refus/i);
+
+  await app.get(CircuitRegistry).get('bank').forceOpen();
+  await times(6641, () => app.office.charge('ok'));
+  expect((await app.view()).row('circuits/bank').cells.at(-1)).toBe('6,641');
+});
+
+it('says why a circuit opened, when it will probe, and that it awaits a call', async () => {
+  const resilience = { circuits: { payments: { resetTimeout: '1s' } } };
+  const app = await bootWatched(undefined, { resilience });
+  const note = async () => (await app.view()).row('circuits/payments').notes[0];
+  await app.request('POST', '/payments?fail');
+  expect(await note()).toMatch(
+    /^It opened because too many calls failed in a row\. It (will probe in \d s|awaits)/,
+  );
+  await eventually(async () => expect(await note()).toContain('It awaits a call'));
+  await app.request('POST', '/payments');
+  expect((await app.view()).row('circuits/payments').tone).toBe('ok');
 });
 
 it('marks a queue that has just shed calls, though it is empty', async () => {
-  const app = await bootShop({ imports: [ResilienceDashboardModule.forRoot({ public: true })] });
+  const app = await bootWatched();
   await fillQueue(app.get(Shop))();
-  const { body } = await app.request('GET', '/dashboard', { headers: { accept } });
-  expect(body.panels[2].rows).toMatchObject([
-    { tone: 'warn', cells: expect.arrayContaining(['0 of 2']) },
-  ]);
+  const { tone, cells } = (await app.view()).row('queues/exports');
+  expect([tone, cells[1]]).toEqual(['warn', '0 of 2']);
 });
 
 it('puts the worst first, and stays small with a thousand circuits', async () => {
   const circuits = Object.fromEntries(Array.from({ length: 1000 }, (_, n) => [`c${n}`, {}]));
-  const imports = [ResilienceDashboardModule.forRoot({ public: true })];
-  const app = await bootShop({ resilience: { circuits }, imports });
+  const app = await bootWatched({ public: true }, { resilience: { circuits } });
   await app.get(CircuitRegistry).get('database').forceOpen();
-  const { body, text } = await app.request('GET', '/dashboard', { headers: { accept } });
-  expect(body.headline).toBe('Not ready');
-  expect(body.findings[0]).toBe('Circuit database is open');
-  expect(body.panels[1].rows[0].cells.slice(0, 2)).toEqual(['database', 'open, critical']);
-  expect(body.panels[1].note).toBe('And 992 more.');
-  expect(text.length).toBeLessThan(10_000);
+  const { headline, problems, panel, text } = await app.view();
+  expect([headline, problems[0]]).toEqual(['Not ready', 'Circuit database is open']);
+  expect(panel('Circuits').rows[0].cells.slice(0, 2)).toEqual(['database', 'open']);
+  expect(panel('Circuits').hidden).toBe(953);
+  expect(text.length).toBeLessThan(30_000);
+  expect((await app.view('?all')).panel('Circuits').rows).toHaveLength(1003);
+});
+
+it('shows a public page no client, operator, job id or error text', async () => {
+  const secrets = ['127.0.0.1', 'user-7', '203.0.113.9', 'on-call', 'a reason', 'mail server'];
+  for (const isPublic of [true, false]) {
+    const app = await bootWatched(isPublic ? { public: true } : undefined);
+    await statusesOf(app, 3, 'GET', '/search');
+    await app.request('GET', '/account', { headers: { 'x-user': 'user-7' } });
+    await app
+      .get(ResilienceControl)
+      .ban({ address: '203.0.113.9' }, { by: 'on-call', reason: 'a reason' });
+    const { jobId } = (await app.office.mail('a')) as any;
+    await eventually(async () =>
+      expect((await app.view()).panel('Failed jobs').rows).toHaveLength(1),
+    );
+    const { text } = await app.view();
+    const all = [...secrets, jobId, 'question'];
+    expect(all.filter((secret) => text.includes(secret))).toEqual(isPublic ? [] : all);
+  }
+});
+
+describe('an action', () => {
+  it('is logged with who did it', async () => {
+    const entries: any[] = [];
+    const write = (entry) => entries.push(entry);
+    const appOptions = { logger: { log: write, warn: write, error: write } };
+    const pause = { action: 'pause', target: 'mail', reason: 'A test' };
+    const byDefault = await bootWatched(undefined, { appOptions });
+    await byDefault.act(pause);
+    await byDefault.act({ ...pause, action: 'resume', by: 'another' }, { 'x-user': 'u-1' });
+    const operator = ({ headers }) => headers['x-team'];
+    const named = await bootWatched({ guard: basicGuard, actions: true, operator }, { appOptions });
+    await named.act(pause, { 'x-team': 'payments' });
+    expect(entries.filter(({ event }) => event === 'control')).toMatchObject([
+      { action: 'pause', target: 'mail', by: 'on-call (127.0.0.1)', reason: 'A test' },
+      { action: 'resume', by: 'u-1 (127.0.0.1)' },
+      { by: 'payments' },
+    ]);
+  });
+
+  it.each([
+    [[], 'action'],
+    [{ action: 'drop-all' }, 'action must be one of'],
+    [{ action: 'pause', target: 'nothing' }, 'nothing'],
+    [{ action: 'override', kind: 'rateLimits', target: 'search', limit: 'many' }, 'limit must be'],
+    [{ action: 'override', kind: 'rateLimits', target: 'search', key: 'user' }, 'key'],
+    [{ action: 'ban', address: '0.0.0.0/0' }, 'everybody'],
+    [{ action: 'ban' }, 'address'],
+    [{ action: 'retry-job', target: 'mail', jobId: '9' }, 'no failed job'],
+  ])('%j is refused with its cause', async (action, cause) => {
+    const { status, body } = await (await bootWatched()).act(action);
+    expect([status, body.refused]).toEqual([400, expect.stringContaining(cause)]);
+  });
+});
+
+describe('a fleet', () => {
+  let thaw: (() => void) | undefined;
+  afterEach(() => thaw?.());
+
+  it('shows the same totals from any instance, and the one that has gone silent', async () => {
+    const { apps, proxy } = await bootFleet();
+    for (const app of apps) await statusesOf(app, 4, 'GET', '/search');
+    await apps[1].request('POST', '/payments?fail');
+    for (const app of apps) {
+      await eventually(async () => {
+        const { row, panel, problems } = await app.view();
+        expect(row('rateLimits/search').cells.at(-1)).toBe('10');
+        expect(row('circuits/payments').cells[1]).toBe('open on 1 of 3');
+        expect(problems).toContain('Circuit payments is open (on 1 of 3)');
+        expect(panel('Most refused clients').rows[0].cells).toEqual(['127.0.0.1', 'search', '10']);
+      });
+    }
+
+    await apps[1].close();
+    await proxy.stop();
+    await eventually(async () => {
+      const { panel, problems, tone } = await apps[0].view();
+      expect(panel('Instances').rows.map(({ cells }) => cells[1])).toEqual(['silent', 'ready']);
+      expect([tone, problems[0]]).toEqual(['bad', 'No answer from 1 instance']);
+    });
+  });
+
+  it('runs a failed job again on the instance that has it', async () => {
+    const { apps } = await bootFleet();
+    await apps[1].office.mail('a');
+    const [job] = await eventually(async () => {
+      const { rows } = (await apps[0].view()).panel('Failed jobs');
+      expect(rows).toMatchObject([{ notes: ['Error: The mail server is away'] }]);
+      return rows;
+    });
+    apps[1].office.mailError = undefined;
+    expect((await apps[0].act(job.actions[0].request)).status).toBe(200);
+    await eventually(() => expect(apps[1].office.mailed).toEqual(['a']));
+    expect((await apps[0].view()).panel('Timeline').rows[0].cells[1]).toMatch(
+      /^Retried the job .* of mail, by on-call/,
+    );
+  });
+
+  it('counts a durable queue once, and marks it frozen while Redis is down', async () => {
+    @Injectable()
+    class Invoices {
+      @Backpressure({
+        name: 'invoices',
+        durable: true,
+        respond: 'accepted',
+        worker: false,
+        maxDepth: 50,
+      })
+      async render() {}
+    }
+    const { apps, redis } = await bootFleet({ providers: [Invoices] });
+    await times(7, () => apps[1].get(Invoices).render());
+    await eventually(async () =>
+      expect((await apps[0].view()).row('queues/invoices').cells[1]).toBe('7 of 50'),
+    );
+
+    redis.freeze();
+    thaw = () => redis.thaw();
+    await eventually(async () => {
+      const { row, scope, problems } = await apps[0].view();
+      expect(scope).toBe('This instance alone');
+      expect(problems).toContain('Store redis is down');
+      expect(row('queues/invoices').notes.join()).toContain('Frozen');
+    }, 20_000);
+    expect((await apps[0].act({ action: 'pause', target: 'mail' })).status).toBe(503);
+    redis.thaw();
+  });
 });

@@ -1,54 +1,83 @@
-import { hostname } from 'node:os';
-import { problemsOf, type Problem } from '../telemetry/problems.js';
-import type { Snapshot } from '../telemetry/snapshot.js';
-import { amount } from './format.js';
-import type { History } from './history.js';
-import type { Interval } from './interval.js';
-import { labelOf, PANELS, refusalRates, type Panel } from './panels.js';
-import type { PanelView, View } from './view.js';
+import { SAMPLE_INTERVAL_MS } from '../nest/operations/status-monitor.js';
+import { worstFirst, type Problem, type Severity } from '../telemetry/problems.js';
+import type { FleetReading } from './fleet-reader.js';
+import { instances, outOf } from './format.js';
+import {
+  clientsPanel,
+  controlsPanel,
+  failedJobsPanel,
+  instancesPanel,
+  timelinePanel,
+} from './incident-panels.js';
+import { circuitsPanel, queuesPanel, rateLimitsPanel, retriesPanel } from './policy-panels.js';
+import { toneOf, type Audience } from './rows.js';
+import type { Panel, Tone, View } from './view.js';
 
-const MOST_ROWS = 10;
+const MOST_ROWS = { policies: 50, others: 10 };
 const MOST_FINDINGS = 8;
-const URGENCY = { ok: 0, warn: 1, bad: 2 };
+const URGENCY: Record<Tone, number> = { none: 0, ok: 0, warn: 1, bad: 2 };
+const HEADLINES: Record<Severity, string> = {
+  refusing: 'Refusing calls',
+  degraded: 'Degraded',
+  failing: 'Degraded',
+  down: 'Not ready',
+};
 
-export function buildView(history: History, snapshot: Snapshot, nowMs: number): View {
-  const recent = history.recent(snapshot, nowMs);
-  const problems = problemsOf(snapshot);
-  const refusing = refusalFindings(recent);
-  const findings = [...problems.map(({ text }) => text), ...refusing];
+export function buildView(reading: FleetReading, audience: Audience): View {
+  const problems = fleetProblems(reading);
+  const findings = problems.map((problem) => ({ tone: toneOf([problem]), text: problem.text }));
   const hidden = findings.splice(MOST_FINDINGS).length;
-  const epochOffsetMs = Date.now() - nowMs;
+  const size = reading.instances.length;
+  const policies = (panel: Panel) => fitTo(audience, panel, MOST_ROWS.policies);
+  const others = (panel: Panel) => fitTo(audience, panel, MOST_ROWS.others);
+  const panels = [
+    ...[circuitsPanel(reading, audience), queuesPanel(reading), rateLimitsPanel(reading)].map(
+      policies,
+    ),
+    ...(audience.isPublic ? [] : [others(clientsPanel(reading))]),
+    ...[instancesPanel, controlsPanel, failedJobsPanel, timelinePanel].map((panelOf) =>
+      others(panelOf(reading, audience)),
+    ),
+    ...[retriesPanel(reading)].filter(({ rows }) => rows.length > 0).map(policies),
+  ];
   return {
-    instance: `${hostname()}, process ${process.pid}`,
-    ...verdictOn(problems, refusing.length > 0),
-    findings: hidden > 0 ? [...findings, `and ${hidden} more`] : findings,
-    times: history.timesMs().map((atMs) => (epochOffsetMs + atMs) / 1000),
-    panels: PANELS.map((panel) => panelView(panel, history, recent)),
+    tone: toneOf(problems),
+    headline: problems[0] ? HEADLINES[problems[0].severity] : 'All clear',
+    findings: hidden > 0 ? [...findings, { tone: 'none', text: `and ${hidden} more` }] : findings,
+    scope: reading.isCutOff ? 'This instance alone' : instances(size),
+    at: reading.at,
+    // Each refresh has every instance answer.
+    refreshMs: Math.max(1000, 50 * size),
+    stepMs: SAMPLE_INTERVAL_MS,
+    panels,
   };
 }
 
-function verdictOn([worst]: Problem[], isRefusing: boolean): Pick<View, 'tone' | 'headline'> {
-  if (worst?.severity === 'down') return { tone: 'bad', headline: 'Not ready' };
-  if (worst) return { tone: 'warn', headline: 'Degraded' };
-  return isRefusing
-    ? { tone: 'warn', headline: 'Refusing calls' }
-    : { tone: 'ok', headline: 'All clear' };
+/** Each problem once, worst first, with how many instances have it if some do not. */
+function fleetProblems({
+  instances: all,
+  silent,
+  isCutOff,
+}: FleetReading): Omit<Problem, 'subject'>[] {
+  const byText = new Map<string, { severity: Severity; count: number }>();
+  for (const { text, severity } of all.flatMap(({ problems }) => problems).sort(worstFirst)) {
+    const seen = byText.get(text) ?? { severity, count: 0 };
+    byText.set(text, { ...seen, count: seen.count + 1 });
+  }
+  const problems = Array.from(byText, ([text, { severity, count }]) => {
+    const isPartial = count < all.length && severity !== 'refusing';
+    return { severity, text: isPartial ? `${text} (on ${outOf(count, all.length)})` : text };
+  });
+  if (silent.length > 0) {
+    problems.push({ severity: 'failing', text: `No answer from ${instances(silent.length)}` });
+  }
+  if (isCutOff) problems.push({ severity: 'degraded', text: 'Only this instance is shown' });
+  return problems.sort(worstFirst);
 }
 
-function refusalFindings(recent: Interval): string[] {
-  const rates = refusalRates(recent);
-  const total = recent.now.refusals
-    .filter(({ shadow }) => !shadow)
-    .reduce((sum, kind) => sum + (rates.get(labelOf(kind)) ?? 0), 0);
-  return total > 0 ? [`${amount(total)} refusals a second`] : [];
-}
-
-function panelView(panel: Panel, history: History, recent: Interval): PanelView {
-  const { title, chartTitle, columns, whenEmpty } = panel;
-  const rows = panel
-    .rows(recent)
-    .sort((a, b) => URGENCY[b.tone] - URGENCY[a.tone] || (b.weight ?? 0) - (a.weight ?? 0));
-  const hidden = rows.splice(MOST_ROWS).length;
-  const note = hidden > 0 ? `And ${hidden} more.` : rows.length === 0 ? whenEmpty : '';
-  return { title, chartTitle, columns, rows, note, series: history.seriesOf(panel) };
+function fitTo({ hasActions, showsAll }: Audience, panel: Panel, mostRows: number): Panel {
+  const rows = panel.rows.toSorted((a, b) => URGENCY[b.tone] - URGENCY[a.tone]);
+  const hidden = showsAll ? 0 : rows.splice(mostRows).length;
+  if (hasActions) return { ...panel, rows, hidden };
+  return { ...panel, rows: rows.map((row) => ({ ...row, actions: [] })), hidden, actions: [] };
 }

@@ -1,42 +1,79 @@
-import {
-  Inject,
-  Injectable,
-  type OnApplicationBootstrap,
-  type OnApplicationShutdown,
-} from '@nestjs/common';
-import { Observer } from '../nest/operations/observer.js';
-import type { Content, ContentSource } from '../nest/operations/route-controller.js';
+import type { OnApplicationBootstrap } from '@nestjs/common';
+import { ResilienceConfigError } from '../core/config-error.js';
+import { StoreUnavailableError } from '../core/errors.js';
+import type { Content, ContentSource, RouteRequest } from '../nest/operations/route-controller.js';
+import type { StatusMonitor } from '../nest/operations/status-monitor.js';
+import type { Runtime } from '../nest/runtime.js';
+import { Actions } from './actions.js';
 import { buildView } from './build-view.js';
-import { History, SAMPLE_INTERVAL_MS } from './history.js';
+import type { DashboardSettings } from './dashboard.options.js';
+import { FleetReader } from './fleet-reader.js';
 import { renderPage } from './page.js';
+import { isFromAnotherSite, operatorOf } from './requester.js';
 
 const JSON_TYPE = 'application/json';
 
-/** The page and its figures share one URL, so one guard, prefix and proxy rule covers both. */
-@Injectable()
-export class Dashboard implements ContentSource, OnApplicationBootstrap, OnApplicationShutdown {
+/** The page, its figures and its actions share one URL, so one guard and proxy rule covers all. */
+export class Dashboard implements ContentSource, OnApplicationBootstrap {
   private readonly page = renderPage();
-  private readonly history = new History();
-  private timer: NodeJS.Timeout | undefined;
+  private readonly reader: FleetReader;
+  private readonly actions: Actions;
 
-  constructor(@Inject(Observer) private readonly observer: Observer) {}
-
-  async onApplicationBootstrap(): Promise<void> {
-    this.timer = setInterval(() => void this.sample(), SAMPLE_INTERVAL_MS).unref();
-    await this.sample();
+  constructor(
+    runtime: Runtime,
+    monitor: StatusMonitor,
+    private readonly settings: DashboardSettings,
+  ) {
+    this.reader = new FleetReader(runtime, monitor, !settings.public);
+    this.actions = new Actions(runtime);
   }
 
-  onApplicationShutdown(): void {
-    clearInterval(this.timer);
+  onApplicationBootstrap(): void {
+    this.reader.enrol();
   }
 
-  async contentFor(accept: string | undefined): Promise<Content> {
-    if (accept !== JSON_TYPE) return this.page;
-    const view = buildView(this.history, await this.observer.snapshot(), performance.now());
-    return { headers: { 'content-type': JSON_TYPE }, body: JSON.stringify(view) };
+  async contentFor(request: RouteRequest): Promise<Content> {
+    const { method, headers, query } = request;
+    const isRead = method === 'GET' || method === 'HEAD';
+    if (isRead && headers.accept !== JSON_TYPE) return this.page;
+    if (!this.settings.public && isFromAnotherSite(headers)) {
+      return refusal(403, 'Only the dashboard’s own page may ask for this');
+    }
+    if (!isRead) return this.act(request);
+    const { public: isPublic, actions: hasActions } = this.settings;
+    const reading = await this.reader.read();
+    return json(200, buildView(reading, { isPublic, hasActions, showsAll: 'all' in query }));
   }
 
-  private async sample(): Promise<void> {
-    this.history.record(await this.observer.snapshot(), performance.now());
+  private async act(request: RouteRequest): Promise<Content> {
+    if (request.method !== 'POST') return refusal(405, 'An action is a POST');
+    // A form cannot send this type, which covers a browser that does not say where a form is.
+    if (request.headers['content-type']?.split(';')[0]?.trim().toLowerCase() !== JSON_TYPE) {
+      return refusal(415, 'An action is sent as JSON');
+    }
+    if (request.body === undefined)
+      return refusal(400, 'The app has no JSON parser for this route');
+    try {
+      await this.actions.run(
+        request.body,
+        this.settings.operator?.(request) ?? operatorOf(request),
+      );
+      return json(200, { done: true });
+    } catch (error) {
+      if (error instanceof ResilienceConfigError) return refusal(400, error.message);
+      if (!(error instanceof StoreUnavailableError)) throw error;
+      return refusal(503, 'Redis did not answer. Check the timeline before you try again');
+    } finally {
+      this.reader.forget();
+    }
   }
+}
+
+function json(status: number, body: object): Content {
+  const headers = { 'content-type': JSON_TYPE, 'x-content-type-options': 'nosniff' };
+  return { status, headers, body: JSON.stringify(body) };
+}
+
+function refusal(status: number, cause: string): Content {
+  return json(status, { refused: cause });
 }

@@ -1,1 +1,2 @@
-export { ResilienceDashboardModule, type DashboardOptions } from './resilience-dashboard.module.js';
+export type { DashboardOptions } from './dashboard.options.js';
+export { ResilienceDashboardModule } from './resilience-dashboard.module.js';

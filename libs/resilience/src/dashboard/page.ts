@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import type { Content } from '../nest/operations/route-controller.js';
 import { readAsset } from './assets/read-asset.cjs';
 
-const SCRIPTS = ['uplot/dist/uPlot.iife.min.js', './page.js'];
+const SCRIPTS = ['uplot/dist/uPlot.iife.min.js', 'htm/preact/standalone', './page.js'];
 const STYLES = ['uplot/dist/uPlot.min.css', './page.css'];
 
 /** One document that needs nothing else, and may run nothing else. */
@@ -15,6 +15,8 @@ export function renderPage(): Content {
     `style-src ${style.hash}`,
     "connect-src 'self'",
     'img-src data:',
+    "base-uri 'none'",
+    "form-action 'none'",
     "frame-ancestors 'self'",
   ];
   return {

@@ -1,53 +1,73 @@
-import { Inject, Module, Optional, type DynamicModule } from '@nestjs/common';
-import * as v from 'valibot';
+import {
+  Inject,
+  Module,
+  Optional,
+  type DynamicModule,
+  type NestModule,
+  type Type,
+} from '@nestjs/common';
+import { HttpAdapterHost } from '@nestjs/core';
 import { ResilienceConfigError } from '../core/config-error.js';
-import { accepting, flag, optionsObject, parseOptions } from '../core/option-schemas.js';
-import { ObserverModule } from '../nest/operations/observer.js';
+import { parseOptions } from '../core/option-schemas.js';
+import { Observer } from '../nest/operations/observer.js';
 import { routeController } from '../nest/operations/route-controller.js';
-import type { RouteAccessOptions } from '../nest/operations/route.options.js';
-import { readPath, routeAccessSchemas } from '../nest/operations/route.settings.js';
+import { StatusMonitor, StatusMonitorModule } from '../nest/operations/status-monitor.js';
 import { Dashboard } from './dashboard.js';
+import {
+  dashboardSchema,
+  NEEDS_ACCESS,
+  PLACE,
+  type DashboardOptions,
+} from './dashboard.options.js';
+import { allowTrailingSlash, type Fastify } from './trailing-slash.js';
 
-/** Give either `guard` or `public: true`. */
-export interface DashboardOptions extends RouteAccessOptions {
-  /** The route. Default: `'dashboard'`. */
-  path?: string;
-  /** States that the page needs no guard of its own. Default: `false`. */
-  public?: boolean | string;
-}
+const CONTROLLER = Symbol('DashboardController');
 
-const PLACE = 'ResilienceDashboardModule';
-const NEEDS_ACCESS =
-  'shows the inside of the service, so it needs forRoot({ guard }), or forRoot({ public: true })';
-
-const schema = v.pipe(
-  optionsObject({
-    path: v.optional(accepting("a path such as 'dashboard'", readPath), 'dashboard'),
-    public: v.optional(flag, false),
-    ...routeAccessSchemas,
-  }),
-  v.check((options) => options.public || options.guard.length > 0, NEEDS_ACCESS),
-  v.check(
-    (options) => !options.public || options.guard.length === 0,
-    'has both a guard and public: true; give one of them',
-  ),
-);
-
-/** Serves a live, read-only page about this instance. */
+/**
+ * Serves a live page about the fleet. Import it on every instance that should appear there.
+ *
+ * @example
+ * ```ts
+ * @Module({ imports: [ResilienceDashboardModule.forRoot({ guard: StaffGuard, actions: true })] })
+ * export class OperationsModule {}
+ * ```
+ */
 @Module({})
-export class ResilienceDashboardModule {
+export class ResilienceDashboardModule implements NestModule {
+  private readonly controller: Type;
+
   /** @internal */
-  constructor(@Optional() @Inject(Dashboard) dashboard?: Dashboard) {
-    if (!dashboard) throw new ResilienceConfigError(PLACE, NEEDS_ACCESS);
+  constructor(
+    @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
+    @Optional() @Inject(CONTROLLER) controller?: Type,
+  ) {
+    if (!controller) throw new ResilienceConfigError(PLACE, NEEDS_ACCESS);
+    this.controller = controller;
   }
 
   static forRoot(options: DashboardOptions = {}): DynamicModule {
-    const settings = parseOptions(schema, options, PLACE);
+    const settings = parseOptions(dashboardSchema, options, PLACE);
+    const controller = routeController(settings, Dashboard);
     return {
       module: ResilienceDashboardModule,
-      imports: [ObserverModule, ...settings.imports],
-      providers: [Dashboard],
-      controllers: [routeController(settings, Dashboard)],
+      imports: [StatusMonitorModule, ...settings.imports],
+      providers: [
+        { provide: CONTROLLER, useFactory: () => controller },
+        {
+          provide: Dashboard,
+          useFactory: ({ runtime }: Observer, monitor: StatusMonitor) =>
+            new Dashboard(runtime, monitor, settings),
+          inject: [Observer, StatusMonitor],
+        },
+      ],
+      controllers: [controller],
     };
+  }
+
+  /** @internal Nest calls it once the platform is known, before it reads the routes. */
+  configure(): void {
+    const adapter = this.adapterHost.httpAdapter;
+    if (adapter.getType() === 'fastify')
+      allowTrailingSlash(adapter.getInstance<Fastify>(), this.controller);
   }
 }

@@ -1,11 +1,28 @@
 // What the page draws. The server does the arithmetic, so each answer is whole in itself, even
 // when a load balancer sends the page's requests to different instances.
 
-export type Tone = 'ok' | 'warn' | 'bad';
+/** `none` is for a row that records something and judges nothing. */
+export type Tone = 'none' | 'ok' | 'warn' | 'bad';
+
+/** Text, or a moment in milliseconds since 1970, which the page shows by its own clock. */
+export type Cell = string | { readonly at: number };
+
+/** A button. The page asks `question`, and posts `request` with the fields that were filled in. */
+export interface Action {
+  readonly label: string;
+  readonly question: string;
+  readonly request: Readonly<Record<string, string>>;
+  readonly fields: readonly string[];
+}
 
 export interface Row {
+  readonly key: string;
   readonly tone: Tone;
-  readonly cells: readonly string[];
+  readonly cells: readonly Cell[];
+  /** Sentences under the cells: what is wrong, and why. */
+  readonly notes?: readonly string[];
+  readonly settings?: string | undefined;
+  readonly actions?: readonly Action[];
 }
 
 export interface Series {
@@ -13,22 +30,28 @@ export interface Series {
   readonly values: readonly number[];
 }
 
-export interface PanelView {
+export interface Panel {
   readonly title: string;
-  readonly chartTitle: string;
-  readonly series: readonly Series[];
   readonly columns: readonly string[];
   readonly rows: readonly Row[];
-  /** Stands in for rows when there are none, or too many. */
-  readonly note: string;
+  readonly whenEmpty: string;
+  /** How many more rows there are, which `?all` shows. */
+  readonly hidden?: number;
+  /** Why its figures are not current. */
+  readonly notice?: string | undefined;
+  readonly chart?: { readonly title: string; readonly series: readonly Series[] };
+  readonly actions?: readonly Action[];
 }
 
 export interface View {
-  readonly instance: string;
   readonly tone: Tone;
   readonly headline: string;
-  readonly findings: readonly string[];
-  /** The charts' shared axis, in epoch seconds. */
-  readonly times: readonly number[];
-  readonly panels: readonly PanelView[];
+  readonly findings: readonly { readonly tone: Tone; readonly text: string }[];
+  /** Whose figures these are, such as `3 instances`. */
+  readonly scope: string;
+  readonly at: number;
+  readonly refreshMs: number;
+  /** The time between a chart's points, the last of which is `at`. */
+  readonly stepMs: number;
+  readonly panels: readonly Panel[];
 }

@@ -1,3 +1,5 @@
-export type { ResilienceHealthDetails } from './health-details.js';
-export { ResilienceHealthIndicator } from './resilience-health.indicator.js';
+export {
+  ResilienceHealthIndicator,
+  type ResilienceHealthDetails,
+} from './resilience-health.indicator.js';
 export { ResilienceHealthModule } from './resilience-health.module.js';

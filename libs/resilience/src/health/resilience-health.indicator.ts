@@ -1,39 +1,64 @@
 import type { HealthIndicatorResult, HealthIndicatorService } from '@nestjs/terminus';
-import type { Observer } from '../nest/operations/observer.js';
+import type { CircuitState } from '../core/events.js';
+import type { StatusMonitor } from '../nest/operations/status-monitor.js';
 import { problemsOf } from '../telemetry/problems.js';
-import type { Snapshot } from '../telemetry/snapshot.js';
-import type { ResilienceHealthDetails } from './health-details.js';
+import type { Status } from '../telemetry/status.js';
+
+/** What the indicator adds to its entry in Terminus's result. */
+export interface ResilienceHealthDetails {
+  /** Something is wrong, but the instance is ready. Terminus 11 has no status that says so. */
+  degraded: boolean;
+  /** What is wrong, worst first, in the dashboard's words. */
+  problems: string[];
+  /** The circuits that are not closed. */
+  circuits: Record<string, CircuitState>;
+  queues: Record<string, Record<'depth' | 'maxDepth' | 'running' | 'oldestAgeMs', number>>;
+  stores: Record<string, 'up' | 'down'>;
+  /** Redis's own words, for each store that is down or refuses commands. */
+  storeErrors: Record<string, string>;
+  eventLoop: { delayMs: number; utilization: number };
+}
 
 type Result<Key extends string> = HealthIndicatorResult<Key> & Record<Key, ResilienceHealthDetails>;
 type Session = Record<'up' | 'degraded' | 'down', (details: object) => unknown>;
 
-/** A Terminus indicator for readiness. Liveness must not use it: a restart mends no dependency. */
+/**
+ * A Terminus indicator for readiness. Liveness must not use it: a restart mends no dependency.
+ *
+ * @example
+ * ```ts
+ * @Get('ready')
+ * @HealthCheck()
+ * ready() {
+ *   return this.health.check([() => this.indicator.check()]);
+ * }
+ * ```
+ */
 export class ResilienceHealthIndicator {
   /** @internal */
   constructor(
-    private readonly observer: Observer,
+    private readonly monitor: StatusMonitor,
     private readonly terminus: HealthIndicatorService,
   ) {}
 
   /** Answers from memory. `key` names the entry in Terminus's result; default `'resilience'`. */
-  async check<const Key extends string = 'resilience'>(
-    key = 'resilience' as Key,
-  ): Promise<Result<Key>> {
-    const snapshot = await this.observer.snapshot();
-    const problems = problemsOf(snapshot);
-    const status = problems[0]?.severity ?? 'up';
+  check<const Key extends string = 'resilience'>(key = 'resilience' as Key): Promise<Result<Key>> {
+    const status = this.monitor.status();
+    const problems = problemsOf(status).filter(({ severity }) => severity !== 'refusing');
+    const [worst] = problems;
+    const verdict = !worst ? 'up' : worst.severity === 'down' ? 'down' : 'degraded';
     const details = {
-      degraded: status === 'degraded',
+      degraded: verdict === 'degraded',
       problems: problems.map(({ text }) => text),
-      ...figuresOf(snapshot),
+      ...figuresOf(status),
     };
     const session: Session = this.terminus.check(key);
     // Terminus 11 has no degraded status, and would leave the entry out.
-    return session[status in session ? status : 'up'](details) as Result<Key>;
+    return Promise.resolve(session[verdict in session ? verdict : 'up'](details) as Result<Key>);
   }
 }
 
-function figuresOf({ circuits, queues, stores, eventLoop }: Snapshot) {
+function figuresOf({ circuits, queues, stores, eventLoop }: Status) {
   const notClosed = circuits.filter(({ state }) => state !== 'closed');
   return {
     circuits: Object.fromEntries(notClosed.map(({ name, state }) => [name, state])),
@@ -44,6 +69,9 @@ function figuresOf({ circuits, queues, stores, eventLoop }: Snapshot) {
       ]),
     ),
     stores: Object.fromEntries(stores.map(({ store, state }) => [store, state])),
+    storeErrors: Object.fromEntries(
+      stores.flatMap(({ store, reason }) => (reason ? [[store, reason]] : [])),
+    ),
     eventLoop: {
       delayMs: Math.round(eventLoop.delayMs),
       utilization: Number(eventLoop.utilization.toFixed(2)),

@@ -1,22 +1,30 @@
 import { Module } from '@nestjs/common';
 import { loadPeer } from '../core/optional-peer.js';
-import { Observer, ObserverModule } from '../nest/operations/observer.js';
+import { StatusMonitor, StatusMonitorModule } from '../nest/operations/status-monitor.js';
 import { ResilienceHealthIndicator } from './resilience-health.indicator.js';
 
-async function createIndicator(observer: Observer): Promise<ResilienceHealthIndicator> {
+async function createIndicator(monitor: StatusMonitor): Promise<ResilienceHealthIndicator> {
   const { HealthIndicatorService } = await loadPeer(
     '@nestjs/terminus',
     'ResilienceHealthModule',
     () => import('@nestjs/terminus'),
   );
-  return new ResilienceHealthIndicator(observer, new HealthIndicatorService());
+  return new ResilienceHealthIndicator(monitor, new HealthIndicatorService());
 }
 
-/** Provides `ResilienceHealthIndicator`. Import it beside `TerminusModule`. */
+/**
+ * Provides `ResilienceHealthIndicator`.
+ *
+ * @example
+ * ```ts
+ * @Module({ imports: [TerminusModule, ResilienceHealthModule], controllers: [HealthController] })
+ * export class HealthModule {}
+ * ```
+ */
 @Module({
-  imports: [ObserverModule],
+  imports: [StatusMonitorModule],
   providers: [
-    { provide: ResilienceHealthIndicator, useFactory: createIndicator, inject: [Observer] },
+    { provide: ResilienceHealthIndicator, useFactory: createIndicator, inject: [StatusMonitor] },
   ],
   exports: [ResilienceHealthIndicator],
 })

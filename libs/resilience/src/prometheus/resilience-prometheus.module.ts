@@ -4,8 +4,7 @@ import { loadPeer } from '../core/optional-peer.js';
 import { Observer, ObserverModule } from '../nest/operations/observer.js';
 import { routeController } from '../nest/operations/route-controller.js';
 import { PLACE, PrometheusExporter } from './prometheus-exporter.js';
-import type { PrometheusOptions } from './prometheus.options.js';
-import { prometheusSchema } from './prometheus.settings.js';
+import { prometheusSchema, type PrometheusOptions } from './prometheus.options.js';
 
 function metadataFor(options: PrometheusOptions): ModuleMetadata {
   const { path, registry, imports, ...access } = parseOptions(prometheusSchema, options, PLACE);
@@ -24,7 +23,15 @@ function metadataFor(options: PrometheusOptions): ModuleMetadata {
 @Module({})
 class ConfiguredPrometheusModule {}
 
-/** Imported as it is, it serves `GET /metrics`. */
+/**
+ * Imported as it is, it serves `GET /metrics`.
+ *
+ * @example
+ * ```ts
+ * @Module({ imports: [ResiliencePrometheusModule.forRoot({ guard: ScraperGuard })] })
+ * export class MetricsModule {}
+ * ```
+ */
 @Module(metadataFor({}))
 export class ResiliencePrometheusModule {
   static forRoot(options: PrometheusOptions = {}): DynamicModule {

@@ -1,132 +1,331 @@
-/* global document, location, uPlot */
-/** @import { PanelView, View } from '../view.js' */
+/* global document, getSelection, location, uPlot */
+/** @import { Action, Cell, Panel, Row, View } from '../view.js' */
 
-const REFRESH_MS = 1000;
+// Preact writes every value as a text node, so a client's text is never read as markup.
+/** @type {typeof import('htm/preact')} */
+const { html, render, useEffect, useLayoutEffect, useRef, useState } = Reflect.get(
+  globalThis,
+  'htmPreact',
+);
+
+const RETRY_MS = 1000;
 const PATIENCE_MS = 5000;
-const CHART_HEIGHT = 150;
+const CHART_HEIGHT = 130;
 const COLOURS = ['#2f7ed8', '#e8710a', '#9b59d0', '#12a4a4', '#d6409f', '#7f9a1c'];
 const AXIS = { stroke: '#7d8896', grid: { stroke: '#8882', width: 1 }, ticks: { show: false } };
+const TONES = { none: '', ok: 'Fine', warn: 'Warning', bad: 'Trouble' };
+/** @type {Record<string, string>} */
+const HINTS = { for: '1h', reason: '', address: '203.0.113.7 or 203.0.113.0/24', user: 'an id' };
 
-/** @type {WeakMap<Element, { names: string, chart: uPlot }>} */
-const charts = new WeakMap();
+/** @param {number} at */
+const clock = (at) => new Date(at).toTimeString().slice(0, 8);
 
-/**
- * @template {keyof HTMLElementTagNameMap} Tag
- * @param {Tag} tag
- * @param {ParentNode} parent
- */
-function find(tag, parent = document) {
-  return /** @type {HTMLElementTagNameMap[Tag]} */ (parent.querySelector(tag));
+/** @param {number} at */
+function moment(at) {
+  const date = new Date(at);
+  if (date.toDateString() === new Date().toDateString()) return clock(at);
+  return `${date.toLocaleDateString('en', { month: 'short', day: 'numeric' })} ${clock(at)}`;
 }
 
 /**
- * A string child becomes a text node, so no name is ever read as markup.
- * @param {string} tag
- * @param {readonly (string | Node)[]} children
+ * Asks the page's own URL, and throws the cause of a failure in plain words.
+ * @param {RequestInit} options
  */
-function element(tag, children, className = '') {
-  const node = Object.assign(document.createElement(tag), { className });
-  node.append(...children);
-  return node;
+async function ask(options, all = false) {
+  const query = all ? `${location.search || '?'}&all` : location.search;
+  const response = await fetch(location.origin + location.pathname + query, {
+    ...options,
+    headers: { accept: 'application/json', ...options.headers },
+    redirect: 'manual',
+    signal: AbortSignal.timeout(PATIENCE_MS),
+  }).catch(({ name }) => {
+    const isSlow = name === 'TimeoutError';
+    throw new Error(isSlow ? 'The server did not answer in time' : 'The server cannot be reached');
+  });
+  const { ok, status, type } = response;
+  const body = await response.json().catch(() => undefined);
+  if (ok && body) return body;
+  if (body?.refused) throw new Error(body.refused);
+  if (ok || type === 'opaqueredirect' || status === 401 || status === 403) {
+    throw new Error('You are no longer let in: reload the page to sign in');
+  }
+  throw new Error(`The server answered with an error (${status})`);
+}
+
+/** @param {Node | null} node */
+function isSelected(node) {
+  const selection = getSelection();
+  return !!node && selection?.isCollapsed === false && selection.containsNode(node, true);
 }
 
 /**
- * @param {'th' | 'td'} tag
- * @param {readonly string[]} cells
+ * Text stands still while it is selected, so that it can be copied.
+ * @param {{ value: Cell }} props
  */
-function tableRow(tag, cells, tone = '') {
-  const children = cells.map((cell) => element(tag, [cell]));
-  return element('tr', children, tone);
+function Text({ value }) {
+  const element = useRef(null);
+  const shown = useRef('');
+  if (!isSelected(element.current)) {
+    shown.current = typeof value === 'string' ? value : moment(value.at);
+  }
+  return html`<span ref=${element}>${shown.current}</span>`;
+}
+
+/** @typedef {(action: Action) => void} Choose */
+
+/** @param {{ actions?: readonly Action[], choose: Choose }} props */
+function Buttons({ actions = [], choose }) {
+  // Keyed by place, so that the focus stays when Pause becomes Resume.
+  const buttons = actions.map(
+    (action) =>
+      html`<button title=${action.question} onClick=${() => choose(action)}>
+        ${action.label}
+      </button>`,
+  );
+  return actions.length > 0 && html`<div class="buttons">${buttons}</div>`;
+}
+
+/** @param {{ row: Row, columns: Panel['columns'], choose: Choose }} props */
+function TableRow({ row, columns, choose }) {
+  const {
+    key,
+    tone,
+    cells: [name, ...cells],
+    notes = [],
+    settings,
+    actions,
+  } = row;
+  const hasDetails = notes.length > 0 || !!settings;
+  const buttons = html`<${Buttons} actions=${actions} choose=${choose} />`;
+  return html`<tbody class=${tone} data-key=${key}>
+    <tr>
+      <th scope="row">
+        ${TONES[tone] && html`<i role="img" aria-label=${TONES[tone]} />`}<${Text} value=${name} />
+      </th>
+      ${cells.map((cell, index) => html`<td data-label=${columns[index + 1]}><${Text} value=${cell} /></td>`)}
+      ${!hasDetails && !!actions?.length && html`<td class="beside">${buttons}</td>`}
+    </tr>
+    ${
+      hasDetails &&
+      html`<tr>
+        <td colspan=${columns.length + 1}>
+          <div class="details">
+            <div>
+              ${notes.map((note) => html`<p><${Text} value=${note} /></p>`)}
+              ${settings && html`<small key="settings"><${Text} value=${settings} /></small>`}
+            </div>
+            ${buttons}
+          </div>
+        </td>
+      </tr>`
+    }
+  </tbody>`;
+}
+
+/** @param {{ panel: Panel, choose: Choose }} props */
+function Table({ panel: { title, columns, rows }, choose }) {
+  const table = useRef(/** @type {HTMLElement | null} */ (null));
+  const order = useRef(/** @type {string[]} */ ([]));
+  // A row that moves loses its focus and selection, and slips from under the pointer.
+  const isInUse = table.current?.matches(':hover, :focus-within') || isSelected(table.current);
+  /** @param {Row} row */
+  const placeOf = ({ key }) =>
+    order.current.includes(key) ? order.current.indexOf(key) : order.current.length;
+  const shown = isInUse ? [...rows].sort((a, b) => placeOf(a) - placeOf(b)) : rows;
+  order.current = shown.map(({ key }) => key);
+  return html`<table ref=${table} aria-label=${title}>
+    <thead>
+      <tr>
+        ${columns.map((column) => html`<th scope="col">${column}</th>`)}
+      </tr>
+    </thead>
+    ${shown.map((row) => html`<${TableRow} key=${row.key} ...${{ row, columns, choose }} />`)}
+  </table>`;
 }
 
 /**
- * @param {HTMLElement} figure
+ * A line keeps its colour for as long as it is drawn.
+ * @param {Map<string, string>} colours
  * @param {string[]} names
  */
-function createChart(figure, names) {
-  const lines = names.map((label, index) => {
-    const stroke = COLOURS[index];
-    return { label, stroke, fill: `${stroke}18`, width: 2, points: { show: false } };
-  });
-  /** @type {uPlot.Options} */
-  const options = {
-    width: figure.clientWidth,
-    height: CHART_HEIGHT,
-    series: [{}, ...lines],
-    axes: [{ ...AXIS, size: 24, space: 90, values: '{HH}:{mm}:{ss}' }, AXIS],
-    scales: { y: { range: (_chart, _min, max) => [0, Math.max(1, max * 1.1)] } },
-    legend: { live: false },
-    cursor: { show: false },
-  };
-  return new uPlot(options, [[]], figure);
-}
-
-/**
- * @param {HTMLElement} figure
- * @param {View['times']} times
- * @param {PanelView['series']} series
- */
-function drawChart(figure, times, series) {
-  const lines = series.length > 0 ? series : [{ name: 'none', values: times.map(() => 0) }];
-  const names = lines.map(({ name }) => name);
-  let drawn = charts.get(figure);
-  if (drawn?.names !== names.join('\n')) {
-    drawn?.chart.destroy();
-    drawn = { names: names.join('\n'), chart: createChart(figure, names) };
-    charts.set(figure, drawn);
+function assignColours(colours, names) {
+  for (const name of colours.keys()) if (!names.includes(name)) colours.delete(name);
+  for (const name of names.filter((name) => !colours.has(name))) {
+    const taken = [...colours.values()];
+    colours.set(name, COLOURS.find((colour) => !taken.includes(colour)) ?? COLOURS[0]);
   }
-  drawn.chart.setSize({ width: figure.clientWidth, height: CHART_HEIGHT });
-  drawn.chart.setData([[...times], ...lines.map(({ values }) => [...values])]);
 }
 
-/**
- * @param {Element} section
- * @param {PanelView} panel
- * @param {View['times']} times
- */
-function drawPanel(section, { title, chartTitle, columns, rows, note, series }, times) {
-  find('h2', section).textContent = title;
-  find('h3', section).textContent = chartTitle;
-  find('p', section).textContent = note;
-  find('thead', section).replaceChildren(rows.length > 0 ? tableRow('th', columns) : '');
-  find('tbody', section).replaceChildren(...rows.map((row) => tableRow('td', row.cells, row.tone)));
-  drawChart(find('figure', section), times, series);
-}
+/** @param {{ chart: NonNullable<Panel['chart']>, view: View }} props */
+function Chart({ chart: { title, series }, view: { at, stepMs } }) {
+  const holder = useRef(/** @type {HTMLElement} */ (/** @type {unknown} */ (null)));
+  const plot = useRef(/** @type {uPlot | undefined} */ (undefined));
+  const colours = useRef(new Map()).current;
+  const names = series.map(({ name }) => name);
+  assignColours(colours, names);
 
-/** @param {Pick<View, 'tone' | 'headline' | 'findings'>} verdict */
-function drawHeader({ tone, headline, findings }) {
-  document.title = `${headline} · Resilience dashboard`;
-  find('header').className = tone;
-  find('h1').textContent = headline;
-  find('ul').replaceChildren(...findings.map((finding) => element('li', [finding])));
-}
-
-/** @param {View} view */
-function draw(view) {
-  const main = find('main');
-  main.className = '';
-  drawHeader(view);
-  find('small').textContent = `${view.instance} · ${new Date().toLocaleTimeString()}`;
-  while (main.children.length < view.panels.length) {
-    main.append(find('template').content.cloneNode(true));
-  }
-  view.panels.forEach((panel, index) => drawPanel(main.children[index], panel, view.times));
-}
-
-async function refresh() {
-  try {
-    const response = await fetch(location.origin + location.pathname + location.search, {
-      headers: { accept: 'application/json' },
-      signal: AbortSignal.timeout(PATIENCE_MS),
+  useLayoutEffect(() => {
+    const lines = names.map((name) => {
+      const stroke = colours.get(name);
+      return { stroke, fill: `${stroke}18`, width: 2, points: { show: false } };
     });
-    if (!response.ok) throw new Error(`status ${response.status}`);
-    draw(await response.json());
-  } catch (error) {
-    find('main').className = 'stale';
-    const findings = ['The figures below are old', String(error)];
-    drawHeader({ tone: 'bad', headline: 'No answer', findings });
-  }
-  setTimeout(refresh, REFRESH_MS);
+    /** @type {uPlot.Options} */
+    const options = {
+      width: holder.current.clientWidth,
+      height: CHART_HEIGHT,
+      series: [{}, ...lines],
+      axes: [
+        {
+          ...AXIS,
+          size: 24,
+          space: 90,
+          values: (_plot, ticks) => ticks.map((tick) => clock(tick * 1000)),
+        },
+        AXIS,
+      ],
+      scales: { y: { range: (_plot, _min, max) => [0, Math.max(1, max * 1.1)] } },
+      legend: { show: false },
+      cursor: { show: false },
+    };
+    const created = (plot.current = new uPlot(options, [[]], holder.current));
+    return () => created.destroy();
+  }, [JSON.stringify(names)]);
+
+  useLayoutEffect(() => {
+    const points = series[0].values;
+    const times = points.map((_value, index) => (at - (points.length - 1 - index) * stepMs) / 1000);
+    plot.current?.setSize({ width: holder.current.clientWidth, height: CHART_HEIGHT });
+    plot.current?.setData([times, ...series.map(({ values }) => [...values])]);
+  });
+
+  const legend = names.map(
+    (name) =>
+      html`<span key=${name}
+        ><b aria-hidden="true" style=${{ color: colours.get(name) }}>━</b> ${name}</span
+      >`,
+  );
+  return html`<figure>
+    <figcaption><span>${title}</span>${legend}</figcaption>
+    <div ref=${holder} aria-hidden="true" />
+  </figure>`;
 }
 
-refresh();
+/** @param {{ panel: Panel, view: View, choose: Choose, showAll(): void }} props */
+function Section({ panel, view, choose, showAll }) {
+  const { title, rows, whenEmpty, hidden, notice, chart, actions } = panel;
+  return html`<section>
+    <div class="details">
+      <h2>${title}</h2>
+      <${Buttons} actions=${actions} choose=${choose} />
+    </div>
+    ${!!notice && html`<p class="notice warn">${notice}</p>`}
+    ${rows.length > 0 ? html`<${Table} ...${{ panel, choose }} />` : html`<small>${whenEmpty}</small>`}
+    ${!!hidden && html`<button onClick=${showAll}>Show ${hidden} more</button>`}
+    ${!!chart?.series.length && html`<${Chart} ...${{ chart, view }} />`}
+  </section>`;
+}
+
+/** @param {{ action: Action, close(outcome?: string): void }} props */
+function Confirmation({ action: { label, question, request, fields }, close }) {
+  const dialog = useRef(/** @type {HTMLDialogElement | null} */ (null));
+  const [state, setState] = useState({ isSending: false, error: '' });
+  useLayoutEffect(() => dialog.current?.showModal(), []);
+
+  /** @param {SubmitEvent & { target: HTMLFormElement }} event */
+  async function submit(event) {
+    event.preventDefault();
+    const filled = [...new FormData(event.target)].filter(([, value]) => String(value).trim());
+    const body = JSON.stringify({ ...Object.fromEntries(filled), ...request });
+    setState({ isSending: true, error: '' });
+    try {
+      await ask({ method: 'POST', headers: { 'content-type': 'application/json' }, body });
+      dialog.current?.close(`Done: ${question.replace(/\?.*/, '')}`);
+    } catch (error) {
+      setState({ isSending: false, error: /** @type {Error} */ (error).message });
+    }
+  }
+
+  return html`<dialog
+    ref=${dialog}
+    aria-labelledby="question"
+    onclose=${() => close(dialog.current?.returnValue)}
+  >
+    <form onSubmit=${submit} autocomplete="off">
+      <h2 id="question">${question}</h2>
+      ${fields.map(
+        (name) =>
+          html`<label
+            >${name}<input name=${name} placeholder=${HINTS[name] ?? 'unchanged'}
+          /></label>`,
+      )}
+      <p role="alert" class="bad">${state.error}</p>
+      <div class="buttons">
+        <button type="button" onClick=${() => dialog.current?.close()}>Cancel</button>
+        <button class="primary" disabled=${state.isSending}>${label}</button>
+      </div>
+    </form>
+  </dialog>`;
+}
+
+/** @param {boolean} all */
+function useView(all) {
+  const [state, setState] = useState(/** @type {{ view?: View, cause?: string }} */ ({}));
+  useEffect(() => {
+    let isCurrent = true;
+    async function refresh() {
+      if (!isCurrent) return;
+      try {
+        /** @type {View} */
+        const view = await ask({}, all);
+        if (!view.panels) throw new Error('Something other than the dashboard answered');
+        if (isCurrent) setState({ view });
+        setTimeout(refresh, view.refreshMs);
+      } catch (error) {
+        setState(({ view }) => ({ view, cause: /** @type {Error} */ (error).message }));
+        setTimeout(refresh, RETRY_MS);
+      }
+    }
+    refresh();
+    return () => void (isCurrent = false);
+  }, [all]);
+  return state;
+}
+
+function Page() {
+  const [all, setAll] = useState(false);
+  const [action, choose] = useState(/** @type {Action | undefined} */ (undefined));
+  const [outcome, setOutcome] = useState('');
+  const { view, cause } = useView(all);
+  const causes = [cause, view && `The figures below are from ${clock(view.at)}`].filter(Boolean);
+  const { tone, headline, findings } = cause
+    ? {
+        tone: 'bad',
+        headline: 'No answer',
+        findings: causes.map((text) => ({ tone: 'bad', text })),
+      }
+    : (view ?? { tone: 'none', headline: 'Loading', findings: [] });
+  useEffect(() => void (document.title = `${headline} · Resilience dashboard`), [headline]);
+
+  const showAll = () => setAll(true);
+  const close = (result = '') => {
+    choose(undefined);
+    setOutcome(result);
+  };
+  // The live regions hold no figure that moves, so a screen reader hears only changes.
+  return html`<header class=${tone}>
+      <div aria-live="polite">
+        <h1>${headline}</h1>
+        <ul>
+          ${findings.map(({ tone, text }) => html`<li key=${text} class=${tone}>${text}</li>`)}
+        </ul>
+      </div>
+      <small>${view && `${view.scope} · ${clock(view.at)}`}</small>
+    </header>
+    <p role="status" class="notice ok">${outcome}</p>
+    <main class=${cause ? 'stale' : ''}>
+      ${view?.panels.map((panel) => html`<${Section} key=${panel.title} ...${{ panel, view, choose, showAll }} />`)}
+    </main>
+    ${action && html`<${Confirmation} ...${{ action, close }} />`}`;
+}
+
+render(html`<${Page} />`, document.body);

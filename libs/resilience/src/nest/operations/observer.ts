@@ -53,7 +53,7 @@ export class Observer implements OnApplicationBootstrap, OnApplicationShutdown {
     ));
   }
 
-  private read(): Snapshot {
+  read(): Snapshot {
     const { environment, catalogs, overload } = this.runtime;
     const statsOf = <P extends Policy>(kind: PolicyKind<P>) =>
       catalogs

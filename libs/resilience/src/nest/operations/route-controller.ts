@@ -1,9 +1,11 @@
+import type { IncomingHttpHeaders } from 'node:http';
 import {
+  All,
   applyDecorators,
   Controller,
   Get,
-  Headers,
   Inject,
+  Req,
   Res,
   SetMetadata,
   UseGuards,
@@ -14,22 +16,36 @@ import { OperationalRoute } from '../transports/http/operational-route.js';
 import type { RouteGuard } from './route.options.js';
 
 export interface Content {
+  readonly status?: number;
   readonly headers: Readonly<Record<string, string>>;
   readonly body: string;
 }
 
+/** What Express's request and Fastify's have in common. */
+export interface RouteRequest {
+  readonly method: string;
+  readonly headers: IncomingHttpHeaders;
+  readonly query: Readonly<Record<string, unknown>>;
+  readonly body?: unknown;
+  readonly ip?: string;
+  readonly user?: unknown;
+}
+
 export interface ContentSource {
-  contentFor(accept: string | undefined): Promise<Content>;
+  contentFor(request: RouteRequest): Promise<Content>;
 }
 
 interface Route {
   readonly path: string;
   readonly guard: readonly RouteGuard[];
   readonly decorators: readonly MethodDecorator[];
+  /** Whether it takes more than GET. */
+  readonly actions?: boolean;
 }
 
 /** What Express's response and Fastify's reply have in common. */
 interface Reply {
+  status(code: number): unknown;
   header(name: string, value: string): unknown;
   send(body: Buffer): unknown;
 }
@@ -44,10 +60,10 @@ export function routeController(route: Route, sourceToken: Type<ContentSource>):
     constructor(@Inject(sourceToken) private readonly source: ContentSource) {}
 
     /** Sends the body itself, so that no interceptor of the app's wraps it in an envelope. */
-    @Get()
-    @applyDecorators(...route.decorators)
-    async serve(@Res() reply: Reply, @Headers('accept') accept?: string): Promise<void> {
-      const { headers, body } = await this.source.contentFor(accept);
+    @applyDecorators(...route.decorators, route.actions ? All() : Get())
+    async serve(@Req() request: RouteRequest, @Res() reply: Reply): Promise<void> {
+      const { status = 200, headers, body } = await this.source.contentFor(request);
+      reply.status(status);
       reply.header('cache-control', 'no-store');
       for (const [name, value] of Object.entries(headers)) reply.header(name, value);
       reply.send(Buffer.from(body));

@@ -1,0 +1,186 @@
+import { isIP } from 'node:net';
+import { changeEntry, controlEntry } from '../telemetry/log-entries.js';
+import type { FleetReading } from './fleet-reader.js';
+import { count, describeOptions, duration, instances, mebibytes, percent, rate } from './format.js';
+import { button, toneOf, type Audience } from './rows.js';
+import type { Panel, Row } from './view.js';
+
+const MOST_CLIENTS = 10;
+const MOST_EVENTS = 100;
+/** The same change on several instances, this close together, is one line. */
+const TOGETHER_MS = 3000;
+const MISSING = 'Redis is down, so this list may be incomplete.';
+const HIDDEN = '(hidden)';
+
+export function instancesPanel(reading: FleetReading, { isPublic }: Audience): Panel {
+  const silent = reading.silent.map(({ id, name, lastSeenAt }): Row => ({
+    key: id,
+    tone: 'bad',
+    cells: [name, 'silent', '–', '–', '–'],
+    notes: [
+      `Last heard ${duration(Math.max(0, reading.at - lastSeenAt))} ago. Its figures are not in the totals.`,
+    ],
+  }));
+  const answering = reading.instances.map(({ id, name, startedAt, status, problems }): Row => {
+    const { eventLoop, memory, stores, rateLimits, gates } = status;
+    const wrong = problems.filter(({ severity }) => severity !== 'refusing');
+    const state = wrong[0]?.severity === 'down' ? 'not ready' : wrong[0] ? 'degraded' : 'ready';
+    const refused = [...rateLimits, ...gates].reduce(
+      (sum, { rates }) => sum + (rates.refused ?? 0),
+      0,
+    );
+    const loop = `${duration(eventLoop.delayMs)} late, ${percent(eventLoop.utilization)} busy`;
+    const causes = stores.flatMap(({ store, reason }) =>
+      reason && !isPublic ? `${store}: ${reason}` : [],
+    );
+    return {
+      key: id,
+      tone: toneOf(wrong),
+      cells: [name, state, duration(Math.max(0, reading.at - startedAt)), rate(refused), loop],
+      notes: [
+        ...wrong.filter(({ subject }) => subject === 'instance').map(({ text }) => `${text}.`),
+        ...causes,
+      ],
+      settings: `Heap ${mebibytes(memory.heapUsed, memory.heapLimit)}`,
+    };
+  });
+  return {
+    title: 'Instances',
+    columns: ['Instance', 'State', 'Up for', 'Refused/s', 'Event loop'],
+    rows: [...silent, ...answering],
+    whenEmpty: '',
+    notice: reading.isCutOff ? 'Redis is down, so the other instances cannot be asked.' : undefined,
+  };
+}
+
+export function clientsPanel({ clients, instances }: FleetReading): Panel {
+  const rows = clients.slice(0, MOST_CLIENTS).map(({ policy, client, count: refusals }): Row => {
+    const isByUser = instances.some(({ quotas }) => quotas[policy]?.isByUser);
+    const field = isIP(client.replace(/\/\d+$/, '')) ? 'address' : isByUser && 'user';
+    const question = `Ban ${field || ''} ${client} on every instance?`;
+    return {
+      key: `${policy}/${client}`,
+      tone: 'none',
+      cells: [client, policy, count(refusals)],
+      actions: field ? [button('Ban', question, { action: 'ban', [field]: client }, ['for'])] : [],
+    };
+  });
+  return {
+    title: 'Most refused clients',
+    columns: ['Client', 'Policy', 'Refusals'],
+    rows,
+    whenEmpty: 'No client has been refused in the last minutes.',
+    actions: [
+      button('Ban a client', 'Ban an address or a user on every instance?', { action: 'ban' }, [
+        'address',
+        'user',
+        'for',
+      ]),
+    ],
+  };
+}
+
+export function controlsPanel(
+  { overrides, bans, isCutOff }: FleetReading,
+  { isPublic }: Audience,
+): Panel {
+  const authorNotes = ({ by, reason }: { by?: string; reason?: string }) =>
+    isPublic ? [] : [[by && `By ${by}`, reason].filter(Boolean).join(': ')].filter(Boolean);
+  const overrideRows = (overrides ?? []).map((override): Row => {
+    const { id, changes, until } = override;
+    const policies = Object.values(changes as Record<string, Record<string, object>>).flatMap(
+      (byName) => Object.entries(byName),
+    );
+    const text = policies
+      .map(([name, options]) => `${name}: ${describeOptions(options, { asGiven: true })}`)
+      .join('; ');
+    return {
+      key: id,
+      tone: 'none',
+      cells: [text, 'override', { at: until }],
+      notes: authorNotes(override),
+      actions: [button('Revert', `End the override of ${text}?`, { action: 'revert', target: id })],
+    };
+  });
+  const banRows = (bans ?? []).map((ban, index): Row => {
+    const [field, client = ''] = ban.address ? ['address', ban.address] : ['user', ban.user];
+    return {
+      key: isPublic ? `${index}` : `${field}/${client}`,
+      tone: 'none',
+      cells: [isPublic ? HIDDEN : client, `${field} ban`, { at: ban.until }],
+      notes: authorNotes(ban),
+      actions: [
+        button('Unban', `Lift the ban on ${client}?`, { action: 'unban', [field]: client }),
+      ],
+    };
+  });
+  return {
+    title: 'Overrides and bans',
+    columns: ['In force', 'Kind', 'Until'],
+    rows: [...overrideRows, ...banRows],
+    whenEmpty: 'None is in force.',
+    notice: isCutOff || !overrides || !bans ? MISSING : undefined,
+  };
+}
+
+export function failedJobsPanel(
+  { instances, durableFailedJobs }: FleetReading,
+  { isPublic }: Audience,
+): Panel {
+  const jobs = [...(durableFailedJobs ?? []), ...instances.flatMap(({ failedJobs }) => failedJobs)];
+  const rows = jobs
+    .sort((a, b) => b.failedAt - a.failedAt)
+    .map(({ queue, jobId, failedAt, error }, index): Row => {
+      // Whoever knows a job's id may be able to read its result.
+      if (isPublic)
+        return { key: `${index}`, tone: 'none', cells: [queue, HIDDEN, { at: failedAt }] };
+      const request = { action: 'retry-job', target: queue, jobId };
+      return {
+        key: `${queue}/${jobId}`,
+        tone: 'none',
+        cells: [queue, jobId, { at: failedAt }],
+        notes: [error],
+        actions: [button('Retry', `Run job ${jobId} of queue ${queue} again?`, request)],
+      };
+    });
+  return {
+    title: 'Failed jobs',
+    columns: ['Queue', 'Job', 'Failed at'],
+    rows,
+    whenEmpty: durableFailedJobs ? 'No failed job is kept.' : '',
+    notice: durableFailedJobs ? undefined : MISSING,
+  };
+}
+
+export function timelinePanel(reading: FleetReading, { isPublic }: Audience): Panel {
+  const changes: { at: number; text: string; seenBy?: Set<string> }[] = [];
+  const reported = reading.instances.flatMap(({ id, changes }) =>
+    changes.map((one) => ({ id, ...one })),
+  );
+  for (const { id, at, change } of reported.sort((a, b) => a.at - b.at)) {
+    const text = changeEntry(
+      isPublic && change.type === 'store' ? { ...change, reason: undefined } : change,
+    ).message;
+    const same = changes.findLast((earlier) => earlier.text === text);
+    if (same && at - same.at < TOGETHER_MS) same.seenBy?.add(id);
+    else changes.push({ at, text, seenBy: new Set([id]) });
+  }
+  for (const { at, ...event } of (reading.history ?? []).toReversed()) {
+    const shown = isPublic ? { type: event.type, action: event.action, target: HIDDEN } : event;
+    changes.push({ at, text: controlEntry(shown).message });
+  }
+  const rows = changes
+    .sort((a, b) => a.at - b.at)
+    .map(({ at, text, seenBy }, index, all): Row => {
+      const twins = index - all.findIndex((other) => other.at === at);
+      const where = seenBy && reading.instances.length > 1 ? ` (${instances(seenBy.size)})` : '';
+      return { key: `${at}/${twins}`, tone: 'none', cells: [{ at }, text + where] };
+    });
+  return {
+    title: 'Timeline',
+    columns: ['When', 'Change'],
+    rows: rows.slice(-MOST_EVENTS).reverse(),
+    whenEmpty: 'Nothing has changed.',
+    notice: reading.history ? undefined : MISSING,
+  };
+}

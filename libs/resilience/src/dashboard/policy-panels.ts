@@ -1,0 +1,261 @@
+import type { Problem } from '../telemetry/problems.js';
+import {
+  subjectOf,
+  type CircuitStatus,
+  type QueueStatus,
+  type Section,
+  type Status,
+} from '../telemetry/status.js';
+import { addCounts, failingShare, type Activity } from '../telemetry/trend.js';
+import { mergeSeries, type ChartName } from './charts.js';
+import type { FleetReading, InstanceReport } from './fleet-reader.js';
+import { count, duration, outOf, percent, rate } from './format.js';
+import { button, toneOf, type Audience } from './rows.js';
+import type { Panel, Row } from './view.js';
+
+/** One policy, over the instances that have it. */
+interface FleetPolicy<One> extends Activity {
+  readonly name: string;
+  readonly each: readonly One[];
+  readonly problems: readonly Problem[];
+  /** One of the instances. */
+  readonly instance: InstanceReport;
+}
+
+type RowParts = Pick<Row, 'cells' | 'notes' | 'actions'>;
+
+const OPEN_REASONS: Partial<Record<string, string>> = {
+  'failure-rate': 'too large a share of its calls failed',
+  'consecutive-failures': 'too many calls failed in a row',
+  'slow-calls': 'too many calls were slow',
+  'probe-failed': 'a probe failed',
+  'probe-slow': 'a probe was slow',
+  manual: 'an operator opened it',
+  fleet: 'another instance opened it',
+};
+
+function rowsOf<Key extends Section>(
+  { instances, liveOptions }: FleetReading,
+  section: Key,
+  describe: (policy: FleetPolicy<Status[Key][number]>) => RowParts,
+): Row[] {
+  const byName = new Map<string, { each: Status[Key][number][]; instance: InstanceReport }>();
+  for (const instance of instances) {
+    for (const policy of instance.status[section]) {
+      const group = byName.get(policy.name) ?? { each: [], instance };
+      byName.set(policy.name, group);
+      group.each.push(policy);
+    }
+  }
+  const problems = instances.flatMap(({ problems }) => problems);
+  return Array.from(byName, ([name, { each, instance }]) => {
+    const key = subjectOf(section, name);
+    const sum = (part: keyof Activity) => addCounts(each.map((policy) => policy[part]));
+    const activity = { totals: sum('totals'), rates: sum('rates'), latest: sum('latest') };
+    const own = problems.filter(({ subject }) => subject === key);
+    const {
+      cells,
+      notes = [],
+      actions = [],
+    } = describe({ name, each, instance, problems: own, ...activity });
+    const variants = new Set(instances.flatMap(({ settings }) => settings[key] ?? []));
+    const options = liveOptions[section];
+    const request = { action: 'override', kind: section, target: name };
+    return {
+      key,
+      tone: toneOf(own),
+      cells: [name, ...cells],
+      notes: variants.size > 1 ? [...notes, 'Its settings differ between instances.'] : notes,
+      settings: instance.settings[key],
+      actions: options
+        ? [
+            ...actions,
+            button('Override', `Override ${name} on every instance?`, request, [...options, 'for']),
+          ]
+        : actions,
+    };
+  }).sort((a, b) => a.key.localeCompare(b.key));
+}
+
+function chartOf({ instances }: FleetReading, name: ChartName, title: string) {
+  const durable = instances.flatMap(({ status }) => status.queues.filter(({ durable }) => durable));
+  const isFleetWide = (line: string) =>
+    name === 'waiting' && durable.some(({ name }) => name === line);
+  return {
+    title,
+    series: mergeSeries(
+      instances.flatMap(({ charts }) => charts[name]),
+      isFleetWide,
+    ),
+  };
+}
+
+function failingCell({ latest }: Activity): string {
+  return latest.calls ? percent(failingShare(latest)) : '–';
+}
+
+function timeoutNotes({ totals: { timeouts } }: Activity): string[] {
+  return timeouts ? [`Calls that timed out: ${count(timeouts)}.`] : [];
+}
+
+export function rateLimitsPanel(reading: FleetReading): Panel {
+  const limits = rowsOf(reading, 'rateLimits', ({ name, instance, rates, totals }) => ({
+    cells: [
+      instance.quotas[name]?.text ?? '',
+      rate(rates.calls),
+      rate(rates.refused),
+      count(totals.refused),
+    ],
+    notes: totals.shadowRefused
+      ? [`In shadow it would have refused ${count(totals.shadowRefused)}.`]
+      : [],
+  }));
+  const gates = rowsOf(reading, 'gates', ({ rates, totals }) => ({
+    cells: ['–', '–', rate(rates.refused), count(totals.refused)],
+  }));
+  return {
+    title: 'Rate limits',
+    columns: ['Policy', 'Limit', 'Allowed/s', 'Refused/s', 'Refused'],
+    rows: [...limits, ...gates],
+    whenEmpty: 'There are no rate limits.',
+    chart: chartOf(reading, 'refused', 'Refusals a second'),
+  };
+}
+
+export function circuitsPanel(reading: FleetReading, { isPublic }: Audience): Panel {
+  const rows = rowsOf(reading, 'circuits', (circuit) => {
+    const { name: target, each, rates, totals } = circuit;
+    const inState = (state: string) => each.filter((one) => one.state === state);
+    const state = ['open', 'half-open'].find((state) => inState(state).length > 0) ?? 'closed';
+    const worst = inState(state);
+    const where = worst.length < each.length ? ` on ${outOf(worst.length, each.length)}` : '';
+    const failing = each.find(({ state, latest }) => state !== 'closed' || latest.failures);
+    const error = !isPublic && failing?.lastError;
+    const meanTime = rates.calls ? duration((rates.spentMs ?? 0) / rates.calls) : '–';
+    return {
+      cells: [
+        state + where,
+        rate(rates.calls),
+        failingCell(circuit),
+        meanTime,
+        count(totals.refused),
+      ],
+      notes: [
+        ...stateNotes(worst),
+        ...(error ? [`Last error: ${error}`] : []),
+        ...timeoutNotes(circuit),
+      ],
+      actions: [
+        button(
+          'Open',
+          `Open circuit ${target} on every instance? It refuses all calls until it is reset.`,
+          { action: 'force-open', target },
+        ),
+        button('Reset', `Close circuit ${target} on every instance?`, { action: 'reset', target }),
+      ],
+    };
+  });
+  return {
+    title: 'Circuits',
+    columns: ['Circuit', 'State', 'Calls/s', 'Failing', 'Mean time', 'Refused'],
+    rows,
+    whenEmpty: 'There are no circuits.',
+    chart: chartOf(reading, 'failed', 'Failed and refused calls a second'),
+  };
+}
+
+/** Of the instances in the worst state, it tells of the one that will probe first. */
+function stateNotes(circuits: readonly CircuitStatus[]): string[] {
+  const [first] = circuits.toSorted((a, b) => (a.probeInMs ?? 0) - (b.probeInMs ?? 0));
+  if (!first || first.state === 'closed') return [];
+  const { state, reason = '', probeInMs = 0, forced, paused, circuits: keys } = first;
+  const allKeys = keys.closed + keys.open + keys['half-open'];
+  const share = allKeys > 1 ? [`Keys that are ${state}: ${outOf(keys[state], allKeys)}.`] : [];
+  const wait = duration(Math.ceil(probeInMs / 1000) * 1000);
+  if (paused) return [`The dependency asked for a pause, which ends in ${wait}.`, ...share];
+  const next =
+    state === 'half-open'
+      ? 'It awaits a call to probe with.'
+      : forced
+        ? 'It stays open until it is reset.'
+        : `It will probe in ${wait}.`;
+  return [`It opened because ${OPEN_REASONS[reason] ?? reason}. ${next}`, ...share];
+}
+
+export function queuesPanel(reading: FleetReading): Panel {
+  const rows = rowsOf(reading, 'queues', (queue) => {
+    const { name: target, each, rates, totals, problems } = queue;
+    const some = (flag: 'durable' | 'shared' | 'paused' | 'stale') => each.some((one) => one[flag]);
+    const current = each.filter(({ stale }) => !stale);
+    /** A figure that each instance knows for the whole fleet is not added up. */
+    const total = (figure: QueueFigure, isFleetWide = some('durable')) => {
+      const values = (isFleetWide && current.length > 0 ? current : each).map((one) => one[figure]);
+      return isFleetWide ? Math.max(...values) : values.reduce((a, b) => a + b);
+    };
+    const isKeyed = each.some(({ keys }) => keys !== undefined);
+    const waiting = isKeyed ? count(total('depth')) : outOf(total('depth'), total('maxDepth'));
+    const running =
+      isKeyed || some('durable')
+        ? count(total('running'))
+        : outOf(total('running'), total('concurrency', some('shared')));
+    const states = new Set(problems.map(({ text }) => `${text}.`));
+    return {
+      cells: [
+        waiting,
+        duration(total('oldestAgeMs', true)),
+        running,
+        rate(rates.calls),
+        failingCell(queue),
+        count(totals.refused),
+      ],
+      notes: [
+        ...states,
+        ...(current.length === 0
+          ? ['Frozen: Redis is down, and these are the last figures read.']
+          : []),
+        ...(total('deferred') > 0 ? [`Deferred: ${count(total('deferred'))}.`] : []),
+        ...timeoutNotes(queue),
+      ],
+      actions: [
+        some('paused')
+          ? button('Resume', `Resume queue ${target} on every instance?`, {
+              action: 'resume',
+              target,
+            })
+          : button(
+              'Pause',
+              `Pause queue ${target} on every instance? No call starts until it is resumed.`,
+              { action: 'pause', target },
+            ),
+      ],
+    };
+  });
+  return {
+    title: 'Queues',
+    columns: ['Queue', 'Waiting', 'Oldest', 'Running', 'Ended/s', 'Failing', 'Shed'],
+    rows,
+    whenEmpty: 'There are no queues.',
+    chart: chartOf(reading, 'waiting', 'Calls waiting'),
+  };
+}
+
+type QueueFigure = keyof Pick<
+  QueueStatus,
+  'depth' | 'maxDepth' | 'deferred' | 'running' | 'concurrency' | 'oldestAgeMs'
+>;
+
+export function retriesPanel(reading: FleetReading): Panel {
+  return {
+    title: 'Retries',
+    columns: ['Policy', 'Calls/s', 'Retries/s', 'Retries', 'Withheld'],
+    rows: rowsOf(reading, 'retries', ({ rates, totals }) => ({
+      cells: [
+        rate(rates.calls),
+        rate(rates.retries),
+        count(totals.retries),
+        count(totals.retriesWithheld),
+      ],
+    })),
+    whenEmpty: '',
+  };
+}

@@ -1,0 +1,68 @@
+import {
+  Inject,
+  Injectable,
+  Module,
+  type OnApplicationBootstrap,
+  type OnApplicationShutdown,
+} from '@nestjs/common';
+import { Subject } from 'rxjs';
+import { SystemClock, type Timer } from '../../core/clock.js';
+import { statusOf, type Status } from '../../telemetry/status.js';
+import { Trend } from '../../telemetry/trend.js';
+import { Observer, ObserverModule } from './observer.js';
+
+export const SAMPLE_INTERVAL_MS = 2000;
+
+/** Samples the application's totals, so that it can say what has happened lately. */
+@Injectable()
+export class StatusMonitor implements OnApplicationBootstrap, OnApplicationShutdown {
+  readonly samples = new Subject<Status>();
+  private readonly clock = new SystemClock();
+  private readonly trends = new Map<string, Trend>();
+  private sampledAt = this.clock.now();
+  private timer: Timer | undefined;
+
+  constructor(@Inject(Observer) private readonly observer: Observer) {}
+
+  onApplicationBootstrap(): void {
+    this.sample();
+  }
+
+  onApplicationShutdown(): void {
+    this.timer?.cancel();
+  }
+
+  status(): Status {
+    const nowMs = this.clock.now();
+    return statusOf(this.observer.read(), (subject, totals) =>
+      this.trendOf(subject).read(totals, nowMs),
+    );
+  }
+
+  private sample(): void {
+    const nowMs = this.clock.now();
+    const status = statusOf(this.observer.read(), (subject, totals) => {
+      const trend = this.trendOf(subject);
+      trend.record(totals, nowMs);
+      return trend.read(totals, nowMs);
+    });
+    this.sampledAt = nowMs;
+    this.samples.next(status);
+    this.timer = this.clock.setTimer(() => {
+      this.sample();
+    }, SAMPLE_INTERVAL_MS);
+  }
+
+  private trendOf(subject: string): Trend {
+    const trend = this.trends.get(subject) ?? new Trend(this.sampledAt);
+    this.trends.set(subject, trend);
+    return trend;
+  }
+}
+
+@Module({
+  imports: [ObserverModule],
+  providers: [StatusMonitor],
+  exports: [ObserverModule, StatusMonitor],
+})
+export class StatusMonitorModule {}
