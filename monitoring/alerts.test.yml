@@ -244,3 +244,33 @@ tests:
           - exp_labels: { severity: warning, source: again }
             exp_annotations: { summary: 'again failed where no caller saw it: see the error log' }
       - { alertname: BreakwaterBackgroundFailure, eval_time: 35m, exp_alerts: [] }
+
+  - name: a queue starts nothing
+    interval: 1m
+    input_series:
+      - series: breakwater_queue_stalled_seconds{queue="stuck"}
+        values: 0+60x40
+      - series: breakwater_queue_stalled_seconds{queue="slow"}
+        values: 0+60x12 0+60x12 0+60x12
+      - series: breakwater_queue_paused{queue="forgotten"}
+        values: 1x40
+      - series: breakwater_queue_paused{queue="resumed"}
+        values: 1x9 0x30
+    alert_rule_test:
+      - { alertname: BreakwaterQueueStalled, eval_time: 12m, exp_alerts: [] }
+      - alertname: BreakwaterQueueStalled
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { severity: warning, queue: stuck }
+            exp_annotations: { summary: 'Queue stuck is paused or stuck, and starts no call' }
+          - exp_labels: { severity: warning, queue: forgotten }
+            exp_annotations: { summary: 'Queue forgotten is paused or stuck, and starts no call' }
+
+  - name: many keys do not make a queue full
+    interval: 1m
+    input_series:
+      - { series: 'breakwater_queue_depth{queue="tenants"}', values: 50x20 }
+      - { series: 'breakwater_queue_max_depth{queue="tenants"}', values: 10x20 }
+      - { series: 'breakwater_queue_keys{queue="tenants"}', values: 25x20 }
+    alert_rule_test:
+      - { alertname: BreakwaterQueueStuckFull, eval_time: 15m, exp_alerts: [] }

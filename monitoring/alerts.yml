@@ -26,13 +26,24 @@ groups:
         annotations:
           summary: 'Queue {{ $labels.queue }} only grows'
 
+      # With several keys, the depth is their sum and the limit is for each.
       - alert: BreakwaterQueueStuckFull
-        expr: avg_over_time(breakwater_queue_depth[5m]) > 0.9 * breakwater_queue_max_depth
+        expr: |
+          avg_over_time(breakwater_queue_depth[5m]) > 0.9 * breakwater_queue_max_depth
+          unless breakwater_queue_keys > 1
         for: 5m
         labels:
           severity: critical
         annotations:
           summary: 'Queue {{ $labels.queue }} stays full'
+
+      - alert: BreakwaterQueueStalled
+        expr: breakwater_queue_stalled_seconds > 600 or breakwater_queue_paused == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Queue {{ $labels.queue }} is paused or stuck, and starts no call'
 
       # A queue that sheds its stale waiters stays short, so its depth shows nothing.
       - alert: BreakwaterQueueShedding

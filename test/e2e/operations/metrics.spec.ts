@@ -3,7 +3,7 @@ import { afterEach, describe, expect, it } from '@jest/globals';
 import { Injectable, Module, SetMetadata, VersioningType } from '@nestjs/common';
 import { Reflector } from '@nestjs/core';
 import { metrics } from '@opentelemetry/api';
-import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics';
+import { DataPointType, MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics';
 import { ResilienceEvents } from 'nestjs-breakwater';
 import { ResilienceOpenTelemetryModule } from 'nestjs-breakwater/opentelemetry';
 import { ResiliencePrometheusModule } from 'nestjs-breakwater/prometheus';
@@ -152,15 +152,35 @@ describe('OpenTelemetry', () => {
 
     const { resourceMetrics, errors } = await reader.collect();
     const collected = {};
-    for (const { descriptor, dataPoints } of resourceMetrics.scopeMetrics[0].metrics) {
-      for (const { attributes, value } of dataPoints) {
-        const labels = Object.entries(attributes).map(([name, text]) => `${name}="${text}"`);
-        collected[descriptor.name + (labels.length > 0 ? `{${labels}}` : '')] = value;
+    const add = (name: string, attributes: object, value: unknown) => {
+      const labels = Object.entries(attributes).map(([name, text]) => `${name}="${text}"`);
+      collected[name + (labels.length > 0 ? `{${labels}}` : '')] = value;
+    };
+    for (const { descriptor, dataPoints, dataPointType } of resourceMetrics.scopeMetrics[0]
+      .metrics) {
+      const { name } = descriptor;
+      expect(dataPointType === DataPointType.HISTOGRAM).toBe(name.includes('_duration_'));
+      for (const { attributes, value } of dataPoints as any[]) {
+        if (!value.buckets) {
+          add(name, attributes, value);
+          continue;
+        }
+        let total = 0;
+        value.buckets.counts.forEach((count, index) => {
+          const le = value.buckets.boundaries[index] ?? '+Inf';
+          add(`${name}_bucket`, { ...attributes, le }, (total += count));
+        });
+        add(`${name}_sum`, attributes, value.sum);
+        add(`${name}_count`, attributes, value.count);
       }
     }
-    const expected = Object.entries(await scrape(app)).map(([series, value]) => [
+    // A histogram has no series before its first call.
+    const scraped = Object.entries(await scrape(app)).filter(
+      ([series]) => !/_duration_.*database/.test(series),
+    );
+    const expected = scraped.map(([series, value]) => [
       series,
-      /_process_|_event_loop_/.test(series) ? expect.any(Number) : value,
+      /_process_|_event_loop_/.test(series) ? expect.any(Number) : expect.closeTo(value, 6),
     ]);
     expect(errors).toEqual([]);
     expect(collected[ALLOWED]).toBe(2);
@@ -169,7 +189,7 @@ describe('OpenTelemetry', () => {
 });
 
 describe('the shipped files', () => {
-  it.each(['monitoring/alerts.yml', 'monitoring/grafana-dashboard.json', 'docs/observability.md'])(
+  it.each(['monitoring/alerts.yml', 'monitoring/grafana-dashboard.json'])(
     '%s names only metrics and labels that are exported',
     async (file) => {
       const redis = await RedisServer.start();
@@ -193,4 +213,12 @@ describe('the shipped files', () => {
       expect(unknown.map(([use]) => use)).toEqual([]);
     },
   );
+});
+
+it('has every metric in the manual, and no other', async () => {
+  const app = await bootShop({ imports: [ResiliencePrometheusModule] });
+  const { text } = await app.request('GET', '/metrics');
+  const exported = text.match(/(?<=# TYPE breakwater_)\w+/g);
+  const table = /\| Label [^]*?\n\n/.exec(readFileSync('docs/observability.md', 'utf8'))[0];
+  expect(table.match(/(?<=`)[a-z]+_\w+/g).sort()).toEqual(exported.sort());
 });

@@ -1,22 +1,22 @@
-import type { BatchObservableCallback, Meter, Observable } from '@opentelemetry/api';
-import { HISTOGRAM_SUFFIXES, type Metric } from '../core/metric.js';
+import type { BatchObservableCallback, Meter } from '@opentelemetry/api';
 import type { Observer } from '../nest/operations/observer.js';
-import type { Snapshot } from '../telemetry/snapshot.js';
+import { circuitBreaker } from '../policies/circuit-breaker/circuit-breaker.kind.js';
 
-/** Reports every metric whenever the meter's provider collects. Gives a function that ends it. */
+/** Reports counters and gauges whenever the provider collects. Gives a function that ends it. */
 export function observeMetrics(meter: Meter, observer: Observer): () => void {
-  const series = observer.metrics.map((metric) => ({
-    metric,
-    bySuffix: instrumentsOf(metric, meter),
-  }));
-  const instruments = series.flatMap(({ bySuffix }) => [...bySuffix.values()]);
-  const report: BatchObservableCallback = async (result) => {
-    const snapshot = await observer.snapshot();
-    for (const { metric, bySuffix } of series) {
-      for (const { labels, value, suffix = '' } of metric.read(snapshot)) {
-        const instrument = bySuffix.get(suffix);
-        if (instrument) result.observe(instrument, value, labels);
-      }
+  const series = observer.metrics
+    .filter(({ type }) => type !== 'histogram')
+    .map((metric) => {
+      const create =
+        metric.type === 'counter' ? 'createObservableCounter' : 'createObservableGauge';
+      return { metric, instrument: meter[create](metric.name, { description: metric.help }) };
+    });
+  const instruments = series.map(({ instrument }) => instrument);
+  const report: BatchObservableCallback = (result) => {
+    const snapshot = observer.read();
+    for (const { metric, instrument } of series) {
+      for (const { labels, value } of metric.read(snapshot))
+        result.observe(instrument, value, labels);
     }
   };
   meter.addBatchObservableCallback(report, instruments);
@@ -25,18 +25,17 @@ export function observeMetrics(meter: Meter, observer: Observer): () => void {
   };
 }
 
-function instrumentsOf(
-  { name, type, help }: Metric<Snapshot>,
-  meter: Meter,
-): Map<string, Observable> {
-  const options = { description: help };
-  if (type === 'counter') return new Map([['', meter.createObservableCounter(name, options)]]);
-  if (type === 'gauge') return new Map([['', meter.createObservableGauge(name, options)]]);
-  // The API has no histogram that is read on demand. As counters, its parts would get `_total`.
-  return new Map(
-    HISTOGRAM_SUFFIXES.map((suffix) => [
-      suffix,
-      meter.createObservableUpDownCounter(name + suffix, options),
-    ]),
-  );
+/** The API has no histogram that is read on demand, so each call is recorded. Repeatable. */
+export function recordLatencies(meter: Meter, { runtime }: Observer): void {
+  for (const policy of runtime.catalogs.of(circuitBreaker).all()) {
+    const histogram = meter.createHistogram('breakwater_circuit_call_duration_seconds', {
+      description: 'How long calls took.',
+      unit: 's',
+      advice: { explicitBucketBoundaries: policy.stats().latency.boundsMs.map((ms) => ms / 1000) },
+    });
+    const attributes = { circuit: policy.identity.name };
+    policy.onLatency = (ms) => {
+      histogram.record(ms / 1000, attributes);
+    };
+  }
 }
