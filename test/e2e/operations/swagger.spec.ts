@@ -1,7 +1,7 @@
 import { describe, expect, it } from '@jest/globals';
 import { Controller, Get, Injectable, Post } from '@nestjs/common';
 import { ApiOperation, ApiResponse, DocumentBuilder, SwaggerModule } from '@nestjs/swagger';
-import { Backpressure, Priority, RateLimit } from 'nestjs-breakwater';
+import { Backpressure, CircuitBreaker, Priority, RateLimit } from 'nestjs-breakwater';
 import { ResiliencePrometheusModule } from 'nestjs-breakwater/prometheus';
 import { documentRefusals } from 'nestjs-breakwater/swagger';
 import { ADAPTERS, type AppSetup } from '../../support/app.js';
@@ -31,22 +31,86 @@ class PlainController {
   @RateLimit({ limit: 1, window: '1m', onStoreError: 'deny' })
   own() {}
 
+  @Get('two')
+  @RateLimit({ limit: 1, window: '1h' })
+  @RateLimit({ limit: 100, window: '1d' })
+  @RateLimit({ limit: () => 5, window: '1m' })
+  two() {}
+
   @Post('jobs')
-  @Backpressure({ respond: 'accepted', durable: false })
+  @CircuitBreaker({ timeout: '1s' })
+  @Backpressure({ respond: 'accepted', durable: false, timeout: '1s' })
   async jobs() {}
 }
 
 @Injectable()
 class Checkout {
   constructor(readonly shop: Shop) {}
+
+  total() {}
+
+  finish() {
+    return this.shop.pay(false);
+  }
+
+  @CircuitBreaker({ fallback: () => 'cached' })
+  async prices() {}
+
+  @Backpressure({ timeout: '1s', overflow: 'drop-oldest' })
+  async render() {}
+
+  @Backpressure({ respond: 'accepted', durable: false, timeout: '1s' })
+  async payLater() {
+    await this.finish();
+  }
 }
+
+const Wrapped = (): MethodDecorator => (_target, _key, descriptor: any) => {
+  const original = descriptor.value;
+  descriptor.value = function (...args) {
+    return original.apply(this, args);
+  };
+};
 
 @Controller()
 class CheckoutController {
   constructor(readonly checkout: Checkout) {}
 
   @Post('checkout')
-  pay() {}
+  pay() {
+    return this.checkout.finish();
+  }
+
+  @Get('total')
+  total() {
+    return this.checkout.total();
+  }
+
+  @Get('prices')
+  prices() {
+    return this.checkout.prices();
+  }
+
+  @Get('render')
+  render() {
+    return this.checkout.render();
+  }
+
+  @Post('later')
+  later() {
+    return this.checkout.payLater();
+  }
+
+  @Get('dynamic')
+  dynamic(name: string) {
+    return this.checkout[name]();
+  }
+
+  @Get('wrapped')
+  @Wrapped()
+  wrapped() {
+    return this.checkout.render();
+  }
 }
 
 const create = (app) => SwaggerModule.createDocument(app, new DocumentBuilder().build());
@@ -71,8 +135,8 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     expect(['plain', 'shadow'].map(statuses)).toEqual(['200', '200']);
     expect(['limited', 'alias'].map(statuses)).toEqual(['200,429', '200,429']);
     expect(statuses('checkout')).toBe('201,503,504');
-    expect(statuses('jobs')).toBe('202,503,504');
-    expect(statuses('own')).toBe('429,503');
+    expect(statuses('jobs')).toBe('202,503');
+    expect(statuses('own')).toBe('429');
     expect(responses('own')[429]).toMatchObject({
       description: 'Slow down',
       headers: { 'Retry-After': {} },
@@ -110,4 +174,35 @@ it("follows the module's options, and leaves no trace for another document", asy
   expect(Object.keys(responses('plain')[200].headers)).toEqual(['RateLimit-Policy', 'RateLimit']);
   expect(JSON.stringify(document)).not.toMatch(/ResilienceRefusal|x-breakwater/);
   expect(JSON.stringify(create(app))).not.toMatch(/Retry-After|x-breakwater/);
+});
+
+it('lists only the refusals of the methods that a handler can call', async () => {
+  const { responses } = await boot();
+  const codes = (path: string) =>
+    Object.values<any>(responses(path)).flatMap(({ content }) =>
+      Object.keys(content?.['application/json'].examples ?? {}),
+    );
+  expect(['total', 'prices'].map(codes)).toEqual([[], []]);
+  expect(codes('checkout')).toEqual(['circuit_open', 'timeout']);
+  expect(codes('render')).toEqual(['queue_full', 'queue_timeout', 'dropped', 'timeout']);
+  expect(codes('later')).toEqual(['queue_full']);
+  expect(codes('jobs')).toEqual(['circuit_open', 'queue_full']);
+  for (const unreadable of ['dynamic', 'wrapped']) {
+    expect(codes(unreadable)).toEqual(expect.arrayContaining(codes('render')));
+  }
+});
+
+it('gives each fixed quota, with an example of what is really sent', async () => {
+  const refusalContentType = 'application/problem+json';
+  const app = await boot({ resilience: { refusalContentType } });
+  await app.request('GET', '/api/two');
+  const { body } = await app.request('GET', '/api/two');
+  const { description, content } = app.responses('two')[429];
+  expect(description).toMatch(/Limits: 1\/1h, 100\/1d\. A limit depends on the caller/);
+  expect(
+    Object.values<any>(content[refusalContentType].examples).map(({ value }) => value),
+  ).toEqual([
+    { ...body, retryAfterSeconds: 1 },
+    { ...body, retryAfterSeconds: 1, limit: '100/1d' },
+  ]);
 });

@@ -5,14 +5,19 @@ import { Runtime } from '../nest/runtime.js';
 import { ResilienceConfigError } from '../core/config-error.js';
 import { methodOf, type HandlerRef } from '../nest/transports/handler-plan.js';
 import { describeOperation, type Operation } from './describe-operation.js';
-import { InjectedRefusals } from './injected-refusals.js';
 import { REFUSAL_SCHEMA, REFUSAL_SCHEMA_NAME } from './openapi-parts.js';
-import { refusalsOf } from './route-refusals.js';
+import { RefusalFinder } from './route-refusals.js';
 
 const EXTENSIONS = 'swagger/apiExtension';
 const HANDLER_INDEX = 'x-breakwater-handler';
 
-/** Makes the app's OpenAPI document with `createDocument`, and adds each route's refusals. */
+/**
+ * Makes the app's OpenAPI document with `createDocument`, and adds each route's refusals.
+ *
+ * @example
+ * const document = documentRefusals(app, () => SwaggerModule.createDocument(app, config));
+ * SwaggerModule.setup('docs', app, document);
+ */
 export function documentRefusals(
   app: INestApplicationContext,
   createDocument: () => OpenAPIObject,
@@ -26,18 +31,16 @@ export function documentRefusals(
     const cause = 'needs ResilienceModule: import ResilienceModule.forRoot() in the root module';
     throw new ResilienceConfigError('documentRefusals', cause);
   }
-  const { handlers, plans, settings } = app.get(Runtime);
+  const runtime = app.get(Runtime);
+  const { handlers, settings } = runtime;
   const refs = handlers.map(({ handler }) => handler);
   const document = whileMarked(refs, createDocument);
-  const injected = new InjectedRefusals(modules);
+  const finder = new RefusalFinder(runtime, modules);
 
   for (const operation of operationsOf(document)) {
     const handler = refs[operation[HANDLER_INDEX] ?? -1];
     Reflect.deleteProperty(operation, HANDLER_INDEX);
-    if (!handler) continue;
-    const plan = plans.of(handler);
-    const codes = refusalsOf(plan, injected.of(handler.owner), Boolean(settings.overload));
-    describeOperation(operation, plan, codes, settings);
+    if (handler) describeOperation(operation, finder.of(handler), settings);
   }
   if (!settings.refusalBody) {
     const components = (document.components ??= {});

@@ -1,31 +1,103 @@
+import type { ModulesContainer } from '@nestjs/core';
 import type { RefusalCode } from '../core/errors.js';
-import type { HandlerPlan } from '../nest/transports/handler-plan.js';
+import { usesOf, type PolicyUse } from '../core/policy.js';
+import { backpressure } from '../jobs/backpressure.kind.js';
+import type { QueuePolicy } from '../jobs/queue-policy.js';
+import type { Runtime } from '../nest/runtime.js';
+import type { HandlerRef } from '../nest/transports/handler-plan.js';
+import { circuitBreaker } from '../policies/circuit-breaker/circuit-breaker.kind.js';
+import { rateLimit } from '../policies/rate-limit/rate-limit.kind.js';
 import type { RateLimitSettings } from '../policies/rate-limit/rate-limit.settings.js';
+import { CallGraph } from './call-graph.js';
 
-const CODES: Partial<Record<string, readonly RefusalCode[]>> = {
-  RateLimit: ['rate_limited'],
-  CircuitBreaker: ['circuit_open', 'timeout'],
-  Backpressure: ['queue_full', 'queue_timeout', 'dropped', 'store_unavailable', 'timeout'],
-};
-
-export function enforcedRules({ rules }: HandlerPlan): RateLimitSettings[] {
-  return rules.all.map(({ policy }) => policy.settings).filter(({ shadow }) => !shadow);
+/** The ways in which one route may be refused. */
+export interface RouteRefusals {
+  readonly codes: readonly RefusalCode[];
+  /** The rules that its responses' headers describe. */
+  readonly ownRules: readonly RateLimitSettings[];
+  /** Those, and the rules of the providers that it calls. */
+  readonly allRules: readonly RateLimitSettings[];
+  readonly answersAccepted: boolean;
 }
 
-/** The ways in which a route may be refused. `injected` are the decorators of its providers. */
-export function refusalsOf(
-  plan: HandlerPlan,
-  injected: readonly string[],
-  shedsOverload: boolean,
-): RefusalCode[] {
-  const rules = enforcedRules(plan);
-  const decorators = plan.operational ? [] : [...injected];
-  if (rules.length > 0) decorators.push('RateLimit');
-  if (plan.hasCircuit) decorators.push('CircuitBreaker');
-  if (plan.hasQueue) decorators.push('Backpressure');
+type Possible = RefusalCode | false | undefined;
 
-  const codes = new Set(decorators.flatMap((decorator) => CODES[decorator] ?? []));
-  if (rules.some(({ onStoreError }) => onStoreError === 'deny')) codes.add('store_unavailable');
-  if (shedsOverload && !plan.operational && plan.priority !== 'critical') codes.add('overloaded');
-  return [...codes];
+/** Works out refusals from the settings of the policies that a request can meet. */
+export class RefusalFinder {
+  private readonly graph: CallGraph;
+  private readonly queueUses: PolicyUse<QueuePolicy>[];
+
+  constructor(
+    private readonly runtime: Runtime,
+    modules: ModulesContainer,
+  ) {
+    this.graph = new CallGraph(modules);
+    this.queueUses = this.graph.owners
+      .flatMap((owner) => runtime.binder.methodsOf(owner))
+      .flatMap(({ uses }) => usesOf(backpressure, uses));
+  }
+
+  of(handler: HandlerRef): RouteRefusals {
+    const { plans, binder, settings } = this.runtime;
+    const { operational, priority, answersAccepted } = plans.of(handler);
+    const own = binder.methodOf(handler)?.uses ?? [];
+    const usesAt = ({ owner, key }: HandlerRef) =>
+      binder.methodsOf(owner).find((method) => method.key === key)?.uses ?? [];
+    // What an accepted job calls, it calls after the answer.
+    const called = this.graph.calledBy(handler, (method) => isAccepted(usesAt(method)));
+    const methods = [own, ...called.map(usesAt)];
+    const allRules = enforcedRules(methods.flat());
+    const codes: Possible[] = [
+      allRules.length > 0 && 'rate_limited',
+      !!settings.redis &&
+        allRules.some(({ onStoreError }) => onStoreError === 'deny') &&
+        'store_unavailable',
+      ...methods.flatMap((uses) => [...circuitCodes(uses), ...this.queueCodes(uses)]),
+      !!settings.overload && !operational && priority !== 'critical' && 'overloaded',
+    ];
+    const possible = new Set(codes.filter((code) => typeof code === 'string'));
+    return { codes: [...possible], ownRules: enforcedRules(own), allRules, answersAccepted };
+  }
+
+  private queueCodes(uses: readonly PolicyUse[]): Possible[] {
+    return usesOf(backpressure, uses).flatMap(({ policy }): Possible[] => {
+      const { durable, shared, onStoreError, maxDepth, maxDeferred, maxWaitMs, timeoutMs } =
+        policy.settings;
+      const isAwaited = !isAccepted(uses);
+      const waits = isAwaited && maxDepth + maxDeferred > 0;
+      return [
+        'queue_full',
+        (durable === true || (shared && onStoreError === 'deny')) && 'store_unavailable',
+        waits && maxWaitMs !== undefined && 'queue_timeout',
+        waits && this.displaces(policy) && 'dropped',
+        isAwaited && timeoutMs !== undefined && 'timeout',
+      ];
+    });
+  }
+
+  /** Whether a new call can take a waiter's place. */
+  private displaces(queue: QueuePolicy): boolean {
+    const { overflow, fairBy, priority } = queue.settings;
+    const priorities = this.queueUses
+      .filter(({ policy }) => policy === queue)
+      .map(({ options }) => options.priority ?? priority);
+    const isRanked = priorities.some((one) => typeof one === 'function' || one !== priorities[0]);
+    return overflow === 'drop-oldest' || fairBy !== undefined || isRanked;
+  }
+}
+
+function isAccepted(uses: readonly PolicyUse[]): boolean {
+  return usesOf(backpressure, uses).some(({ policy, options }) => policy.answersAccepted(options));
+}
+
+function enforcedRules(uses: readonly PolicyUse[]): RateLimitSettings[] {
+  const rules = new Set(usesOf(rateLimit, uses).map(({ policy }) => policy.settings));
+  return [...rules].filter(({ shadow }) => !shadow);
+}
+
+function circuitCodes(uses: readonly PolicyUse[]): Possible[] {
+  return usesOf(circuitBreaker, uses).flatMap(({ policy: { settings }, options }): Possible[] => {
+    if (options.fallback ?? settings.fallback) return [];
+    return ['circuit_open', !!settings.timeout && !isAccepted(uses) && 'timeout'];
+  });
 }
