@@ -16,7 +16,7 @@ import {
 } from './change.js';
 
 /** Finds a Redis that lost its data with no connection being lost. */
-const CHECK_EVERY_MS = 60_000;
+const POLL_EVERY_MS = 60_000;
 const KEPT_AT_LEAST_MS = 60_000;
 /** How long an instance may be cut off and still learn that something it holds was ended. */
 const ENDING_KEPT_MS = 7 * 24 * 3_600_000;
@@ -39,16 +39,17 @@ export class Changes implements LifecycleHooks {
   private readonly store: ChangeStore | undefined;
   private readonly clock: Clock;
   private readonly startOfClock: number;
+  private readonly bootedAt: number;
   private readonly latest = new Map<string, Change>();
   private readonly inForce = new Map<string, Change>();
   private readonly listeners: ChangeListener[] = [];
   private readonly recent: Change[] = [];
   private lastVersion = 0;
-  private isLoaded = false;
+
   private isClosed = false;
   private sweepAt = Infinity;
   private sweeper: Timer | undefined;
-  private checker: Timer | undefined;
+  private poller: Timer | undefined;
   private writing: Promise<void> = Promise.resolve();
   private syncing: Promise<void> = Promise.resolve();
   private nextSync: Promise<void> | undefined;
@@ -57,7 +58,8 @@ export class Changes implements LifecycleHooks {
     this.redis = environment.service(RedisStores).redis;
     this.store = this.redis && new ChangeStore(this.redis, environment.events);
     this.clock = this.redis?.clock ?? environment.clock;
-    this.startOfClock = this.clock.date() - this.clock.now();
+    this.bootedAt = this.clock.now();
+    this.startOfClock = this.clock.date() - this.bootedAt;
   }
 
   /** Milliseconds since 1970, as the fleet agrees on them. */
@@ -116,13 +118,13 @@ export class Changes implements LifecycleHooks {
       },
       () => void this.sync(),
     );
-    await this.check();
+    await this.poll();
   }
 
   close(): void {
     this.isClosed = true;
     this.sweeper?.cancel();
-    this.checker?.cancel();
+    this.poller?.cancel();
   }
 
   private async write({ forMs, user, ...request }: ChangeRequest, place: string): Promise<void> {
@@ -147,8 +149,8 @@ export class Changes implements LifecycleHooks {
     this.learn({ ...draft, version, user }, true);
   }
 
-  private check(): Promise<void> {
-    if (!this.isClosed) this.checker = this.clock.setTimer(() => void this.check(), CHECK_EVERY_MS);
+  private poll(): Promise<void> {
+    if (!this.isClosed) this.poller = this.clock.setTimer(() => void this.poll(), POLL_EVERY_MS);
     return this.sync();
   }
 
@@ -159,10 +161,11 @@ export class Changes implements LifecycleHooks {
       : await this.store?.readIfBehind().catch(() => undefined);
     if (!stored) return;
     const now = this.now();
+    const bootTime = now - (this.clock.now() - this.bootedAt);
     for (const change of stored.sort((a, b) => a.version - b.version)) {
-      if ((change.keepUntil ?? Infinity) > now) this.learn(change, this.isLoaded);
+      if ((change.keepUntil ?? Infinity) > now) this.learn(change, change.at > bootTime);
     }
-    this.isLoaded = true;
+
     const versions = new Map(stored.map(({ key, version }) => [key, version]));
     const lost = [...this.latest.values()].filter(
       ({ key, version, keepUntil = Infinity }) =>

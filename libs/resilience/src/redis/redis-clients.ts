@@ -2,6 +2,7 @@ import slotOf from 'cluster-key-slot';
 import type { Cluster, Redis, RedisOptions } from 'ioredis';
 import { loadPeer } from '../core/optional-peer.js';
 import { isRedisClient, type RedisTarget } from './redis-target.js';
+import { isRefusal } from './redis-unavailable.error.js';
 
 export type RedisClient = Redis | Cluster;
 
@@ -31,8 +32,24 @@ export async function templateOf(target: RedisTarget, place: string): Promise<Re
     : new Redis({ ...(target as RedisOptions), lazyConnect: true });
 }
 
-/** A template for the Cluster that a plain client's address turned out to belong to. */
-export async function clusterTemplateOf({ options }: Redis, place: string): Promise<Cluster> {
+/** The template to use for a server that has slots. `plain` stays if there is no node to go to. */
+export async function shardedTemplateOf(
+  plain: Redis,
+  connection: RedisClient,
+  place: string,
+): Promise<RedisClient> {
+  const slots = await connection.cluster('SLOTS').catch((error: unknown) => {
+    // A sharding proxy routes by itself, and does not know this command.
+    if (isRefusal(error) && error.message.startsWith('ERR')) return undefined;
+    throw error;
+  });
+  if (slots?.length === 0) throw new Error('CLUSTERDOWN no node has any slot');
+  // A node that has never met another does not know its own address.
+  const hasNodes = slots?.some(([, , master]) => master?.[0]);
+  return hasNodes && !plain.options.path ? clusterTemplateOf(plain, place) : plain;
+}
+
+async function clusterTemplateOf({ options }: Redis, place: string): Promise<Cluster> {
   const { Cluster } = await loadPeer('ioredis', place, () => import('ioredis'));
   const { host = 'localhost', port = 6379 } = options;
   const redisOptions = Object.fromEntries(
@@ -45,8 +62,6 @@ export async function clusterTemplateOf({ options }: Redis, place: string): Prom
     dnsLookup: (name, found) => {
       found(null, name);
     },
-    // A node that has never met another does not know its own address.
-    natMap: { [`:${port}`]: { host, port } },
   });
 }
 

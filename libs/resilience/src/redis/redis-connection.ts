@@ -3,11 +3,11 @@ import type { Redis, RedisOptions } from 'ioredis';
 import { SystemClock, type Clock } from '../core/clock.js';
 import type { Environment } from '../core/environment.js';
 import {
-  clusterTemplateOf,
   copyClient,
   hidePassword,
   keyPrefixOf,
   serverOptionsOf,
+  shardedTemplateOf,
   templateOf,
   type RedisClient,
 } from './redis-clients.js';
@@ -274,7 +274,10 @@ export class RedisConnection {
       {
         down: (reason) => {
           if (this.layout === 'unknown' && CLUSTER_REPLY.test(reason)) {
-            void this.moveToCluster(source, link);
+            this.moveToCluster(source, link).catch((error: unknown) => {
+              this.layout = 'unknown';
+              this.change('down', (error as Error).message);
+            });
           } else if (this.layout !== 'changing') {
             this.change('down', reason);
           }
@@ -294,12 +297,7 @@ export class RedisConnection {
 
   private async moveToCluster(source: Source, link: RedisLink): Promise<void> {
     this.layout = 'changing';
-    // A sharding proxy has slots too, but routes by itself and does not know this command.
-    const isProxy = await link.client.cluster('SLOTS').then(
-      () => false,
-      (error: unknown) => isRefusal(error) && error.message.startsWith('ERR'),
-    );
-    if (!isProxy) source.template = await clusterTemplateOf(source.owner as Redis, this.place);
+    source.template = await shardedTemplateOf(source.owner as Redis, link.client, this.place);
     if (this.state === 'closed') return;
     // Under a `keyPrefix` with a hash tag all keys share one slot, whichever node was reached.
     this.layout = new Set(this.probeKeys.map((key) => slotOf(key))).size > 1 ? 'cluster' : 'single';
