@@ -6,6 +6,8 @@ export default {
   roots: ['<rootDir>/test/neighbours'],
   testPathIgnorePatterns: ['/node_modules/'],
   modulePathIgnorePatterns: [],
+  // Nest, in the root's node_modules, loads its transports' packages from here.
+  modulePaths: ['<rootDir>/test/neighbours/node_modules'],
   moduleNameMapper: {
     // An app has one copy of these, so the neighbours use the same one as the library.
     '^reflect-metadata$': '<rootDir>/node_modules/reflect-metadata',

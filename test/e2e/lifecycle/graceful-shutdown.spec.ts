@@ -1,5 +1,8 @@
+import { once } from 'node:events';
+import { connect } from 'node:http2';
 import { afterEach, describe, expect, it } from '@jest/globals';
 import { enableGracefulShutdown } from 'nestjs-breakwater';
+import WebSocket from 'ws';
 import { ADAPTERS, bootApp } from '../../support/app.js';
 import { send } from '../../support/http-client.js';
 import { startFixture, type Fixture } from '../../support/process.js';
@@ -44,6 +47,41 @@ describe.each(ADAPTERS)('on %s', (ADAPTER) => {
     expect(await app.exited).toEqual({ code: 0, signal: null });
     expect((await answer).status).toBe('cut off');
     expect(app.output()).toMatch(/shutdownTimeout has passed[^]*database closed/);
+  });
+});
+
+describe('whatever is open', () => {
+  let app: Fixture;
+  afterEach(() => app.stop());
+  const start = async (env: object) => {
+    app = await startFixture('graceful-shutdown', {
+      SHUTDOWN_DELAY: '0s',
+      SHUTDOWN_TIMEOUT: '300ms',
+      ...env,
+    });
+    return app.ready.url;
+  };
+  const exitCode = async () => {
+    app.child.kill('SIGTERM');
+    return (await app.exited).code;
+  };
+
+  it('exits with an idle HTTP/2 session', async () => {
+    const session = connect(await start({ ADAPTER: 'fastify', HTTP2: '1' })).on('error', () => {});
+    await once(session.request({ ':path': '/quick' }).resume(), 'close');
+    expect(await exitCode()).toBe(0);
+  });
+
+  it.each(ADAPTERS)('exits with a raw WebSocket on %s', async (ADAPTER) => {
+    const socket = new WebSocket((await start({ ADAPTER })).replace('http', 'ws'));
+    await once(socket, 'open');
+    expect(await exitCode()).toBe(0);
+  });
+
+  it('exits, with an error, when a closing hook of the app never ends', async () => {
+    await start({ STUCK_HOOK: '1' });
+    expect(await exitCode()).toBe(1);
+    expect(app.output()).toContain('app.close() had not finished');
   });
 });
 

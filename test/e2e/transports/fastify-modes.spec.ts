@@ -1,9 +1,13 @@
+import dns from 'node:dns';
 import { once } from 'node:events';
 import { connect } from 'node:http2';
 import { expect, it, jest } from '@jest/globals';
 import { Body, Controller, Post } from '@nestjs/common';
-import { Backpressure, RateLimit } from 'nestjs-breakwater';
+import { NestFactory } from '@nestjs/core';
+import { FastifyAdapter } from '@nestjs/platform-fastify';
+import { Backpressure, RateLimit, ResilienceModule } from 'nestjs-breakwater';
 import { bootApp } from '../../support/app.js';
+import { RawClient } from '../../support/raw-client.js';
 
 @Controller()
 class Notes {
@@ -47,4 +51,28 @@ it('works over HTTP/2', async () => {
   }
   session.destroy();
   expect(statuses).toEqual(STATUSES);
+});
+
+it('limits the second server that Fastify starts for localhost', async () => {
+  const { lookup } = dns;
+  const addresses = ['127.0.0.1', '127.0.0.2'].map((address) => ({ address, family: 4 }));
+  jest.spyOn(dns, 'lookup').mockImplementation(((host, options, done) => {
+    if (host === 'localhost' && options.all) setImmediate(done, null, addresses);
+    else lookup(host, options, done);
+  }) as any);
+  const imports = [ResilienceModule.forRoot({ http: { headersTimeout: '200ms' } })];
+  const app = await NestFactory.create({ module: class {}, imports }, new FastifyAdapter(), {
+    logger: false,
+  });
+  try {
+    await app.listen(0, 'localhost');
+    const client = await RawClient.connect(
+      `http://127.0.0.2:${app.getHttpServer().address().port}`,
+    );
+    client.send('GET / HTTP/1.1\r\n');
+    expect(await client.answer()).toMatch(/^HTTP\/1.1 408/);
+  } finally {
+    jest.restoreAllMocks();
+    await app.close();
+  }
 });

@@ -9,7 +9,14 @@ import {
   type ArgumentsHost,
 } from '@nestjs/common';
 import { APP_FILTER } from '@nestjs/core';
-import { CircuitBreaker, CircuitRegistry, RateLimit, RateLimiter } from 'nestjs-breakwater';
+import {
+  CircuitBreaker,
+  CircuitOpenError,
+  CircuitRegistry,
+  RateLimit,
+  RateLimiter,
+  ResilienceEvents,
+} from 'nestjs-breakwater';
 import { ManualClock, ResilienceTestingModule } from 'nestjs-breakwater/testing';
 import { ADAPTERS, bootApp } from '../../support/app.js';
 import { routeWith } from '../../support/route-with.js';
@@ -99,6 +106,80 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     expect((await app.request('GET', '/scoped')).body).toEqual({
       filtered: { was: 'circuit_open' },
     });
+  });
+
+  it.each(['/early', '/late', '/inside'])('answers %s as problem+json', async (path) => {
+    const app = await boot({
+      refusalContentType: 'Application/Problem+JSON ',
+      refusalBody: (error, request) => ({ statusCode: error.getStatus(), instance: request.url }),
+    });
+    const { status, headers, body } = await app.request('GET', path);
+    expect(headers['content-type']).toMatch(/^application\/problem\+json/);
+    expect(body).toEqual({ statusCode: status, instance: path });
+  });
+
+  it.each(['/early', '/late', '/inside'])('answers %s in plain text', async (path) => {
+    const app = await boot({ refusalContentType: 'text/plain', refusalBody: () => 'Später' });
+    const { headers, text } = await app.request('GET', path);
+    expect([headers['content-type'], text]).toEqual(['text/plain', 'Später']);
+  });
+
+  it('refuses a content type that is not one', async () => {
+    await expect(boot({ refusalContentType: 'json\r\nx: y' })).rejects.toThrow(/media type/);
+  });
+
+  it('gives each request its own body when they share one error', async () => {
+    const shared = new CircuitOpenError('payments', 1000);
+    @Controller()
+    class Sharing {
+      @Get(':id') read() {
+        throw shared;
+      }
+    }
+    const refusalBody = (error, { url }) => ({ ...error.getResponse(), [url]: true });
+    const app = await bootApp({ adapter, controllers: [Sharing], resilience: { refusalBody } });
+    await app.request('GET', '/ann');
+    const { text } = await app.request('GET', '/bob');
+    expect([text.includes('/ann'), text.includes('/bob')]).toEqual([false, true]);
+  });
+
+  it('gives the length of this calendar month, and the time until its end', async () => {
+    const controllers = [
+      routeWith(RateLimit({ name: 'plan', limit: 1, window: { calendar: 'month' } })),
+    ];
+    const clock = new ManualClock(new Date('2027-02-28T23:00Z'));
+    const imports = [ResilienceTestingModule.forRoot({ clock })];
+    const app = await bootApp({ adapter, controllers, imports });
+    for (const status of [200, 429]) {
+      const answer = await app.request('GET', '/');
+      expect(answer.status).toBe(status);
+      expect(answer.headers).toMatchObject({
+        'ratelimit-policy': `"plan";q=1;w=${28 * 86_400}`,
+        ratelimit: '"plan";r=0;t=3600',
+        'x-ratelimit-reset': `${Date.UTC(2027, 2, 1) / 1000}`,
+      });
+    }
+  });
+
+  it('reports an error in answering, and goes on serving', async () => {
+    const breakHead = (request, response, next) => {
+      if (request.headers.broken) {
+        response.writeHead = () => {
+          throw new Error('no head');
+        };
+      }
+      next();
+    };
+    const controllers = [routeWith(RateLimit({ ...never, early: true, key: async () => 'a' }))];
+    const app = await bootApp({ adapter, controllers, prepare: (nest) => nest.use(breakHead) });
+    const failures = [];
+    app
+      .get(ResilienceEvents)
+      .ofType('failure')
+      .subscribe(({ source }) => failures.push(source));
+    await expect(app.request('GET', '/', { headers: { broken: '1' } })).rejects.toThrow();
+    expect(failures).toEqual(['refusal']);
+    expect((await app.request('GET', '/')).status).toBe(429);
   });
 
   it('still refuses when refusalBody throws', async () => {

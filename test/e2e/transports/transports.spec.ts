@@ -16,13 +16,21 @@ import { ClientProxyFactory, MessagePattern, RpcException, Transport } from '@ne
 import { WsAdapter } from '@nestjs/platform-ws';
 import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
 import { createClient } from 'graphql-ws';
-import { CircuitBreaker, CircuitRegistry, RateLimit, ResilienceModule } from 'nestjs-breakwater';
+import {
+  Backpressure,
+  CircuitBreaker,
+  CircuitRegistry,
+  RateLimit,
+  ResilienceModule,
+  Retry,
+} from 'nestjs-breakwater';
 import { firstValueFrom } from 'rxjs';
 import { io } from 'socket.io-client';
 import WebSocket from 'ws';
 import { ADAPTERS, bootApp } from '../../support/app.js';
 import { freePort } from '../../support/free-port.js';
 
+const seen = [];
 const single = { limit: 1, window: '1m' };
 const forwardedFor = (address: string) => ({ 'x-forwarded-for': address });
 
@@ -50,6 +58,11 @@ describe('GraphQL', () => {
     @Query() @RateLimit({ ...single, key: 'user' }) @UseGuards(signIn) mine(@Context() _context) {
       return 1;
     }
+    @Query()
+    @Backpressure({ key: (request) => seen.push(request.headers.tenant) })
+    async queued() {
+      return 1;
+    }
     @Query() pay() {
       return this.billing.charge();
     }
@@ -61,15 +74,15 @@ describe('GraphQL', () => {
     }
   }
 
-  async function boot() {
+  async function boot(globalRateLimit: any = { name: 'all', limit: 100, window: '1m' }) {
     const typeDefs = `type Item { id: Int, price: Int }
-      type Query { item: Item, mine: Int, pay: Int }
+      type Query { item: Item, mine: Int, queued: Int, pay: Int }
       type Subscription { ticks: Int }`;
     const subscriptions = { 'graphql-ws': true };
     const app = await bootApp({
       imports: [GraphQLModule.forRoot({ driver: ApolloDriver, typeDefs, subscriptions })],
       providers: [Items, Billing],
-      resilience: { trustProxy: 1, globalRateLimit: { limit: 100, window: '1m' } },
+      resilience: { trustProxy: 1, globalRateLimit },
     });
     const ask = async (query, headers = {}) =>
       (await app.request('POST', '/graphql', { json: { query }, headers })).body;
@@ -86,6 +99,28 @@ describe('GraphQL', () => {
       { extensions: { code: 'rate_limited', retryAfterSeconds: expect.any(Number) } },
     ]);
     expect(codes(await ask('{ item { id } }', forwardedFor('192.0.2.1')))).toEqual([]);
+  });
+
+  it.each([
+    ['a global rule', undefined],
+    ['no global rule', []],
+  ])("gives the headers of a resolver's tighter rule, under %s", async (_, global) => {
+    const { app } = await boot(global);
+    const ask = async () =>
+      (await app.request('POST', '/graphql', { json: { query: '{ item { id } }' } })).headers;
+    const admitted = await ask();
+    expect(admitted).toMatchObject({ 'x-ratelimit-limit': '1', 'x-ratelimit-remaining': '0' });
+    expect(admitted.ratelimit.includes('"all";r=99')).toBe(global === undefined);
+    expect(admitted['retry-after']).toBeUndefined();
+    const refused = await ask();
+    expect(refused['x-ratelimit-limit']).toBe('1');
+    expect(refused.ratelimit).toMatch(new RegExp(`^"[^"]+";r=0;t=${refused['retry-after']}$`));
+  });
+
+  it("gives the request to the function options of a resolver's queue", async () => {
+    const { ask } = await boot();
+    expect(await ask('{ queued }', { tenant: 'acme' })).toEqual({ data: { queued: 1 } });
+    expect(seen).toContain('acme');
   });
 
   it('sees the user that a guard sets', async () => {
@@ -178,6 +213,56 @@ describe.each(ADAPTERS)('a gateway on %s', (adapter) => {
     expect(await ann('free')).toBe('free');
     expect(await ann('pay')).toMatchObject({ error: 'circuit_open' });
   });
+});
+
+it('sees the forwarded address of a ws gateway on a port of its own', async () => {
+  const port = await freePort();
+  @WebSocketGateway(port, { host: '127.0.0.1' } as object)
+  class Chat {
+    @SubscribeMessage('say') @RateLimit(single) say() {
+      return { event: 'done' };
+    }
+  }
+  await bootApp({
+    providers: [Chat],
+    resilience: { trustProxy: 1 },
+    prepare: (nest) => nest.useWebSocketAdapter(new WsAdapter(nest)),
+  });
+  const events = [];
+  for (const address of ['192.0.2.1', '192.0.2.2', '192.0.2.1']) {
+    const socket = new WebSocket(`ws://127.0.0.1:${port}`, { headers: forwardedFor(address) });
+    await once(socket, 'open');
+    socket.send(JSON.stringify({ event: 'say' }));
+    events.push(JSON.parse((await once(socket, 'message'))[0]).event);
+    socket.terminate();
+  }
+  expect(events).toEqual(['done', 'done', 'exception']);
+});
+
+it("waits out another service's refusal that arrives through a ClientProxy", async () => {
+  const options = { host: '127.0.0.1', port: await freePort() };
+  const client = ClientProxyFactory.create({ transport: Transport.TCP, options });
+  let sent = 0;
+  @Controller()
+  class Stock {
+    @MessagePattern('count') @RateLimit({ limit: 1, window: '1s' }) count() {
+      return 7;
+    }
+  }
+  @Injectable()
+  class Shop {
+    @Retry({ attempts: 2 }) async count() {
+      sent++;
+      return firstValueFrom(client.send('count', {}));
+    }
+  }
+  const prepare = (nest) => nest.connectMicroservice({ transport: Transport.TCP, options });
+  const app = await bootApp({ controllers: [Stock], providers: [Shop], prepare });
+  await app.app.startAllMicroservices();
+  const shop = app.get(Shop);
+  expect(await Promise.all([shop.count(), shop.count()])).toEqual([7, 7]);
+  expect(sent).toBe(3);
+  await client.close();
 });
 
 describe('a message handler', () => {

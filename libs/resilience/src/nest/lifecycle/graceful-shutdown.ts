@@ -1,15 +1,24 @@
 import type { Server, ServerResponse } from 'node:http';
+import type { Socket } from 'node:net';
 import { Logger, type INestApplicationContext } from '@nestjs/common';
 import { HttpAdapterHost, type AbstractHttpAdapter } from '@nestjs/core';
 import { Runtime } from '../runtime.js';
+import { onClosed } from '../transports/http/node-internals.js';
 
 /** Time for the last log lines to be written, if something of the app's keeps the process alive. */
 const EXIT_GRACE_MS = 1000;
+/** The app's own closing hooks get `shutdownTimeout` again, and at least this long. */
+const LEAST_CLOSING_MS = 5000;
 
 /**
  * Takes the place of `app.enableShutdownHooks()`. On a signal it fails readiness, waits for
  * `shutdownDelay`, lets admitted work finish within `shutdownTimeout`, and only then closes the
  * app and ends the process. SIGINT, from a terminal, skips the delay.
+ *
+ * @example
+ * const app = await NestFactory.create(AppModule);
+ * enableGracefulShutdown(app);
+ * await app.listen(3000);
  */
 export function enableGracefulShutdown(
   app: INestApplicationContext,
@@ -17,17 +26,16 @@ export function enableGracefulShutdown(
 ): void {
   const runtime = app.get(Runtime);
   const adapter = app.get(HttpAdapterHost).httpAdapter as AbstractHttpAdapter | null | undefined;
-  const server = adapter?.getHttpServer() as Server | undefined;
-  const requestsDone = server && watchRequests(server);
+  const connections = new Connections();
+  if (adapter) runtime.transports.prepare(adapter)?.onServer(connections.watch);
   let isShuttingDown = false;
 
   const shutDown = async (signal: NodeJS.Signals): Promise<void> => {
     if (signal !== 'SIGINT') await runtime.shutdown.announce();
-    await runtime.shutdown.drain(requestsDone);
-    // What is left is idle, half sent or out of time, and the server would wait for it.
-    // An HTTP/2 server has no such method.
-    (server as Partial<Server> | undefined)?.closeAllConnections?.();
-    await (app.close as (signal: string) => Promise<void>)(signal);
+    await runtime.shutdown.drain(connections.requestsDone);
+    connections.closeAll();
+    const closingMs = Math.max(runtime.settings.shutdownTimeout, LEAST_CLOSING_MS);
+    await within(closingMs, (app.close as (signal: string) => Promise<void>)(signal));
   };
   const onSignal = (signal: NodeJS.Signals): void => {
     if (isShuttingDown) return;
@@ -48,20 +56,48 @@ export function enableGracefulShutdown(
   });
 }
 
-/** Returns a function that waits for the requests that are in flight when it is called. */
-function watchRequests(server: Server): () => Promise<void> {
-  const inFlight = new Set<ServerResponse>();
-  function forget(this: ServerResponse): void {
-    inFlight.delete(this);
-  }
-  server.prependListener('request', (_request, response: ServerResponse) => {
-    inFlight.add(response.on('close', forget));
+function within(ms: number, closing: Promise<void>): Promise<void> {
+  return new Promise((resolve, reject) => {
+    const giveUp = (): void => {
+      reject(new Error(`app.close() had not finished after ${ms} ms`));
+    };
+    setTimeout(giveUp, Math.min(ms, 2 ** 31 - 1)).unref();
+    closing.then(resolve, reject);
   });
-  return async () => {
+}
+
+class Connections {
+  private readonly servers: Partial<Server>[] = [];
+  private readonly sockets = new Set<Socket>();
+  private readonly inFlight = new Set<ServerResponse>();
+  private isClosed = false;
+
+  readonly watch = (server: Server): void => {
+    this.servers.push(server);
+    server.on('connection', (socket: Socket) => {
+      if (this.isClosed) socket.destroy();
+      else this.sockets.add(socket.once('close', () => this.sockets.delete(socket)));
+    });
+    server.prependListener('request', (request, response) => {
+      this.inFlight.add(response);
+      onClosed(request, response, () => this.inFlight.delete(response));
+    });
+  };
+
+  /** Waits for the requests that are in flight now. */
+  readonly requestsDone = async (): Promise<void> => {
     const closing = Array.from(
-      inFlight,
+      this.inFlight,
       (response) => new Promise((done) => response.once('close', done)),
     );
     await Promise.all(closing);
   };
+
+  /** What is left is idle, upgraded, half sent or out of time, and the server would wait for it. */
+  closeAll(): void {
+    this.isClosed = true;
+    for (const socket of this.sockets) socket.destroy();
+    // For connections older than the watch. An HTTP/2 server has no such method.
+    for (const server of this.servers) server.closeAllConnections?.();
+  }
 }

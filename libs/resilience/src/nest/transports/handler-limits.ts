@@ -1,26 +1,30 @@
-import type { ExecutionContext } from '@nestjs/common';
-import { andThen, type MaybePromise } from '../../core/maybe-promise.js';
-import type { Ledger } from '../../policies/rate-limit/rules/ledger.js';
-import { toError } from '../../policies/rate-limit/rules/refusal.js';
+import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
+import { ResilienceError } from '../../core/errors.js';
+import type { MaybePromise } from '../../core/maybe-promise.js';
+import { toError, type Refusal } from '../../policies/rate-limit/rules/refusal.js';
+import { idOf } from '../../policies/rate-limit/rules/rule.js';
 import { POINT } from '../../policies/rate-limit/rules/staged-rules.js';
-import type { GateServices } from './http/early-gate.js';
-import { Exchange } from './http/exchange.js';
 import { handlerRefOf, type HandlerPlan, type HandlerRef } from './handler-plan.js';
-import { MessageCall } from './message-call.js';
+import type { HandlerState } from './handler-state.js';
 import type { Request, Response } from './http/messages.js';
+import { bannedError } from './http/refusals.js';
+import { RequestState, type RequestServices } from './http/request-state.js';
+import { MessageState, type MessageTransport } from './message-state.js';
 import type { GuardPoint } from './rate-limit.guard.js';
-import type { TransportErrors } from './transport-errors.js';
 
 /** What guards and interceptors share: from a Nest execution context to its plan and its state. */
 export class HandlerLimits {
+  /** By the type of their execution contexts. */
+  readonly transports = new Map<string, MessageTransport>();
   private readonly plans = new Map<object, HandlerPlan | undefined>();
   /** By the argument list, which is the one object that all of a call's contexts share. */
-  private readonly messageCalls = new WeakMap<object, MessageCall>();
+  private readonly messages = new WeakMap<object, MessageState>();
 
   constructor(
-    readonly services: GateServices,
-    readonly transportErrors: TransportErrors,
+    readonly services: RequestServices,
     private readonly planOfHandler: (handler: HandlerRef) => HandlerPlan,
+    /** Whether a handler could call a protected method, which must then know of an event. */
+    readonly protectsProviders: boolean,
   ) {}
 
   planOf(context: ExecutionContext): HandlerPlan | undefined {
@@ -34,41 +38,59 @@ export class HandlerLimits {
     return plan;
   }
 
-  exchangeOf(context: ExecutionContext, plan: HandlerPlan): Exchange {
-    const [request, response] = context.getArgs<[Request, Response]>();
-    const exchange = Exchange.of(request) ?? new Exchange(this.services, plan, request, response);
-    if (exchange.plan !== plan) exchange.reroute(plan);
-    exchange.context = context;
-    return exchange;
+  stateOf(context: ExecutionContext, plan: HandlerPlan): HandlerState {
+    const args = context.getArgs<[Request, Response]>();
+    if (context.getType() === 'http') {
+      const [request, response] = args;
+      const known = RequestState.of(request);
+      const state = known ?? new RequestState(this.services, plan, request, response);
+      return state.reach(plan, context);
+    }
+    const state =
+      this.messages.get(args) ??
+      new MessageState(this.services, plan, context, this.transportOf(context));
+    this.messages.set(args, state);
+    return state;
   }
 
-  ledgerOfMessage(context: ExecutionContext): Ledger | undefined {
-    return this.messageCalls.get(context.getArgs())?.ledger;
+  transportOf(host: ArgumentsHost): MessageTransport | undefined {
+    return this.transports.get(host.getType());
   }
 
   /** Decides every rule that is due by `point` and has not been decided. Throws a refusal. */
   enforce(context: ExecutionContext, point: GuardPoint): MaybePromise<true> {
     const plan = this.planOf(context);
     if (!plan || plan.rules.all.length === 0) return true;
-    const type = context.getType();
-    const decider =
-      type === 'http' ? this.exchangeOf(context, plan) : this.messageOf(context, plan).ledger;
-    return andThen(decider.decideUpTo(POINT[point]), (refusal) => {
-      if (!refusal) return true;
-      if (type !== 'http') throw this.transportErrors.convert(toError(refusal), type);
-      const [request, response] = context.getArgs<[Request, Response]>();
-      const error = this.services.refusals.errorFor(refusal, response);
-      this.services.refusals.prepare(error, request, response);
-      throw error;
-    });
+    const state = this.stateOf(context, plan);
+    const bannedMs = this.bannedMs(state, plan, point);
+    if (bannedMs > 0) this.refuse(state, bannedError(bannedMs, this.services.environment));
+    const decision = state.decideUpTo(POINT[point]);
+    if (!(decision instanceof Promise)) return this.conclude(state, decision);
+    return decision.then(
+      (refusal) => this.conclude(state, refusal),
+      (error: unknown) => this.refuse(state, error),
+    );
   }
 
-  private messageOf(context: ExecutionContext, { rules }: HandlerPlan): MessageCall {
-    const { rateLimits, clientAddress } = this.services;
-    const args = context.getArgs();
-    const call =
-      this.messageCalls.get(args) ?? new MessageCall(context, rules, rateLimits, clientAddress);
-    this.messageCalls.set(args, call);
-    return call;
+  private bannedMs(state: HandlerState, plan: HandlerPlan, point: GuardPoint): number {
+    const { bans } = this.services;
+    if (point === 'beforeGuards') {
+      // The gate sees to routes. A socket may have been open since before its ban.
+      return bans.hasAddresses && !plan.isRoute ? bans.addressMs(state.address()) : 0;
+    }
+    const isByUser =
+      bans.hasUsers && plan.rules.all.some(({ policy }) => policy.settings.key === 'user');
+    return isByUser ? bans.userMs(idOf(state.user())) : 0;
+  }
+
+  private conclude(state: HandlerState, refusal: Refusal | undefined): true {
+    return refusal ? this.refuse(state, toError(refusal)) : true;
+  }
+
+  private refuse(state: HandlerState, error: unknown): never {
+    if (error instanceof ResilienceError) {
+      this.services.environment.tracer?.current()?.refused(error);
+    }
+    throw state.failed(error);
   }
 }

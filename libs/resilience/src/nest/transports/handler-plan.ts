@@ -1,5 +1,6 @@
 import type { Type } from '@nestjs/common';
 import type { Module } from '@nestjs/core/injector/module.js';
+import type { Origin } from '../../core/calls/call.js';
 import type { PriorityLevel } from '../../core/priority.js';
 import type { Rule } from '../../policies/rate-limit/rules/rule.js';
 import { stageRules, type StagedRules } from '../../policies/rate-limit/rules/staged-rules.js';
@@ -22,6 +23,10 @@ export interface DiscoveredHandler {
 /** What one application decided at boot about a handler. */
 export interface HandlerPlan {
   readonly handler: HandlerRef | undefined;
+  /** Such as `Orders.create`. */
+  readonly name: string;
+  /** Set for an event, whose sender cannot be told of a refusal. */
+  readonly origin: Origin | undefined;
   readonly rules: StagedRules;
   readonly priority: PriorityLevel;
   /** A health or metrics route, which answers under overload and during shutdown. */
@@ -30,25 +35,29 @@ export interface HandlerPlan {
   /** The policies around the handler's own call. */
   readonly hasCircuit: boolean;
   readonly hasQueue: boolean;
-  /** Whether the handler's own call needs to know its request. */
-  readonly isTiedToRequest: boolean;
+  /** Whether the handler runs in an async context, which costs every promise of the process. */
+  readonly needsContext: boolean;
   readonly answersAccepted: boolean;
   /** Whether the handler sends its own response. */
   readonly takesResponse: boolean;
+  readonly isSse: boolean;
 }
 
 export function unroutedPlan(rules: readonly Rule[]): HandlerPlan {
   return {
     handler: undefined,
+    name: '',
+    origin: undefined,
     rules: stageRules(rules),
     priority: 'normal',
     operational: false,
     isRoute: false,
     hasCircuit: false,
     hasQueue: false,
-    isTiedToRequest: false,
+    needsContext: false,
     answersAccepted: false,
     takesResponse: false,
+    isSse: false,
   };
 }
 

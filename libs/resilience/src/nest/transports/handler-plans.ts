@@ -4,12 +4,15 @@ import { backpressure } from '../../jobs/backpressure.kind.js';
 import { circuitBreaker } from '../../policies/circuit-breaker/circuit-breaker.kind.js';
 import { rateLimit, rulesOf } from '../../policies/rate-limit/rate-limit.kind.js';
 import type { Rule } from '../../policies/rate-limit/rules/rule.js';
-import { stageRules } from '../../policies/rate-limit/rules/staged-rules.js';
-import { rulesForStrangers } from '../../policies/rate-limit/rules/stranger-rule.js';
+import {
+  rulesForUnmatchedRoutes,
+  stageRules,
+} from '../../policies/rate-limit/rules/staged-rules.js';
 import type { Binder } from '../binding/binder.js';
 import type { BoundMethod } from '../binding/class-binder.js';
 import { takesResponse } from '../binding/method-signature.js';
 import { unroutedPlan, type HandlerPlan, type HandlerRef } from './handler-plan.js';
+import { routeMetadataOf } from './nest-internals.js';
 
 /** Works out, once for each handler, what the gate and the guards do for it. */
 export class HandlerPlans {
@@ -24,7 +27,7 @@ export class HandlerPlans {
       this.plans.get(method) ??
       (handler && method
         ? this.plan(handler, method)
-        : unroutedPlan(rulesForStrangers(this.rules(this.binder.globalUses()))));
+        : unroutedPlan(rulesForUnmatchedRoutes(this.rules(this.binder.globalUses()))));
     this.plans.set(method, plan);
     return plan;
   };
@@ -51,13 +54,16 @@ export class HandlerPlans {
     }
     return {
       handler,
+      name: method.name,
+      origin: method.unattended?.origin,
       rules: stageRules(this.rules(uses)),
       priority,
       operational,
       isRoute,
-      isTiedToRequest: isRoute && isWrapped,
+      needsContext: isWrapped,
       hasCircuit: usesOf(circuitBreaker, uses).length > 0,
       takesResponse: ownsResponse,
+      isSse: routeMetadataOf(handler).isSse,
       hasQueue: queue !== undefined,
       answersAccepted: this.isOn && answersAccepted,
     };

@@ -18,20 +18,23 @@ interface Enforcer {
 /**
  * Decides the rules by address. The module binds it where it is needed; binding it again is
  * harmless, as a call is charged once.
+ *
+ * @example
+ * \@UseGuards(RateLimitGuard, AuthGuard)
  */
 @Injectable()
 export class RateLimitGuard implements CanActivate {
-  constructor(@Inject(HANDLER_LIMITS) private readonly limits: Enforcer) {}
+  /** Optional: a handler keeps its guards in a testing module that does not import ours. */
+  constructor(@Optional() @Inject(HANDLER_LIMITS) private readonly limits?: Enforcer) {}
 
   canActivate(context: ExecutionContext): boolean | Promise<boolean> {
-    return this.limits.enforce(context, 'beforeGuards');
+    return this.limits?.enforce(context, 'beforeGuards') ?? true;
   }
 }
 
 /** Decides all the remaining rules, after the app's guards. */
 @Injectable()
 export class LastRateLimitGuard implements CanActivate {
-  /** Optional: a handler keeps this guard in a later application that does not use the module. */
   constructor(@Optional() @Inject(HANDLER_LIMITS) private readonly limits?: Enforcer) {}
 
   canActivate(context: ExecutionContext): boolean | Promise<boolean> {

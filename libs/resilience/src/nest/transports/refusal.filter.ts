@@ -1,12 +1,10 @@
-import { Catch, type ArgumentsHost, type ExceptionFilter, type Type } from '@nestjs/common';
-import { FILTER_CATCH_EXCEPTIONS } from '@nestjs/common/constants.js';
+import { Catch, type ArgumentsHost, type ExceptionFilter } from '@nestjs/common';
+import { throwError } from 'rxjs';
 import { ResilienceError } from '../../core/errors.js';
 import type { HandlerLimits } from './handler-limits.js';
-
-interface Candidate {
-  readonly filter: ExceptionFilter;
-  readonly catches: readonly Type[];
-}
+import type { Request, Response } from './http/messages.js';
+import { RequestState } from './http/request-state.js';
+import { catches } from './nest-internals.js';
 
 /**
  * Adds `Retry-After` and the app's body shape to a refusal thrown anywhere, then hands it to the
@@ -14,29 +12,25 @@ interface Candidate {
  */
 @Catch(ResilienceError)
 export class RefusalFilter implements ExceptionFilter {
-  private readonly candidates: Candidate[];
-
   constructor(
     private readonly limits: HandlerLimits,
-    appFilters: readonly ExceptionFilter[],
-    private readonly defaultFilter: ExceptionFilter,
-  ) {
-    this.candidates = appFilters.toReversed().map((filter) => ({
-      filter,
-      catches: (Reflect.getMetadata(FILTER_CATCH_EXCEPTIONS, filter.constructor) ?? []) as Type[],
-    }));
-  }
+    private readonly appFilters: readonly ExceptionFilter[],
+  ) {}
 
   catch(error: ResilienceError, host: ArgumentsHost): unknown {
-    const filter = this.candidates.find(
-      ({ catches }) => catches.length === 0 || catches.some((type) => error instanceof type),
-    )?.filter;
+    const filter = this.appFilters.findLast((candidate) => catches(candidate, error));
     if (host.getType() === 'http') {
-      this.limits.services.refusals.prepare(error, host.getArgByIndex(0), host.getArgByIndex(1));
-      return (filter ?? this.defaultFilter).catch(error, host);
+      const [request, response] = host.getArgs<[Request, Response]>();
+      const { refusals } = this.limits.services;
+      RequestState.of(request)?.noteRefusal(error);
+      if (filter) refusals.prepare(error, request, response);
+      else refusals.send(refusals.answerTo(error, request), request, response);
+      return filter?.catch(error, host);
     }
-    const converted = this.limits.transportErrors.convert(error, host.getType());
-    if (!filter) throw converted;
-    return filter.catch(error, host);
+    if (filter) return filter.catch(error, host);
+    const converted = this.limits.transportOf(host)?.refuse(error, host) ?? error;
+    if (host.getType() !== 'rpc') throw converted;
+    // A microservice's filter answers with a stream, and one that throws has failed.
+    return throwError(() => (converted as Error & { getError(): unknown }).getError());
   }
 }

@@ -1,30 +1,43 @@
-import type { IncomingMessage, Server } from 'node:http';
-import {
-  BaseExceptionFilter,
-  type AbstractHttpAdapter,
-  type ApplicationConfig,
-  type ModulesContainer,
-} from '@nestjs/core';
+import type { Server } from 'node:http';
+import { RequestMethod, type Type } from '@nestjs/common';
+import type { AbstractHttpAdapter, ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import { Bans } from '../../control/bans.js';
+import { ResilienceConfigError } from '../../core/config-error.js';
 import type { Environment } from '../../core/environment.js';
 import type { OverloadGate } from '../../policies/overload/overload-gate.js';
-import { ResilienceConfigError } from '../../core/config-error.js';
 import { RateLimits } from '../../policies/rate-limit/rate-limits.js';
 import { isByAddress } from '../../policies/rate-limit/rules/rule.js';
-import { ClientAddress, type AddressUse } from './http/client-address.js';
-import { EarlyGate } from './http/early-gate.js';
-import { ExpressPlatform } from './http/express/express-platform.js';
-import { FastifyPlatform, markForFastify } from './http/fastify/fastify-platform.js';
-import { HandlerEnhancers } from './handler-enhancers.js';
+import { POINT } from '../../policies/rate-limit/rules/staged-rules.js';
+import { appClasses } from '../binding/app-classes.js';
+import { handlersOf, methodsOf, transportsOf } from '../decorators/class-methods.js';
+import { sitesAt } from '../decorators/method-site.js';
+import { isDecorated } from '../decorators/policy-host.js';
+import { Policies } from '../policies.js';
+import { graphqlTransport } from './graphql.js';
 import { HandlerLimits } from './handler-limits.js';
 import type { DiscoveredHandler, HandlerPlan, HandlerRef } from './handler-plan.js';
+import { HandlerInterceptor } from './handler.interceptor.js';
+import { ClientAddress, type AddressUse } from './http/client-address.js';
+import { ExpressPlatform } from './http/express/express-platform.js';
+import { FastifyPlatform } from './http/fastify/fastify-platform.js';
+import { Floods } from './http/floods.js';
+import { Gate } from './http/gate.js';
 import type { HttpSettings } from './http/http.settings.js';
-import { UPGRADE_REQUEST } from './message-call.js';
 import type { Platform } from './http/platform.js';
 import { RateLimitHeaders } from './http/rate-limit-headers.js';
-import { RefusalFilter } from './refusal.filter.js';
 import { Refusals } from './http/refusals.js';
 import { applyServerLimits } from './http/server-limits.js';
-import { TransportErrors } from './transport-errors.js';
+import {
+  bindEnhancer,
+  hasScopedFilter,
+  precedeGlobalGuards,
+  routeMetadataOf,
+} from './nest-internals.js';
+import { LastRateLimitGuard, RateLimitGuard } from './rate-limit.guard.js';
+import { RefusalFilter } from './refusal.filter.js';
+import { rpcTransport } from './rpc/rpc.js';
+import { passOriginOn } from './unattended.js';
+import { wsTransport } from './ws.js';
 
 export interface Application {
   readonly settings: HttpSettings;
@@ -36,51 +49,67 @@ export interface Application {
   readonly planOf: (handler: HandlerRef | undefined) => HandlerPlan;
 }
 
+const PLATFORMS = { express: ExpressPlatform, fastify: FastifyPlatform };
+const TAKES_PREFLIGHTS: unknown[] = [RequestMethod.ALL, RequestMethod.OPTIONS];
+
 /** Puts an application's policies between Nest's transports and its handlers. */
 export class Transports {
   readonly limits: HandlerLimits;
-  private readonly enhancers: HandlerEnhancers;
+  private readonly firstGuard: RateLimitGuard;
+  private readonly lastGuard: LastRateLimitGuard;
+  private readonly interceptor: HandlerInterceptor;
   private readonly platforms = new WeakMap<AbstractHttpAdapter, Platform>();
   private readonly mounted = new WeakSet<AbstractHttpAdapter>();
 
   constructor(private readonly app: Application) {
-    const { settings, environment: context, overload, planOf, config } = app;
-    const rateLimits = context.service(RateLimits);
-    const headers = new RateLimitHeaders(settings.rateLimitHeaders);
+    const { settings, environment, planOf, modules } = app;
+    const headers = new RateLimitHeaders(settings.rateLimitHeaders, environment.clock);
     const services = {
-      context,
-      rateLimits,
-      overload,
-      bodyLimit: settings.http.bodyLimit,
-      clientAddress: new ClientAddress(settings.trustProxy, settings.clientIpHeader),
+      environment,
       headers,
-      refusals: new Refusals(settings.refusalBody, headers),
+      rateLimits: environment.service(RateLimits),
+      bans: environment.service(Bans),
+      clientAddress: new ClientAddress(settings.trustProxy, settings.clientIpHeader),
+      refusals: new Refusals(settings, headers, environment),
     };
-    this.limits = new HandlerLimits(services, new TransportErrors(), planOf);
-    this.enhancers = new HandlerEnhancers(this.limits, config);
+    services.bans.trustProxies(settings.trustProxy);
+    const owners = new Set(appClasses(modules).map(({ owner }) => owner));
+    const protectsProviders = [...owners].some(hasProtectedMethods);
+    if (protectsProviders) owners.forEach(passOriginOn);
+    this.limits = new HandlerLimits(services, planOf, protectsProviders);
+    this.firstGuard = new RateLimitGuard(this.limits);
+    this.lastGuard = new LastRateLimitGuard(this.limits);
+    this.interceptor = new HandlerInterceptor(this.limits);
   }
 
-  get clientAddress(): ClientAddress {
-    return this.limits.services.clientAddress;
-  }
-
+  /** Nest registers these before the app is initialised, when their plans are not yet known. */
   async bindMessageHandlers(): Promise<void> {
-    const handlers = this.app.handlers.filter(({ transports }) =>
-      transports.some((transport) => transport !== 'http'),
-    );
-    for (const handler of handlers) this.enhancers.bindMessageHandler(handler);
-    await this.limits.transportErrors.load(new Set(handlers.flatMap((one) => one.transports)));
+    const { handlers, config, environment, modules } = this.app;
+    const { transports } = this.limits;
+    transports.set('graphql', graphqlTransport);
+    if (this.handlersOn('ws').length > 0) transports.set('ws', await wsTransport(config));
+    if (this.handlersOn('rpc').length > 0) {
+      transports.set('rpc', await rpcTransport(environment, modules));
+    }
+    for (const found of handlers) {
+      if (found.transports.every((transport) => transport === 'http')) continue;
+      if (found.isDecorated || !found.transports.includes('graphql')) {
+        bindEnhancer(found, 'last', 'interceptor', this.interceptor);
+      }
+      if (!found.isDecorated) continue;
+      bindEnhancer(found, 'last', 'guard', this.lastGuard);
+      // Whether global guards run for a gateway or a microservice depends on Nest's version and set-up.
+      precedeGlobalGuards(config, this.firstGuard);
+      bindEnhancer(found, 'first', 'guard', this.firstGuard);
+    }
   }
 
   /** Called as soon as there is an adapter, before the app sets it up. */
   prepare(adapter: AbstractHttpAdapter): Platform | undefined {
-    const { config, settings } = this.app;
-    const { bodyLimit } = settings.http;
-    if (!this.platforms.has(adapter)) {
-      const type = adapter.getType();
-      if (type === 'express')
-        this.platforms.set(adapter, new ExpressPlatform(adapter, config, bodyLimit));
-      if (type === 'fastify') this.platforms.set(adapter, new FastifyPlatform(adapter, bodyLimit));
+    const type = adapter.getType();
+    if (!this.platforms.has(adapter) && (type === 'express' || type === 'fastify')) {
+      const { config, settings } = this.app;
+      this.platforms.set(adapter, new PLATFORMS[type](adapter, settings.http.bodyLimit, config));
     }
     return this.platforms.get(adapter);
   }
@@ -94,26 +123,52 @@ export class Transports {
       const cause = `supports the Express and Fastify adapters, not ${adapter.getType()}`;
       throw new ResilienceConfigError('ResilienceModule', cause);
     }
-    const { config, handlers, planOf, settings } = this.app;
+    const { config, planOf, settings, overload } = this.app;
     const { services } = this.limits;
-    const addressUse = this.addressUse();
-    services.clientAddress.adopt(platform.trustProxySetting(), addressUse);
+    const trustProxy = settings.trustProxy ?? platform.trustProxySetting();
+    services.clientAddress.adopt(trustProxy, this.addressUse());
+    services.bans.trustProxies(trustProxy);
 
-    const routes = handlers.filter(({ transports }) => transports.includes('http'));
-    for (const route of routes) {
-      this.enhancers.bindRoute(route, planOf(route.handler));
-      if (platform instanceof FastifyPlatform) markForFastify(route.handler);
-    }
-    const hasLimitedRoute = routes.some(({ handler }) => planOf(handler).rules.all.length > 0);
-    platform.mountGate(new EarlyGate(services, planOf, hasLimitedRoute));
-    const defaultFilter = new BaseExceptionFilter(adapter);
-    config.addGlobalFilter(
-      new RefusalFilter(this.limits, config.getGlobalFilters(), defaultFilter),
+    const routes = this.handlersOn('http');
+    for (const route of routes) this.bindRoute(route, platform);
+    const floods = new Floods(services, settings);
+    const gate = new Gate(services, floods, planOf, {
+      overload,
+      bodyLimit: settings.http.bodyLimit,
+      hasLimitedRoute: routes.some(({ handler }) => planOf(handler).rules.all.length > 0),
+      hasProtectedResolver: this.handlersOn('graphql').some(({ isDecorated }) => isDecorated),
+    });
+    platform.mountGate(
+      gate,
+      routes.map(({ handler }) => handler),
     );
+    config.addGlobalFilter(new RefusalFilter(this.limits, [...config.getGlobalFilters()]));
+    platform.onServer((server: Server) => {
+      applyServerLimits(server, settings.http);
+      floods.guard(server);
+    });
+  }
 
-    const server = adapter.getHttpServer() as Server;
-    applyServerLimits(server, settings.http);
-    if (addressUse !== 'none') rememberUpgrades(server);
+  /** Binds each guard and the interceptor only where it has work to do. */
+  private bindRoute(route: DiscoveredHandler, platform: Platform): void {
+    const { config, planOf } = this.app;
+    const { rules, needsContext } = planOf(route.handler);
+    if (rules.at[POINT.beforeGuards].length > 0) precedeGlobalGuards(config, this.firstGuard);
+    const isDecidedAtGate =
+      rules.at[POINT.early].length === rules.all.length &&
+      !platform.canReroute &&
+      !TAKES_PREFLIGHTS.includes(routeMetadataOf(route.handler).requestMethod);
+    if (rules.all.length > 0 && !isDecidedAtGate) {
+      bindEnhancer(route, 'last', 'guard', this.lastGuard);
+    }
+    const needsResult = rules.all.some(({ actualCost }) => actualCost);
+    if (needsContext || needsResult || hasScopedFilter(config, route.handler)) {
+      bindEnhancer(route, 'last', 'interceptor', this.interceptor);
+    }
+  }
+
+  private handlersOn(transport: DiscoveredHandler['transports'][number]): DiscoveredHandler[] {
+    return this.app.handlers.filter(({ transports }) => transports.includes(transport));
   }
 
   private addressUse(): AddressUse {
@@ -128,10 +183,17 @@ export class Transports {
   }
 }
 
-function rememberUpgrades(server: Server): void {
-  // Gateways are already attached. With none, a listener would change how Node answers an upgrade.
-  if (server.listenerCount('upgrade') === 0) return;
-  server.prependListener('upgrade', (request: IncomingMessage, socket: object) => {
-    Object.assign(socket, { [UPGRADE_REQUEST]: request });
-  });
+/** Whether a class has protected methods other than handlers, or can make some. */
+function hasProtectedMethods(owner: Type<object>): boolean {
+  const injected = (Reflect.getMetadata('design:paramtypes', owner) ?? []) as unknown[];
+  if (injected.includes(Policies)) return true;
+  if (!isDecorated(owner)) return false;
+  const prototype = owner.prototype as object;
+  return (
+    handlersOf(prototype).length === 0 ||
+    methodsOf(prototype).some(
+      ({ holder, key, method }) =>
+        sitesAt(holder, key).length > 0 && transportsOf(method).length === 0,
+    )
+  );
 }

@@ -19,14 +19,18 @@ export type AddressUse = 'key' | 'fallback' | 'none';
 
 /** Finds the client behind the proxies that the app trusts. */
 export class ClientAddress {
-  constructor(
-    private trust: ProxyTrust | undefined,
-    private readonly clientIpHeader: string | undefined,
-  ) {}
+  private trust: ProxyTrust | undefined;
 
-  /** Falls back on the adapter's own setting, and stops a boot that would mistake its clients. */
-  adopt(adapterSetting: unknown, use: AddressUse): void {
-    this.trust ??= readProxyTrust(adapterSetting);
+  constructor(
+    trustProxy: unknown,
+    private readonly clientIpHeader: string | undefined,
+  ) {
+    this.trust = readProxyTrust(trustProxy);
+  }
+
+  /** Takes the module's setting or else the adapter's, and stops a boot that would mistake its clients. */
+  adopt(trustProxy: unknown, use: AddressUse): void {
+    this.trust = readProxyTrust(trustProxy);
     const fail = (cause: string): never => {
       throw new ResilienceConfigError('ResilienceModule', cause);
     };
@@ -42,11 +46,6 @@ export class ClientAddress {
     if (this.clientIpHeader && (this.trust ?? TRUST_NO_PROXY) === TRUST_NO_PROXY) {
       fail('clientIpHeader is believed only from a trusted proxy, so it needs trustProxy');
     }
-  }
-
-  /** Whether `address` is named as a proxy. A hop count names none. */
-  trusts(address: string): boolean {
-    return this.trust?.(address, Infinity) ?? false;
   }
 
   of(peer: string | undefined, headers: IncomingHttpHeaders): string | undefined {

@@ -32,7 +32,16 @@ export interface HttpOptions {
   clientIpHeader?: string;
   /** Turns off one family of headers, or with `false` both. Default: both are sent. */
   rateLimitHeaders?: Flag | RateLimitHeaderOptions;
-  /** Reshapes the body of every HTTP refusal. Default: `error.getResponse()`. */
-  refusalBody?: (error: ResilienceError) => unknown;
+  /**
+   * Reshapes the body of every HTTP refusal. `request` is Express's or Fastify's.
+   * Default: `error.getResponse()`.
+   *
+   * @example
+   * refusalBody: (error, request) => ({ title: error.message, instance: request.url })
+   */
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the app names its adapter's type
+  refusalBody?: (error: ResilienceError, request: any) => unknown;
+  /** Such as `'application/problem+json'`. Default: `'application/json'`. */
+  refusalContentType?: string;
   http?: ServerLimitOptions;
 }

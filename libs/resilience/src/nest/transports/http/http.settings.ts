@@ -12,7 +12,7 @@ import {
   wholeNumber,
   syncCallback,
 } from '../../../core/option-schemas.js';
-import { readProxyTrust, TRUSTS_EVERY_HOP, trustsEveryHop } from './proxy-trust.js';
+import { readProxyTrust, TRUST_NO_PROXY, TRUSTS_EVERY_HOP, trustsEveryHop } from './proxy-trust.js';
 
 const byteSize = accepting("a number of bytes, or text such as '100kb' or '1mb'", (value) => {
   if (typeof value !== 'string') return readWholeNumber(value, 1);
@@ -40,8 +40,15 @@ const serverLimits = v.pipe(
 );
 
 const trustProxy = v.pipe(
-  accepting("a hop count, addresses and ranges such as '10.0.0.0/8', or false", readProxyTrust),
-  v.check((trust) => !trustsEveryHop(trust), TRUSTS_EVERY_HOP),
+  accepting(
+    "a hop count, addresses and ranges such as '10.0.0.0/8', or false",
+    (value) => readProxyTrust(value) && { value },
+  ),
+  v.check(
+    ({ value }) => !trustsEveryHop(readProxyTrust(value) ?? TRUST_NO_PROXY),
+    TRUSTS_EVERY_HOP,
+  ),
+  v.transform(({ value }) => value),
 );
 
 const rateLimitHeaders = v.pipe(
@@ -62,7 +69,7 @@ export const httpOptionSchemas = {
   trustProxy: v.optional(trustProxy),
   clientIpHeader: v.optional(headerName),
   rateLimitHeaders: v.optional(rateLimitHeaders, true),
-  refusalBody: v.optional(syncCallback<(error: ResilienceError) => unknown>()),
+  refusalBody: v.optional(syncCallback<(error: ResilienceError, request: unknown) => unknown>()),
   refusalContentType: v.optional(mediaType),
   http: v.optional(serverLimits, {}),
 };

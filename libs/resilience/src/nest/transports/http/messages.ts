@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http';
+import { HttpException } from '@nestjs/common';
 
-const JSON_TYPE = 'application/json; charset=utf-8';
+const CLIENT_CLOSED_REQUEST = 499;
 
 /** What Express's and Fastify's request objects have in common. */
 export interface Request {
@@ -8,6 +9,7 @@ export interface Request {
   readonly headers: IncomingHttpHeaders;
   readonly socket: IncomingMessage['socket'];
   readonly raw?: IncomingMessage;
+  readonly hostname?: string;
   readonly user?: unknown;
 }
 
@@ -15,6 +17,34 @@ export interface Request {
 export interface Response {
   readonly raw?: ServerResponse;
   statusCode: number;
+  getHeaders(): Record<string, string | number | string[] | undefined>;
+}
+
+interface FastifyReply extends Response {
+  headers(values: HeaderValues): this;
+  send(body: string): this;
+  hijack(): this;
+}
+
+export type HeaderValues = Record<string, string>;
+
+/** A whole response. */
+export interface Answer {
+  readonly status: number;
+  readonly headers: HeaderValues;
+  readonly body: string;
+}
+
+/** Adds to `headers`. */
+export function answerOf(
+  status: number,
+  body: string,
+  type = 'application/json; charset=utf-8',
+  headers: HeaderValues = {},
+): Answer {
+  headers['content-type'] = type;
+  headers['content-length'] = `${Buffer.byteLength(body)}`;
+  return { status, headers, body };
 }
 
 export function rawRequest(request: Request): IncomingMessage {
@@ -25,13 +55,6 @@ export function rawResponse(response: Response): ServerResponse {
   return response.raw ?? (response as unknown as ServerResponse);
 }
 
-export type HeaderValues = Record<string, string>;
-
-interface FastifyReply extends Response {
-  headers(values: HeaderValues): this;
-  send(body: string): this;
-}
-
 /** On the raw response, so that a handler that streams or hijacks the reply sends them too. */
 export function setHeaders(response: Response, values: HeaderValues): void {
   const raw = rawResponse(response);
@@ -39,20 +62,25 @@ export function setHeaders(response: Response, values: HeaderValues): void {
   for (const name in values) raw.setHeader(name, values[name] ?? '');
 }
 
-/** Adds to `headers`. Node writes headers that come all at once faster than those set one by one. */
-export function sendJson(
-  response: Response,
-  status: number,
-  headers: HeaderValues,
-  json: string,
-): void {
-  headers['content-type'] = JSON_TYPE;
+export function write(response: Response, { status, headers, body }: Answer): void {
   if (response.raw) {
     // Through the reply, which holds the CORS headers.
     response.statusCode = status;
-    (response as FastifyReply).headers(headers).send(json);
-  } else {
-    headers['content-length'] = `${Buffer.byteLength(json)}`;
-    rawResponse(response).writeHead(status, headers).end(json);
+    (response as FastifyReply).headers(headers).send(body);
+    return;
   }
+  // The Lambda adapters' `writeHead` returns nothing.
+  rawResponse(response).writeHead(status, headers);
+  rawResponse(response).end(body);
+}
+
+/** Breaks off a response, so that the client cannot take part of it for the whole. */
+export function cut(response: Response): void {
+  if (rawResponse(response).writableEnded) return;
+  if (response.raw) (response as FastifyReply).hijack();
+  rawResponse(response).destroy();
+}
+
+export function clientWentAway(): HttpException {
+  return new HttpException('The client went away', CLIENT_CLOSED_REQUEST);
 }

@@ -1,5 +1,5 @@
 import { SetMetadata, type Type } from '@nestjs/common';
-import { HEADERS_METADATA } from '@nestjs/common/constants.js';
+import { headerValuesOf } from '../nest-internals.js';
 
 const OPERATIONAL = 'nestjs-breakwater:operational';
 const TERMINUS_SERVICE = 'HealthCheckService';
@@ -37,8 +37,7 @@ function hasTerminusResponse(method: object): boolean {
 }
 
 function hasTerminusHeader(method: object): boolean {
-  const headers = (Reflect.getMetadata(HEADERS_METADATA, method) ?? []) as { value: unknown }[];
-  return headers.some(({ value }) => value === 'no-cache, no-store, must-revalidate');
+  return headerValuesOf(method).includes('no-cache, no-store, must-revalidate');
 }
 
 function injectsTerminus(owner: Type, depth: number): boolean {

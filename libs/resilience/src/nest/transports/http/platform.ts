@@ -1,23 +1,29 @@
-import type { HandlerPlan, HandlerRef } from '../handler-plan.js';
-import type { Request, Response } from './messages.js';
+import type { Server } from 'node:http';
+import { pathToRegexp } from 'path-to-regexp';
+import type { HandlerRef } from '../handler-plan.js';
+import { routeMetadataOf } from '../nest-internals.js';
+import type { Gate } from './gate.js';
+import type { Request } from './messages.js';
 
-/** What a platform runs for each request, before the body is read. */
-export interface Gate {
-  /** Whether any request can be refused at present. */
-  readonly isActive: boolean;
-  /** Whether that goes for routes with no rule of their own, too. */
-  readonly coversEveryRoute: boolean;
-  /** The plan of a handler, or with no handler of a path that Nest does not route. */
-  planOf(handler: HandlerRef | undefined): HandlerPlan;
-  pass(plan: HandlerPlan, request: Request, response: Response, next: Next): void;
-}
-
-export type Next = (error?: unknown) => void;
-
-/** How the gate gets into Express or Fastify. */
+/** What differs between Express and Fastify. */
 export interface Platform {
+  /** Whether middleware after the gate can send a request to another route. */
+  readonly canReroute: boolean;
   /** The adapter's own proxy setting; `undefined` when the app has not chosen one. */
   trustProxySetting(): unknown;
   /** Called after the app's own set-up, and before Nest adds its middleware and routes. */
-  mountGate(gate: Gate): void;
+  mountGate(gate: Gate, routes: readonly HandlerRef[]): void;
+  /** Calls back with the adapter's server, and later with any other that it starts. */
+  onServer(listener: (server: Server) => void): void;
+}
+
+export type RequestFilter = (request: Request) => boolean;
+
+/** Whether a request is for a controller's `host`, as Nest decides it only after the body is read. */
+export function hostFilterOf(handler: HandlerRef): RequestFilter | undefined {
+  const patterns = routeMetadataOf(handler).hosts.map((host) =>
+    typeof host === 'string' ? pathToRegexp(host).regexp : host,
+  );
+  if (patterns.length === 0) return undefined;
+  return ({ hostname = '' }) => patterns.some((pattern) => hostname.search(pattern) >= 0);
 }

@@ -1,3 +1,4 @@
+import type { Clock } from '../../../core/clock.js';
 import { toRetryAfterSeconds } from '../../../core/errors.js';
 import type { Charge } from '../../../policies/rate-limit/charge.js';
 import type { RateLimitDecision } from '../../../policies/rate-limit/rate-limit.options.js';
@@ -16,7 +17,10 @@ function tightestFirst({ decision: a }: Decided, { decision: b }: Decided): numb
 
 /** The one place that knows the formats: the IETF draft may still rename its parameters. */
 export class RateLimitHeaders {
-  constructor(private readonly families: HeaderFamilies) {}
+  constructor(
+    private readonly families: HeaderFamilies,
+    private readonly clock: Clock,
+  ) {}
 
   ofAdmitted(charges: readonly Charge[]): HeaderValues {
     const shown = charges.filter(isShown);
@@ -35,16 +39,17 @@ export class RateLimitHeaders {
     if (this.families.xRateLimit) {
       headers['x-ratelimit-limit'] = `${tightest.limit}`;
       headers['x-ratelimit-remaining'] = `${tightest.remaining}`;
-      headers['x-ratelimit-reset'] = `${Math.ceil((Date.now() + untilMoreMs(tightest)) / 1000)}`;
+      headers['x-ratelimit-reset'] =
+        `${Math.ceil((this.clock.date() + untilMoreMs(tightest)) / 1000)}`;
     }
     if (!this.families.ietf) return headers;
     let policies = '';
     let standings = '';
-    for (const { policy, limit, decision } of charges) {
+    for (const { policy, limit, windowMs, decision } of charges) {
       const item = `${policies === '' ? '' : ', '}"${policy.identity.publicName}"`;
       const waitMs = untilMoreMs(decision);
       const seconds = decision.allowed ? Math.ceil(waitMs / 1000) : toRetryAfterSeconds(waitMs);
-      policies += `${item};q=${limit};w=${Math.ceil(policy.settings.windowMs / 1000)}`;
+      policies += `${item};q=${limit};w=${Math.ceil(windowMs / 1000)}`;
       standings += `${item};r=${decision.remaining};t=${seconds}`;
     }
     headers['ratelimit-policy'] = policies;

@@ -1,95 +1,107 @@
-import { Logger } from '@nestjs/common';
-import type { ResilienceError } from '../../../core/errors.js';
-import { toError, type Refusal } from '../../../policies/rate-limit/rules/refusal.js';
-import { Exchange } from './exchange.js';
+import type { Environment } from '../../../core/environment.js';
+import { RateLimitedError, rateLimitedBody, type ResilienceError } from '../../../core/errors.js';
+import { limitText, toError, type Refusal } from '../../../policies/rate-limit/rules/refusal.js';
 import type { HttpSettings } from './http.settings.js';
-import { LimitedAnswer } from './limited-answer.js';
 import {
+  answerOf,
+  cut,
   rawRequest,
   rawResponse,
-  sendJson,
   setHeaders,
+  write,
+  type Answer,
   type HeaderValues,
   type Request,
   type Response,
 } from './messages.js';
+import { leaveBodyUnread } from './node-internals.js';
 import type { RateLimitHeaders } from './rate-limit-headers.js';
-import { leaveBodyUnread } from './unread-body.js';
 
-const RETRY_AFTER = 'retry-after';
+export const BAN = 'ban';
+
+/** Counts the refusal of a banned client, and gives its error. */
+export function bannedError(leftMs: number, { events }: Environment): ResilienceError {
+  events.refused(BAN, 'rate_limited');
+  return new RateLimitedError(BAN, leftMs, '0');
+}
 
 /** Turns refusals into HTTP responses. */
 export class Refusals {
-  private readonly shaped = new WeakSet<ResilienceError>();
-  private hasLoggedBadShape = false;
-  private lastAnswer: LimitedAnswer | undefined;
+  /** One error can reach several requests, as through a shared promise. */
+  private readonly shaped = new WeakMap<ResilienceError, { request: Request; own: unknown }>();
+  private readonly jsonType: string | undefined;
 
   constructor(
-    private readonly refusalBody: HttpSettings['refusalBody'],
+    private readonly settings: Pick<HttpSettings, 'refusalBody' | 'refusalContentType'>,
     private readonly headers: RateLimitHeaders,
-  ) {}
+    private readonly environment: Environment,
+  ) {
+    const type = settings.refusalContentType;
+    this.jsonType = type && /^[^;]*\bjson\b/.test(type) ? type : undefined;
+  }
 
   /** Readies a refusal for whichever exception filter will answer it. */
   prepare(error: ResilienceError, request: Request, response: Response): void {
-    const exchange = Exchange.of(request);
-    if (exchange) exchange.refusedWith = error;
-    setHeaders(response, { [RETRY_AFTER]: `${error.retryAfterSeconds}` });
-    if (!this.refusalBody || this.shaped.has(error)) return;
-    this.shaped.add(error);
-    Object.assign(error, { response: this.shape(error, this.refusalBody) });
+    this.reshape(error, request);
+    setHeaders(response, { 'retry-after': `${error.retryAfterSeconds}` });
+    if (this.jsonType) setHeaders(response, { 'content-type': this.jsonType });
   }
 
-  /** Gives the error for a rate limit's refusal, and the response that limit's headers. */
-  errorFor(refusal: Refusal, response: Response): ResilienceError {
-    setHeaders(response, this.headers.ofRefused(refusal.charge));
-    return toError(refusal);
+  answerTo(error: ResilienceError, request: Request, headers: HeaderValues = {}): Answer {
+    this.reshape(error, request);
+    headers['retry-after'] = `${error.retryAfterSeconds}`;
+    return this.answer(error.getStatus(), error.getResponse(), headers);
   }
 
-  /** Answers at the gate, where there is no exception filter. */
-  send(error: ResilienceError, request: Request, response: Response): void {
-    this.prepare(error, request, response);
-    this.sendEarly(error.getStatus(), JSON.stringify(error.getResponse()), request, response);
-  }
-
-  /** As `send`, but a flood of refusals with the default body builds no error. */
-  sendLimited(refusal: Refusal, request: Request, response: Response): void {
-    if (this.refusalBody || refusal.storeUnavailable) {
-      this.send(this.errorFor(refusal, response), request, response);
-      return;
-    }
+  /** As `answerTo`, but with the default body it builds no error. */
+  answerToLimit(refusal: Refusal, request: Request): Answer {
     const { charge } = refusal;
-    if (!this.lastAnswer?.fits(charge)) this.lastAnswer = new LimitedAnswer(charge);
-    const { status, retryAfterSeconds, json } = this.lastAnswer;
     const headers = this.headers.ofRefused(charge);
-    headers[RETRY_AFTER] = `${retryAfterSeconds}`;
-    this.sendEarly(status, json, request, response, headers);
+    if (this.settings.refusalBody || refusal.storeUnavailable) {
+      return this.answerTo(toError(refusal), request, headers);
+    }
+    const body = rateLimitedBody(charge.retryAfterMs, limitText(charge));
+    headers['retry-after'] = `${body.retryAfterSeconds}`;
+    return this.answer(body.statusCode, body, headers);
   }
 
-  sendEarly(
-    status: number,
-    json: string,
-    request: Request,
-    response: Response,
-    headers: HeaderValues = {},
-  ): void {
-    const raw = rawResponse(response);
-    if (raw.headersSent) return;
-    leaveBodyUnread(rawRequest(request), raw);
-    sendJson(response, status, headers, json);
+  /** Adds to `headers`. */
+  private answer(status: number, content: unknown, headers: HeaderValues): Answer {
+    const textType = this.jsonType ? undefined : this.settings.refusalContentType;
+    const isText = typeof content === 'string';
+    // Under a JSON type, text becomes what Nest makes of an exception whose response is text.
+    const json = isText ? { statusCode: status, message: content } : content;
+    if (isText && textType) return answerOf(status, content, textType, headers);
+    return answerOf(status, JSON.stringify(json), this.jsonType, headers);
   }
 
-  private shape(error: ResilienceError, refusalBody: (error: ResilienceError) => unknown): unknown {
+  /** Never throws: its callers have nobody to throw to. */
+  send(answer: Answer, request: Request, response: Response): void {
     try {
-      const body = refusalBody(error) ?? error.getResponse();
-      JSON.stringify(body);
-      // As Nest does with an exception whose response is plain text.
-      return typeof body === 'object' ? body : { statusCode: error.getStatus(), message: body };
-    } catch (cause) {
-      if (!this.hasLoggedBadShape) {
-        new Logger('Resilience').error(`refusalBody failed; sending the default: ${String(cause)}`);
+      if (rawResponse(response).headersSent) {
+        cut(response);
+        return;
       }
-      this.hasLoggedBadShape = true;
-      return error.getResponse();
+      leaveBodyUnread(rawRequest(request), rawResponse(response));
+      write(response, answer);
+    } catch (error) {
+      this.environment.events.failed('refusal', error);
+      cut(response);
+    }
+  }
+
+  private reshape(error: ResilienceError, request: Request): void {
+    const { refusalBody } = this.settings;
+    if (!refusalBody) return;
+    const earlier = this.shaped.get(error);
+    if (earlier?.request === request) return;
+    const own = earlier?.own ?? error.getResponse();
+    this.shaped.set(error, { request, own });
+    try {
+      const body = refusalBody(Object.assign(error, { response: own }), request) ?? own;
+      if (typeof JSON.stringify(body) === 'string') Object.assign(error, { response: body });
+    } catch (cause) {
+      this.environment.events.failed('refusalBody', cause);
     }
   }
 }

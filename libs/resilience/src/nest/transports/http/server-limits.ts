@@ -1,5 +1,6 @@
 import type { IncomingMessage, Server } from 'node:http';
 import type { ServerLimits } from './http.settings.js';
+import { checkTimeoutsEvery, filterBody } from './node-internals.js';
 
 export function applyServerLimits(server: Server, limits: ServerLimits): void {
   const { headersTimeout, requestTimeout, keepAliveTimeout, maxConnections } = limits;
@@ -12,8 +13,7 @@ export function applyServerLimits(server: Server, limits: ServerLimits): void {
   server.headersTimeout = headersTimeout ?? Math.min(server.headersTimeout || Infinity, shortest);
   server.requestTimeout =
     requestTimeout ?? (server.requestTimeout && Math.max(server.requestTimeout, shortest));
-  // By default it looks for expired requests only every 30 s.
-  Object.assign(server, { connectionsCheckingInterval: Math.min(1000, Math.ceil(shortest / 4)) });
+  checkTimeoutsEvery(server, Math.min(1000, Math.ceil(shortest / 4)));
 }
 
 /**
@@ -30,13 +30,11 @@ export function exceedsBodyLimit(
   if (request.httpVersionMajor === 1 && !request.headers['transfer-encoding']) return false;
 
   let received = request.readableLength;
-  const push = request.push.bind(request);
-  request.push = (chunk: Buffer | null): boolean => {
+  filterBody(request, (bytes) => {
     if (received > limit) return false;
-    received += chunk?.length ?? 0;
-    if (received <= limit) return push(chunk);
-    onOverflow();
-    return false;
-  };
+    received += bytes;
+    if (received > limit) onOverflow();
+    return received <= limit;
+  });
   return received > limit;
 }

@@ -1,35 +1,69 @@
+// What the gate uses of Express 5 beyond its documented API: the router's stack, and one setting.
 import type { ServerResponse } from 'node:http';
+import type { Next } from '../gate.js';
 import type { Request } from '../messages.js';
-import type { Next } from '../platform.js';
 
-// The parts of Express 5's application and router that the gate reads.
+const BODY_PARSERS = ['jsonParser', 'urlencodedParser', 'textParser', 'rawParser'];
 
 export interface ExpressRequest extends Request {
   readonly path: string;
 }
 
-export type Middleware = (request: ExpressRequest, response: ServerResponse, next: Next) => void;
+type Middleware = (request: ExpressRequest, response: ServerResponse, next: Next) => void;
 
-export interface Layer {
+interface Layer {
   readonly name: string;
-  handle: Middleware;
-  /** Calls `handle`, and passes on what it throws. */
-  readonly handleRequest: Middleware;
-  readonly route?: Route;
+  readonly handle: Middleware;
+  readonly route?: {
+    readonly path: unknown;
+    readonly methods: Partial<Record<string, boolean>>;
+    readonly stack: readonly Layer[];
+  };
   match(path: string): unknown;
-}
-
-export interface Route {
-  readonly path: unknown;
-  readonly methods: Partial<Record<string, boolean>>;
-  readonly stack: readonly Layer[];
 }
 
 export interface ExpressApp {
   readonly router: { readonly stack: Layer[] };
   readonly settings: Record<string, unknown>;
-  /** The prototype that Express gives each request. */
-  readonly request: object;
-  handle: (request: ExpressRequest, response: ServerResponse, done?: Next) => void;
   use(middleware: Middleware): void;
+}
+
+export interface ExpressRoute {
+  readonly path: string;
+  readonly handle: object;
+  matches(path: string): boolean;
+  takes(method: string): boolean;
+}
+
+export function chosenTrustProxy({ settings }: ExpressApp): unknown {
+  return settings['@@symbol:trust_proxy_default'] ? undefined : settings['trust proxy'];
+}
+
+export function hasMiddleware(app: ExpressApp, name: string): boolean {
+  return app.router.stack.some((layer) => layer.name === name);
+}
+
+/** Adds `middleware` after the app's own, but before any body parser. */
+export function useBeforeParsers(app: ExpressApp, middleware: Middleware): void {
+  const { stack } = app.router;
+  const firstParser = stack.findIndex(({ name }) => BODY_PARSERS.includes(name));
+  const position = firstParser < 0 ? stack.length : firstParser;
+  // An app that set up a parser before CORS would otherwise refuse with no CORS headers.
+  const laterCors = stack.findIndex(({ name }, at) => at > position && name === 'corsMiddleware');
+  const moved = laterCors < 0 ? [] : stack.splice(laterCors, 1);
+  app.use(middleware);
+  stack.splice(position, 0, ...moved, stack.pop() as Layer);
+}
+
+/** In the router's own order. */
+export function routesOf(app: ExpressApp): ExpressRoute[] {
+  return app.router.stack.flatMap((layer) => {
+    const { route } = layer;
+    if (!route?.stack[0]) return [];
+    const { methods } = route;
+    const takes = (method: string): boolean =>
+      Boolean(methods[method] ?? methods._all ?? (method === 'head' && methods.get));
+    const matches = (path: string): boolean => Boolean(layer.match(path));
+    return [{ path: String(route.path), handle: route.stack[0].handle, matches, takes }];
+  });
 }

@@ -1,68 +1,64 @@
+import type { Server } from 'node:http';
 import type { AbstractHttpAdapter, ApplicationConfig } from '@nestjs/core';
-import type { Gate, Platform } from '../platform.js';
-import { ExpressGate } from './express-gate.js';
-import type { ExpressApp, Layer } from './express-internals.js';
-
-const TRUST_PROXY_IS_DEFAULT = '@@symbol:trust_proxy_default';
+import { before } from '../../nest-internals.js';
+import type { Gate } from '../gate.js';
+import type { Platform } from '../platform.js';
+import {
+  chosenTrustProxy,
+  hasMiddleware,
+  routesOf,
+  useBeforeParsers,
+  type ExpressApp,
+} from './express-internals.js';
+import { RouteTable } from './route-table.js';
 
 interface ExpressAdapter extends AbstractHttpAdapter {
   useBodyParser(type: string, rawBody: boolean | undefined, options: object): void;
 }
 
 export class ExpressPlatform implements Platform {
+  readonly canReroute = true;
   private readonly app: ExpressApp;
-  /** The adapter begins every app with one layer, for hooks that most apps do not set. */
-  private readonly hookLayer: Layer | undefined;
-  private corsLayer: Layer | undefined;
 
   constructor(
     private readonly adapter: AbstractHttpAdapter,
-    private readonly config: ApplicationConfig,
     bodyLimit: number | undefined,
+    private readonly config: ApplicationConfig,
   ) {
     this.app = adapter.getInstance<ExpressApp>();
-    const { stack } = this.app.router;
-    this.hookLayer = stack.length === 1 ? stack[0] : undefined;
-    this.noteCorsLayer();
     if (bodyLimit !== undefined) this.sizeDefaultParsers(bodyLimit);
   }
 
   trustProxySetting(): unknown {
-    const { settings } = this.app;
-    return settings[TRUST_PROXY_IS_DEFAULT] ? undefined : settings['trust proxy'];
+    return chosenTrustProxy(this.app);
   }
 
   mountGate(gate: Gate): void {
-    const { app, adapter, config, hookLayer } = this;
-    const { onRequestHook, onResponseHook } = adapter as unknown as Record<string, unknown>;
-    const hasHook = (onRequestHook ?? onResponseHook) !== undefined;
-    const layers = { idle: hasHook ? undefined : hookLayer, cors: this.corsLayer };
-    new ExpressGate(app, gate, adapter, config).mount(layers);
+    const { app, adapter, config } = this;
+    let table: RouteTable | undefined;
+    useBeforeParsers(app, function breakwaterGate(request, response, next) {
+      if (!gate.isActive) {
+        next();
+        return;
+      }
+      // Routes are registered after the gate is mounted.
+      table ??= new RouteTable(routesOf(app), gate, adapter, config.getVersioning());
+      gate.pass(table.planFor(request), request, response, next);
+    });
   }
 
-  /** Options that are a function are given the request, which must then be Express's. */
-  private noteCorsLayer(): void {
-    const { adapter } = this;
-    const enableCors = adapter.enableCors.bind(adapter);
-    adapter.enableCors = (options?: unknown, prefix?: string): unknown => {
-      const result: unknown = enableCors(options, prefix);
-      if (typeof options !== 'function') this.corsLayer = this.app.router.stack.at(-1);
-      return result;
-    };
+  onServer(listener: (server: Server) => void): void {
+    listener(this.adapter.getHttpServer() as Server);
   }
 
   /** Nest's default parsers stop at 100 kB, which would overrule a larger `bodyLimit`. */
   private sizeDefaultParsers(limit: number): void {
     const adapter = this.adapter as ExpressAdapter;
-    const registerDefaults = adapter.registerParserMiddleware.bind(adapter);
-    adapter.registerParserMiddleware = (prefix?: string, rawBody?: boolean): void => {
-      const lacks = (parser: string): boolean =>
-        this.app.router.stack.every(({ name }) => name !== parser);
-      if (lacks('jsonParser')) adapter.useBodyParser('json', rawBody, { limit });
-      if (lacks('urlencodedParser')) {
+    before(adapter, 'registerParserMiddleware', (_prefix?: string, rawBody?: boolean) => {
+      if (!hasMiddleware(this.app, 'jsonParser')) adapter.useBodyParser('json', rawBody, { limit });
+      if (!hasMiddleware(this.app, 'urlencodedParser')) {
         adapter.useBodyParser('urlencoded', rawBody, { limit, extended: true });
       }
-      registerDefaults(prefix, rawBody);
-    };
+    });
   }
 }

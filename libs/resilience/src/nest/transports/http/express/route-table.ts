@@ -1,15 +1,13 @@
 import type { VersioningOptions } from '@nestjs/common';
-import { VERSION_METADATA } from '@nestjs/common/constants.js';
 import type { AbstractHttpAdapter } from '@nestjs/core';
-import { POINT } from '../../../../policies/rate-limit/rules/staged-rules.js';
-import { handlerRefOf, methodOf, type HandlerPlan, type HandlerRef } from '../../handler-plan.js';
-import { hostFilterOf, type RequestFilter } from '../host-filter.js';
-import type { Gate } from '../platform.js';
-import type { ExpressRequest, Layer, Route } from './express-internals.js';
+import { handlerRefOf, type HandlerPlan, type HandlerRef } from '../../handler-plan.js';
+import { routeMetadataOf } from '../../nest-internals.js';
+import type { Gate } from '../gate.js';
+import { hostFilterOf, type RequestFilter } from '../platform.js';
+import type { ExpressRequest, ExpressRoute } from './express-internals.js';
 
 interface Entry {
-  readonly layer: Layer;
-  readonly methods: Route['methods'];
+  readonly route: ExpressRoute;
   readonly filters: readonly RequestFilter[];
   readonly plan: HandlerPlan;
 }
@@ -31,52 +29,32 @@ export class RouteTable {
   private readonly unrouted: HandlerPlan;
 
   constructor(
-    layers: readonly Layer[],
+    routes: readonly ExpressRoute[],
     gate: Gate,
     private readonly adapter: AbstractHttpAdapter,
     private readonly versioning: VersioningOptions | undefined,
   ) {
     this.unrouted = gate.planOf(undefined);
-    for (const layer of layers) {
-      const { route } = layer;
-      const handler = route?.stack[0] && handlerRefOf(route.stack[0].handle);
+    for (const route of routes) {
+      const handler = handlerRefOf(route.handle);
       if (!handler) continue;
-      const filters = [this.versionFilterOf(handler), hostFilterOf(handler)];
-      this.add(String(route.path), {
-        layer,
-        methods: route.methods,
-        filters: filters.filter((filter) => filter !== undefined),
-        plan: gate.planOf(handler),
-      });
+      const filters = [this.versionFilterOf(handler), hostFilterOf(handler)].filter(
+        (filter) => filter !== undefined,
+      );
+      this.add(route.path, { route, filters, plan: gate.planOf(handler) });
     }
   }
 
   planFor(request: ExpressRequest): HandlerPlan {
-    const reached = this.candidates(request, request).find(({ filters }) =>
-      passes(request, filters),
-    );
-    return reached?.plan ?? this.unrouted;
-  }
-
-  /** For a request that is not yet Express's. Gives no plan where the app's code needs one that is. */
-  planForPlain(request: ExpressRequest, expressPrototype: object): HandlerPlan | undefined {
-    const [first] = this.candidates(request, expressPrototype);
-    if (first && first.filters.length > 0) return undefined;
-    const { rules, handler } = first?.plan ?? this.unrouted;
-    const due = handler ? rules.at[POINT.early] : rules.all;
-    return due.some((rule) => rule.hasFunction) ? undefined : (first?.plan ?? this.unrouted);
-  }
-
-  private candidates(request: ExpressRequest, pathSource: object): readonly Entry[] {
     const method = request.method.toLowerCase();
     try {
-      return this.matching(Reflect.get(pathSource, 'path', request) as string).filter(
-        ({ methods }) => methods[method] ?? methods._all ?? (method === 'head' && methods.get),
-      );
+      for (const { route, filters, plan } of this.matching(request.path)) {
+        if (route.takes(method) && filters.every((accepts) => accepts(request))) return plan;
+      }
     } catch {
-      // A malformed path: Express meets the same error and answers.
-      return [];
+      // A malformed path or a failing version extractor: the router meets it too, and answers.
     }
+    return this.unrouted;
   }
 
   private add(path: string, entry: Entry): void {
@@ -95,16 +73,15 @@ export class RouteTable {
     const known = this.byLiteralPath.get(path);
     if (known) return known;
     const candidates = this.byFirstSegment.get(firstSegment(path) ?? '') ?? this.anyFirstSegment;
-    const matches = candidates.filter(({ layer }) => layer.match(path));
+    const matches = candidates.filter(({ route }) => route.matches(path));
     if (this.byLiteralPath.has(path)) this.byLiteralPath.set(path, matches);
     return matches;
   }
 
   private versionFilterOf(handler: HandlerRef): RequestFilter | undefined {
     if (!this.versioning) return undefined;
-    const version = (Reflect.getMetadata(VERSION_METADATA, methodOf(handler)) ??
-      Reflect.getMetadata(VERSION_METADATA, handler.owner) ??
-      this.versioning.defaultVersion) as Version | undefined;
+    const version = (routeMetadataOf(handler).version ?? this.versioning.defaultVersion) as
+      Version | undefined;
     if (!version) return undefined;
     const route = this.adapter.applyVersionFilter(() => true, version, this.versioning);
     return (request) => (route(request, undefined, () => false) as unknown) === true;
@@ -113,13 +90,4 @@ export class RouteTable {
 
 function firstSegment(path: string): string | undefined {
   return PLAIN_START.exec(path)?.[1]?.toLowerCase();
-}
-
-function passes(request: ExpressRequest, filters: readonly RequestFilter[]): boolean {
-  try {
-    return filters.every((accepts) => accepts(request));
-  } catch {
-    // A failing version extractor: Nest meets the same error and answers.
-    return false;
-  }
 }

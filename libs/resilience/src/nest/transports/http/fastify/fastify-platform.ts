@@ -1,10 +1,12 @@
+import type { Server } from 'node:http';
 import type { AbstractHttpAdapter } from '@nestjs/core';
-import { handlerRefOf, methodOf, type HandlerPlan, type HandlerRef } from '../../handler-plan.js';
-import { hostFilterOf } from '../host-filter.js';
+import type { HandlerPlan, HandlerRef } from '../../handler-plan.js';
+import { addRouteConfig, before } from '../../nest-internals.js';
+import type { Gate, Next } from '../gate.js';
 import type { Request, Response } from '../messages.js';
-import type { Gate, Next, Platform } from '../platform.js';
+import { hostFilterOf, type Platform } from '../platform.js';
+import { chosenTrustProxy, furtherServers } from './fastify-internals.js';
 
-const ROUTE_CONFIG_METADATA = '__fastify_route_config__';
 const HANDLER = Symbol('handler');
 const PLAN_FOR = Symbol('planFor');
 const AWAITING_GATE = Symbol('awaitingGate');
@@ -15,7 +17,6 @@ interface RouteConfig {
 }
 
 interface RouteOptions {
-  handler: object;
   config?: RouteConfig;
   bodyLimit?: number;
   onRequest?: RequestHook | RequestHook[];
@@ -36,17 +37,13 @@ type RequestHook = (request: FastifyRequest, reply: Reply, done: Next) => void;
 interface FastifyApp {
   addHook(name: 'onRequest', hook: RequestHook): void;
   addHook(name: 'onRoute', hook: (route: RouteOptions) => void): void;
-}
-
-/** Nest's adapter wraps routes with parameters and loses their metadata, but passes on config. */
-export function markForFastify(handler: HandlerRef): void {
-  const method = methodOf(handler);
-  const config = Reflect.getMetadata(ROUTE_CONFIG_METADATA, method) as object | undefined;
-  Reflect.defineMetadata(ROUTE_CONFIG_METADATA, { ...config, [HANDLER]: handler }, method);
+  addHook(name: 'onListen', hook: (done: Next) => void): void;
 }
 
 export class FastifyPlatform implements Platform {
+  readonly canReroute = false;
   private readonly app: FastifyApp;
+  private readonly serverListeners: ((server: Server) => void)[] = [];
   private hasNestMiddleware = false;
 
   constructor(
@@ -58,6 +55,10 @@ export class FastifyPlatform implements Platform {
       if (this.hasNestMiddleware) request.raw[AWAITING_GATE] = reply;
       done();
     });
+    this.app.addHook('onListen', (done) => {
+      for (const listener of this.serverListeners) furtherServers(this.app).forEach(listener);
+      done();
+    });
     if (bodyLimit === undefined) return;
     this.app.addHook('onRoute', (route) => {
       route.bodyLimit ??= bodyLimit;
@@ -65,14 +66,18 @@ export class FastifyPlatform implements Platform {
   }
 
   trustProxySetting(): unknown {
-    // Fastify leaves this one out of `initialConfig`.
-    const options = Object.getOwnPropertySymbols(this.app).find(
-      ({ description }) => description === 'fastify.options',
-    );
-    return options && (Reflect.get(this.app, options) as { trustProxy?: unknown }).trustProxy;
+    return chosenTrustProxy(this.app);
   }
 
-  mountGate(gate: Gate): void {
+  onServer(listener: (server: Server) => void): void {
+    listener(this.adapter.getHttpServer() as Server);
+    furtherServers(this.app).forEach(listener);
+    this.serverListeners.push(listener);
+  }
+
+  mountGate(gate: Gate, routes: readonly HandlerRef[]): void {
+    // Nest's adapter wraps routes with parameters and loses their metadata, but passes on config.
+    for (const handler of routes) addRouteConfig(handler, { [HANDLER]: handler });
     const unrouted = gate.planOf(undefined);
     const lookUp: PlanFor = (request) => {
       const planFor = request.routeOptions.config?.[PLAN_FOR];
@@ -89,7 +94,7 @@ export class FastifyPlatform implements Platform {
 
     this.app.addHook('onRequest', hookFor(true, lookUp));
     this.app.addHook('onRoute', (route) => {
-      const handler = route.config?.[HANDLER] ?? handlerRefOf(route.handler);
+      const handler = route.config?.[HANDLER];
       if (!handler) return;
       const plan = gate.planOf(handler);
       const isForHost = hostFilterOf(handler);
@@ -109,23 +114,20 @@ export class FastifyPlatform implements Platform {
    */
   private precedeNestMiddleware(pass: RequestHook): void {
     const { adapter } = this;
-    const createFactory = adapter.createMiddlewareFactory.bind(adapter);
-    adapter.createMiddlewareFactory = (method) => {
-      if (!this.hasNestMiddleware) {
-        this.hasNestMiddleware = true;
-        adapter.use((raw: FastifyRequest['raw'], _response: unknown, next: Next) => {
-          const reply = raw[AWAITING_GATE];
-          if (!reply) {
-            next();
-            return;
-          }
-          pass(reply.request, reply, (error) => {
-            raw[AWAITING_GATE] = false;
-            next(error);
-          });
+    before(adapter, 'createMiddlewareFactory', () => {
+      if (this.hasNestMiddleware) return;
+      this.hasNestMiddleware = true;
+      adapter.use((raw: FastifyRequest['raw'], _response: unknown, next: Next) => {
+        const reply = raw[AWAITING_GATE];
+        if (!reply) {
+          next();
+          return;
+        }
+        pass(reply.request, reply, (error) => {
+          raw[AWAITING_GATE] = false;
+          next(error);
         });
-      }
-      return createFactory(method);
-    };
+      });
+    });
   }
 }

@@ -8,12 +8,13 @@ import {
   Module,
   Post,
   UnauthorizedException,
+  UseGuards,
   Version,
   VersioningType,
 } from '@nestjs/common';
 import { HealthCheck, HealthCheckService, TerminusModule } from '@nestjs/terminus';
 import fc from 'fast-check';
-import { OperationalRoute, RateLimit, RateLimiter } from 'nestjs-breakwater';
+import { OperationalRoute, RateLimit, RateLimiter, RateLimitGuard } from 'nestjs-breakwater';
 import { ADAPTERS, bootApp } from '../../support/app.js';
 import { statusesOf } from '../../support/http-client.js';
 import { RawClient } from '../../support/raw-client.js';
@@ -129,6 +130,23 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     expect(await statusesOf(app, 2, 'OPTIONS', '/')).toEqual([404, 429]);
   });
 
+  it.each([
+    ['its own rule', [RateLimit({ limit: 2, window: '1m' })], {}],
+    ['the global rule', [], { globalRateLimit: { limit: 2, window: '1m' } }],
+  ])('charges a preflight that reaches a handler, under %s', async (_, decorators, resilience) => {
+    const controllers = [routeWith(...decorators)];
+    All()(controllers[0].prototype, 'read', { value: controllers[0].prototype.read });
+    const app = await bootApp({ adapter, controllers, resilience });
+    const headers = { ...ORIGIN, 'access-control-request-method': 'POST' };
+    expect(await statusesOf(app, 3, 'OPTIONS', '/', { headers })).toEqual([200, 200, 429]);
+  });
+
+  it('boots a controller that names our guard in an app without the module', async () => {
+    const controllers = [routeWith(UseGuards(RateLimitGuard), RateLimit(once))];
+    const app = await bootApp({ adapter, controllers, resilience: false });
+    expect(await statusesOf(app, 2, 'GET', '/')).toEqual([200, 200]);
+  });
+
   it('covers unknown paths without spending a budget or failing on a missing user', async () => {
     const app = await bootApp({
       adapter,
@@ -155,16 +173,24 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       }
       @Get('b') @HealthCheck({ swaggerDocumentation: false }) b() {}
       @Get('c') @OperationalRoute() c() {}
+      @Get('d') @HealthCheck({ swaggerDocumentation: false, noCache: false }) d() {
+        return this.health.check([]);
+      }
+      @Get('version') version() {}
     }
-    const uncached = routeWith(Header('Cache-Control', 'no-cache, no-store, must-revalidate'));
+    @Controller('live')
+    class Live {
+      @Get('scores') @Header('Cache-Control', 'no-cache, no-store, must-revalidate') scores() {}
+    }
     const app = await bootApp({
       adapter,
       imports: [TerminusModule],
-      controllers: [Probes, uncached],
+      controllers: [Probes, Live],
       resilience: { globalRateLimit: never },
     });
-    const answers = await Promise.all(['/a', '/b', '/c', '/'].map((to) => app.request('GET', to)));
-    expect(answers.map(({ status }) => status)).toEqual([200, 200, 200, 429]);
+    const paths = ['/a', '/b', '/c', '/d', '/version', '/live/scores'];
+    const answers = await Promise.all(paths.map((to) => app.request('GET', to)));
+    expect(answers.map(({ status }) => status)).toEqual([200, 200, 200, 200, 429, 429]);
   });
 
   it('gives each subclass of one controller its own rules', async () => {

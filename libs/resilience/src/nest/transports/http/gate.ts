@@ -1,0 +1,183 @@
+import { OverloadedError, type ResilienceError } from '../../../core/errors.js';
+import type { MaybePromise } from '../../../core/maybe-promise.js';
+import type { OverloadGate } from '../../../policies/overload/overload-gate.js';
+import type { Refusal } from '../../../policies/rate-limit/rules/refusal.js';
+import { POINT } from '../../../policies/rate-limit/rules/staged-rules.js';
+import type { HandlerPlan, HandlerRef } from '../handler-plan.js';
+import type { Floods } from './floods.js';
+import {
+  answerOf,
+  rawRequest,
+  rawResponse,
+  setHeaders,
+  type Answer,
+  type Request,
+  type Response,
+} from './messages.js';
+import { BAN, bannedError } from './refusals.js';
+import { RequestState, type RequestServices } from './request-state.js';
+import { exceedsBodyLimit } from './server-limits.js';
+
+export type Next = (error?: unknown) => void;
+
+export interface GateSettings {
+  readonly overload: OverloadGate | undefined;
+  readonly bodyLimit: number | undefined;
+  readonly hasLimitedRoute: boolean;
+  /** Resolvers find their response through the state of its request. */
+  readonly hasProtectedResolver: boolean;
+}
+
+/** Refuses before the body is read: by a ban, at shutdown, under overload, by rules, and by size. */
+export class Gate {
+  private readonly alwaysCoversEveryRoute: boolean;
+
+  constructor(
+    private readonly services: RequestServices,
+    private readonly floods: Floods,
+    /** With no handler, the plan of a path that Nest does not route. */
+    readonly planOf: (handler: HandlerRef | undefined) => HandlerPlan,
+    private readonly settings: GateSettings,
+  ) {
+    this.alwaysCoversEveryRoute =
+      planOf(undefined).rules.all.length > 0 ||
+      settings.overload !== undefined ||
+      settings.bodyLimit !== undefined ||
+      settings.hasProtectedResolver;
+  }
+
+  /** Whether any request can be refused at present. */
+  get isActive(): boolean {
+    return this.settings.hasLimitedRoute || this.coversEveryRoute;
+  }
+
+  /** Whether that goes for routes with no rule of their own, too. */
+  get coversEveryRoute(): boolean {
+    return this.alwaysCoversEveryRoute || this.isShuttingDown || this.services.bans.hasAddresses;
+  }
+
+  /** Answers the request, or calls `next`. */
+  pass(plan: HandlerPlan, request: Request, response: Response, next: Next): void {
+    if (this.services.bans.hasAddresses && this.refusesBanned(plan, request, response)) return;
+    // A preflight is charged by a guard, and so only if it reaches a handler.
+    const hasRules = plan.rules.all.length > 0 && !isPreflight(request);
+    // A client over its limit must not use up the admissions that shedding leaves for the others.
+    const shedsLast =
+      hasRules && !this.isShuttingDown && this.settings.overload?.isShedding === true;
+    if (!shedsLast && this.sheds(plan, request, response)) return;
+
+    const needsState = hasRules || (this.settings.hasProtectedResolver && !plan.handler);
+    const state = needsState ? new RequestState(this.services, plan, request, response) : undefined;
+    const conclude = (refusal: Refusal | undefined): void => {
+      if (refusal) this.refuseLimited(refusal, plan, request, response);
+      else if (shedsLast && this.sheds(plan, request, response)) state?.refundAll();
+      else if (!this.refusesBody(request, response)) next();
+    };
+    let decision: MaybePromise<Refusal | undefined>;
+    try {
+      // No guard will run on a path that Nest does not route, so all of its rules are due now.
+      if (hasRules) decision = state?.decideUpTo(plan.handler ? POINT.early : POINT.afterGuards);
+    } catch (error) {
+      next(error);
+      return;
+    }
+    if (decision instanceof Promise) decision.then(conclude).catch(next);
+    else conclude(decision);
+  }
+
+  private get isShuttingDown(): boolean {
+    const { phase } = this.services.environment.lifecycle;
+    return phase === 'draining' || phase === 'closed';
+  }
+
+  private refusesBanned(plan: HandlerPlan, request: Request, response: Response): boolean {
+    const { bans, clientAddress, environment } = this.services;
+    const address = clientAddress.of(request.socket.remoteAddress, request.headers);
+    const leftMs = plan.operational ? 0 : bans.addressMs(address);
+    if (leftMs === 0) return false;
+    this.settings.overload?.countLimited();
+    const answer = this.refuse(bannedError(leftMs, environment), request, response);
+    this.floods.note(address, rawRequest(request), response, answer, {
+      waitMs: () => bans.addressMs(address),
+      count: () => {
+        environment.events.refused(BAN, 'rate_limited');
+        this.noteLimited(BAN);
+      },
+    });
+    return true;
+  }
+
+  private sheds(plan: HandlerPlan, request: Request, response: Response): boolean {
+    if (plan.operational) return false;
+    const { overload } = this.settings;
+    if (this.isShuttingDown) {
+      this.services.environment.events.refused('shutdown', 'shutting_down');
+      if (rawRequest(request).httpVersionMajor === 1) setHeaders(response, { connection: 'close' });
+      this.refuse(new OverloadedError('shutting_down', 'shutdown'), request, response);
+      return true;
+    }
+    if (!overload || overload.admits(plan.priority, rawResponse(response))) return false;
+    const error = new OverloadedError('overloaded', 'overload', overload.retryAfterMs);
+    this.refuse(error, request, response);
+    return true;
+  }
+
+  private refuse(error: ResilienceError, request: Request, response: Response): Answer {
+    const { environment, refusals } = this.services;
+    environment.tracer?.current()?.refused(error);
+    const answer = refusals.answerTo(error, request);
+    refusals.send(answer, request, response);
+    return answer;
+  }
+
+  private refuseLimited(
+    refusal: Refusal,
+    plan: HandlerPlan,
+    request: Request,
+    response: Response,
+  ): void {
+    const { rateLimits, refusals } = this.services;
+    const { charge, storeUnavailable } = refusal;
+    const { identity, settings } = charge.policy;
+    this.noteLimited(identity.publicName, storeUnavailable);
+    const answer = refusals.answerToLimit(refusal, request);
+    refusals.send(answer, request, response);
+
+    // A function option may decide otherwise for the same request.
+    const rule = plan.rules.all.find(({ policy }) => policy === charge.policy);
+    if (storeUnavailable || rule?.hasFunction !== false) return;
+    this.floods.note(RequestState.of(request)?.address(), rawRequest(request), response, answer, {
+      keyHeader: typeof settings.key === 'object' ? settings.key.header : undefined,
+      waitMs: () => rateLimits.stillRefuses(charge),
+      count: () => {
+        rateLimits.countRefusal(charge);
+        this.noteLimited(identity.publicName);
+      },
+    });
+  }
+
+  private noteLimited(policy: string, storeUnavailable = false): void {
+    this.settings.overload?.countLimited();
+    this.services.environment.tracer
+      ?.current()
+      ?.refused({ policy, code: storeUnavailable ? 'store_unavailable' : 'rate_limited' });
+  }
+
+  private refusesBody(request: Request, response: Response): boolean {
+    const { bodyLimit } = this.settings;
+    if (bodyLimit === undefined) return false;
+    const { refusals } = this.services;
+    const refuse = (): void => {
+      const message = `The request body is larger than ${bodyLimit} bytes`;
+      const body = { statusCode: 413, error: 'payload_too_large', message };
+      refusals.send(answerOf(body.statusCode, JSON.stringify(body)), request, response);
+    };
+    const isTooLarge = exceedsBodyLimit(rawRequest(request), bodyLimit, refuse);
+    if (isTooLarge) refuse();
+    return isTooLarge;
+  }
+}
+
+function isPreflight({ method, headers }: Request): boolean {
+  return method === 'OPTIONS' && 'origin' in headers && 'access-control-request-method' in headers;
+}

@@ -1,0 +1,204 @@
+import { Readable } from 'node:stream';
+import { HttpStatus, StreamableFile, type ExecutionContext } from '@nestjs/common';
+import type { Bans } from '../../../control/bans.js';
+import { Cancellation } from '../../../core/calls/cancellation.js';
+import type { Environment } from '../../../core/environment.js';
+import { isRefusal, ResilienceError } from '../../../core/errors.js';
+import type { MaybePromise } from '../../../core/maybe-promise.js';
+import type { Charge } from '../../../policies/rate-limit/charge.js';
+import type { RateLimits } from '../../../policies/rate-limit/rate-limits.js';
+import type { Refusal } from '../../../policies/rate-limit/rules/refusal.js';
+import { StagedLedger, type Point } from '../../../policies/rate-limit/rules/staged-rules.js';
+import type { HandlerPlan } from '../handler-plan.js';
+import type { HandlerState } from '../handler-state.js';
+import { executionContextOf } from '../nest-internals.js';
+import type { ClientAddress } from './client-address.js';
+import {
+  clientWentAway,
+  cut,
+  rawRequest,
+  rawResponse,
+  setHeaders,
+  type Request,
+  type Response,
+} from './messages.js';
+import { onClosed } from './node-internals.js';
+import type { RateLimitHeaders } from './rate-limit-headers.js';
+import type { Refusals } from './refusals.js';
+
+const STATE = Symbol('requestState');
+
+export interface RequestServices {
+  readonly environment: Environment;
+  readonly rateLimits: RateLimits;
+  readonly bans: Bans;
+  readonly clientAddress: ClientAddress;
+  readonly headers: RateLimitHeaders;
+  readonly refusals: Refusals;
+}
+
+/** What the library knows of one HTTP request and its response. */
+export class RequestState implements HandlerState {
+  private readonly ledger: StagedLedger;
+  private readonly peer: string | undefined;
+  private context: ExecutionContext | undefined = undefined;
+  /** The charges that the headers describe. */
+  private shown: unknown;
+  /** The latest charge of each rule of the resolvers that it has run. */
+  private carried: Map<unknown, Charge> | undefined = undefined;
+  private retryAfterSeconds = 0;
+  private isRefused = false;
+  private disconnect: Cancellation | undefined = undefined;
+  private settlesOnFinish = false;
+
+  constructor(
+    private readonly services: RequestServices,
+    private plan: HandlerPlan,
+    private readonly request: Request,
+    private readonly response: Response,
+  ) {
+    this.ledger = new StagedLedger(services.rateLimits, this, plan.rules);
+    this.shown = this.ledger.charges;
+    // A closed socket forgets its address, and hanging up must not change whose quota is spent.
+    this.peer = request.socket.remoteAddress;
+    (request as Request & { [STATE]?: RequestState })[STATE] = this;
+  }
+
+  static of(request: unknown): RequestState | undefined {
+    return (request as { [STATE]?: RequestState } | null | undefined)?.[STATE];
+  }
+
+  /** Nest has routed it, perhaps elsewhere than the gate foresaw. */
+  reach(plan: HandlerPlan, context: ExecutionContext): this {
+    this.context = context;
+    if (plan !== this.plan) this.ledger.switchTo((this.plan = plan).rules);
+    return this;
+  }
+
+  decideUpTo(point: Point): MaybePromise<Refusal | undefined> {
+    const decision = this.ledger.decideUpTo(point);
+    return decision instanceof Promise ? decision.then(this.show.bind(this)) : this.show(decision);
+  }
+
+  /** For a request that is turned away after all. */
+  refundAll(): void {
+    this.ledger.release(() => true);
+  }
+
+  succeeded(result: unknown): void {
+    if (this.plan.answersAccepted) {
+      // A fallback may have answered in the job's place.
+      if ('jobId' in Object(result)) this.response.statusCode = HttpStatus.ACCEPTED;
+    } else if (this.ledger.charges.length > 0) {
+      this.ledger.meter(result);
+      setHeaders(this.response, this.services.headers.ofAdmitted(this.ledger.charges));
+    }
+  }
+
+  failed(error: unknown): unknown {
+    if (error instanceof ResilienceError) {
+      this.noteRefusal(error);
+      this.services.refusals.prepare(error, this.request, this.response);
+    }
+    // An abort that the client caused by leaving is no error of the app's, to be logged.
+    if (this.disconnect?.cancelled) return isAbort(error) ? this.disconnect.reason : error;
+    if (this.hasResponded) cut(this.response);
+    return error;
+  }
+
+  /** Our own refusal is not the client's failure. */
+  noteRefusal(error: ResilienceError): void {
+    this.isRefused = isRefusal(error);
+  }
+
+  /** Adds a resolver's rules to the headers. Once one has refused, they describe that rule. */
+  showCarried(charges: readonly Charge[], refusal: Refusal | undefined): void {
+    const { headers } = this.services;
+    if (refusal) {
+      const isLongest = refusal.charge.retryAfterMs > (this.retryAfterSeconds - 1) * 1000;
+      if (isLongest) setHeaders(this.response, headers.ofRefused(refusal.charge));
+    } else if (charges.length > 0 && this.retryAfterSeconds === 0) {
+      this.carried ??= new Map(this.ledger.charges.map((charge) => [charge.policy, charge]));
+      for (const charge of charges) this.carried.set(charge.policy, charge);
+      setHeaders(this.response, headers.ofAdmitted([...this.carried.values()]));
+    }
+  }
+
+  showRetryAfter({ retryAfterSeconds }: ResilienceError): void {
+    this.retryAfterSeconds = Math.max(this.retryAfterSeconds, retryAfterSeconds);
+    setHeaders(this.response, { 'retry-after': `${this.retryAfterSeconds}` });
+  }
+
+  /** Nest begins an event stream before its first event, and reports an error as an event. */
+  get hasResponded(): boolean {
+    return !this.plan.isSse && rawResponse(this.response).headersSent;
+  }
+
+  streaming(result: unknown): Promise<unknown> | undefined {
+    const source: unknown = result instanceof StreamableFile ? result.getStream() : result;
+    if (!(source instanceof Readable) && !this.plan.takesResponse) return undefined;
+    const response = rawResponse(this.response);
+    if (response.writableEnded) return undefined;
+    // Its slot is about to be another's, so the source must not stay open.
+    if (source instanceof Readable) this.cancellation().onCancel(() => source.destroy());
+    return new Promise<void>((resolve) => {
+      // The Lambda adapters' responses finish and never close.
+      onClosed(rawRequest(this.request), response.once('finish', resolve), resolve);
+    });
+  }
+
+  args(): readonly unknown[] {
+    this.context ??= executionContextOf([this.request, this.response], this.plan.handler);
+    return [this.request, this.context];
+  }
+
+  address(): string | undefined {
+    return this.services.clientAddress.of(this.peer, this.request.headers);
+  }
+
+  user(): unknown {
+    // On Fastify, middleware sees only the raw request.
+    return this.request.user ?? (this.request.raw as Partial<Request> | undefined)?.user;
+  }
+
+  header(name: string): unknown {
+    return this.request.headers[name];
+  }
+
+  cancellation(): Cancellation {
+    if (this.disconnect) return this.disconnect;
+    const disconnect = (this.disconnect = new Cancellation());
+    const response = rawResponse(this.response);
+    onClosed(rawRequest(this.request), response, () => {
+      if (!response.writableEnded) disconnect.cancel(clientWentAway());
+    });
+    return disconnect;
+  }
+
+  private show(refusal: Refusal | undefined): Refusal | undefined {
+    const { headers } = this.services;
+    const { charges } = this.ledger;
+    // At the gate, a refusal's headers go out with its answer.
+    if (refusal && this.context) setHeaders(this.response, headers.ofRefused(refusal.charge));
+    if (!refusal && charges !== this.shown) setHeaders(this.response, headers.ofAdmitted(charges));
+    this.shown = charges;
+    if (!this.settlesOnFinish && this.ledger.isOpen) this.settleOnFinish();
+    return refusal;
+  }
+
+  private settleOnFinish(): void {
+    this.settlesOnFinish = true;
+    const response = rawResponse(this.response);
+    const disconnect = this.cancellation();
+    response.once('finish', () => {
+      if (disconnect.cancelled) return;
+      if (this.isRefused) this.ledger.settle('refused');
+      else this.ledger.settle(response.statusCode >= 400 ? 'failure' : 'success');
+    });
+  }
+}
+
+function isAbort(error: unknown): boolean {
+  const { name } = (error ?? {}) as { name?: unknown };
+  return name === 'AbortError' || name === 'CanceledError';
+}

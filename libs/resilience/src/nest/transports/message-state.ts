@@ -1,0 +1,108 @@
+import type { IncomingHttpHeaders } from 'node:http';
+import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
+import type { Origin } from '../../core/calls/call.js';
+import { Cancellation } from '../../core/calls/cancellation.js';
+import { ResilienceError } from '../../core/errors.js';
+import { andThen, type MaybePromise } from '../../core/maybe-promise.js';
+import type { Refusal } from '../../policies/rate-limit/rules/refusal.js';
+import { StagedLedger, type Point } from '../../policies/rate-limit/rules/staged-rules.js';
+import type { HandlerPlan } from './handler-plan.js';
+import type { HandlerState } from './handler-state.js';
+import { clientWentAway } from './http/messages.js';
+import type { RequestServices, RequestState } from './http/request-state.js';
+
+/** Who sent a message. */
+export interface Sender {
+  /** The first argument of function options. */
+  readonly request: unknown;
+  readonly peer?: string | undefined;
+  readonly headers?: IncomingHttpHeaders | undefined;
+  /** The objects on which the app may have put `user`. */
+  readonly holders?: readonly ({ user?: unknown } | undefined)[];
+  /** The HTTP request that carries it. */
+  readonly http?: RequestState | undefined;
+}
+
+/** What differs between GraphQL, WebSockets and microservices. */
+export interface MessageTransport {
+  senderOf(host: ArgumentsHost, plan: HandlerPlan): Sender;
+  /** Calls back when the sender no longer wants an answer. */
+  onHangUp?(host: ArgumentsHost, listener: () => void): void;
+  /** Gives a refusal the form that reaches the sender. `plan` is known inside a handler. */
+  refuse(error: ResilienceError, host: ArgumentsHost, plan?: HandlerPlan): Error;
+}
+
+/** One call of a GraphQL resolver, a WebSocket handler or a message handler. */
+export class MessageState implements HandlerState {
+  readonly hasResponded = false;
+  readonly origin: Origin | undefined;
+  private readonly ledger: StagedLedger;
+  private readonly sender: Sender;
+  private disconnect: Cancellation | undefined;
+  private hasEnded = false;
+
+  constructor(
+    private readonly services: RequestServices,
+    private readonly plan: HandlerPlan,
+    private readonly context: ExecutionContext,
+    /** A context of a type that is not Nest's own has none. */
+    private readonly transport: MessageTransport | undefined,
+  ) {
+    this.origin = plan.origin;
+    this.sender = transport?.senderOf(context, plan) ?? { request: context.getArgByIndex(0) };
+    this.ledger = new StagedLedger(services.rateLimits, this, plan.rules);
+  }
+
+  decideUpTo(point: Point): MaybePromise<Refusal | undefined> {
+    return andThen(this.ledger.decideUpTo(point), (refusal) => {
+      this.sender.http?.showCarried(this.ledger.charges, refusal);
+      return refusal;
+    });
+  }
+
+  succeeded(result: unknown): void {
+    this.hasEnded = true;
+    // A subscription has only begun, so it keeps its estimate.
+    if (!(Symbol.asyncIterator in Object(result))) this.ledger.meter(result);
+    this.ledger.settle('success');
+  }
+
+  failed(error: unknown): unknown {
+    this.hasEnded = true;
+    // A sender who hangs up keeps the charge, or that would be a free try.
+    if (!this.disconnect?.cancelled) this.ledger.settleError(error);
+    if (!(error instanceof ResilienceError)) return error;
+    this.sender.http?.showRetryAfter(error);
+    return this.transport?.refuse(error, this.context, this.plan) ?? error;
+  }
+
+  args(): readonly unknown[] {
+    return [this.sender.request, this.context];
+  }
+
+  address(): string | undefined {
+    const { http, peer, headers = {} } = this.sender;
+    return http ? http.address() : this.services.clientAddress.of(peer, headers);
+  }
+
+  user(): unknown {
+    return this.sender.holders?.find((holder) => holder?.user)?.user;
+  }
+
+  header(name: string): unknown {
+    return this.sender.headers?.[name];
+  }
+
+  cancellation(): Cancellation {
+    if (this.disconnect) return this.disconnect;
+    const disconnect = (this.disconnect = new Cancellation(this.sender.http?.cancellation()));
+    this.transport?.onHangUp?.(this.context, () => {
+      if (!this.hasEnded) disconnect.cancel(clientWentAway());
+    });
+    return disconnect;
+  }
+
+  streaming(): undefined {
+    return undefined;
+  }
+}

@@ -1,0 +1,145 @@
+// What the transports use of Nest beyond its documented API.
+import type { ExecutionContext, Type } from '@nestjs/common';
+import {
+  EXCEPTION_FILTERS_METADATA,
+  FILTER_CATCH_EXCEPTIONS,
+  GUARDS_METADATA,
+  HEADERS_METADATA,
+  HOST_METADATA,
+  INTERCEPTORS_METADATA,
+  METHOD_METADATA,
+  SSE_METADATA,
+  VERSION_METADATA,
+} from '@nestjs/common/constants.js';
+import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
+import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
+import type { Origin } from '../../core/calls/call.js';
+import { methodOf, type DiscoveredHandler, type HandlerRef } from './handler-plan.js';
+
+const ENHANCER_KEYS = { guard: GUARDS_METADATA, interceptor: INTERCEPTORS_METADATA };
+const FASTIFY_ROUTE_CONFIG = '__fastify_route_config__';
+const EVENT_PATTERN = 2;
+
+const read = (key: string, target: object): unknown => Reflect.getMetadata(key, target);
+const readList = (key: string, target: object): unknown[] => [read(key, target) ?? []].flat();
+
+/**
+ * Makes `enhancer` a handler's first or last guard or interceptor. Metadata is shared by every
+ * application in the process, so it names only the class, and the handler's module provides it.
+ */
+export function bindEnhancer(
+  { handler, module }: DiscoveredHandler,
+  position: 'first' | 'last',
+  kind: keyof typeof ENHANCER_KEYS,
+  enhancer: object,
+): void {
+  const type = enhancer.constructor as Type;
+  const target = position === 'first' ? handler.owner : methodOf(handler);
+  const others = readList(ENHANCER_KEYS[kind], target).filter((other) => other !== type);
+  const all = position === 'first' ? [type, ...others] : [...others, type];
+  Reflect.defineMetadata(ENHANCER_KEYS[kind], all, target);
+  // Nest has scanned the module already, and knows the class only if it was listed by then.
+  if (module.injectables.has(type)) return;
+  module.addInjectable({ provide: type, useValue: enhancer }, kind);
+}
+
+export function precedeGlobalGuards(config: ApplicationConfig, guard: object): void {
+  const guards: object[] = config.getGlobalGuards();
+  if (!guards.includes(guard)) guards.unshift(guard);
+}
+
+/** Whether an exception filter is asked before the global ones that are made at boot. */
+export function hasScopedFilter(config: ApplicationConfig, handler: HandlerRef): boolean {
+  return (
+    config.getGlobalRequestFilters().length > 0 ||
+    [handler.owner, methodOf(handler)].some((target) => read(EXCEPTION_FILTERS_METADATA, target))
+  );
+}
+
+export function catches(filter: object, error: Error): boolean {
+  const types = readList(FILTER_CATCH_EXCEPTIONS, filter.constructor) as Type[];
+  return types.length === 0 || types.some((type) => error instanceof type);
+}
+
+export function executionContextOf(args: unknown[], handler?: HandlerRef): ExecutionContext {
+  const method = handler && (methodOf(handler) as () => unknown);
+  return new ExecutionContextHost(args, handler?.owner, method);
+}
+
+export function routeMetadataOf(handler: HandlerRef) {
+  const method = methodOf(handler);
+  return {
+    requestMethod: read(METHOD_METADATA, method),
+    hosts: readList(HOST_METADATA, handler.owner) as (string | RegExp)[],
+    version: read(VERSION_METADATA, method) ?? read(VERSION_METADATA, handler.owner),
+    isSse: read(SSE_METADATA, method) === true,
+  };
+}
+
+/** The values that `@Header()` sets. */
+export function headerValuesOf(method: object): unknown[] {
+  return readList(HEADERS_METADATA, method).map((header) => (header as { value: unknown }).value);
+}
+
+/** As `@RouteConfig()` does, which only an app on Fastify has installed. */
+export function addRouteConfig(handler: HandlerRef, config: object): void {
+  const method = methodOf(handler);
+  const own = read(FASTIFY_ROUTE_CONFIG, method) as object | undefined;
+  Reflect.defineMetadata(FASTIFY_ROUTE_CONFIG, { ...own, ...config }, method);
+}
+
+/** Runs `hook` before each call of a method of Nest's, where Nest has no hook for that moment. */
+export function before(target: object, key: string, hook: (...args: never[]) => void): void {
+  const original = Reflect.get(target, key) as (...args: unknown[]) => unknown;
+  Reflect.set(target, key, (...args: never[]) => {
+    hook(...args);
+    return original.apply(target, args);
+  });
+}
+
+/** Hears of each WebSocket client of a gateway, with what its `handleConnection` gets. */
+export function onSocketClient(
+  config: ApplicationConfig,
+  listener: (client: object, request?: unknown) => void,
+): void {
+  before(config, 'setIoAdapter', (adapter: ReturnType<ApplicationConfig['getIoAdapter']>) => {
+    const bind = adapter.bindClientConnect.bind(adapter);
+    adapter.bindClientConnect = (server, connect: (...args: unknown[]) => unknown): unknown =>
+      bind(server, (client: object, ...rest: unknown[]) => {
+        listener(client, rest[0]);
+        return connect(client, ...rest);
+      });
+  });
+}
+
+export function isBullProcessor(owner: object, key: string): boolean {
+  return key === 'process' && Reflect.hasMetadata('bullmq:processor_metadata', owner);
+}
+
+/** By the marks of Nest's packages, what calls a method with nobody to tell of a refusal. */
+export function originOf(owner: object, key: string, method: object): Origin | undefined {
+  if (read('SCHEDULER_TYPE', method)) return 'schedule';
+  const isListener =
+    read('microservices:handler_type', method) === EVENT_PATTERN ||
+    read('EVENT_LISTENER_METADATA', method) !== undefined ||
+    read('bullmq:worker_events_metadata', method) !== undefined ||
+    read('bullmq:queue_events_metadata', method) !== undefined ||
+    (key === 'handle' && Reflect.hasMetadata('__eventsHandler__', owner));
+  return isListener || isBullProcessor(owner, key) ? 'event' : undefined;
+}
+
+interface RmqServer {
+  readonly noAck?: boolean;
+  readonly channel?: { readonly _channel?: unknown } | null;
+}
+
+/** Whether a RabbitMQ channel's consumer has `noAck: false`. A message does not say. */
+export function acknowledgesByHand(modules: ModulesContainer, channel: object): boolean {
+  let acknowledges = false;
+  // The registry replays the application's microservice servers at once.
+  const servers = modules.getRpcTargetRegistry<RmqServer>().subscribe((server) => {
+    if (server.channel?._channel === channel) acknowledges = server.noAck === false;
+  });
+  servers.unsubscribe();
+  return acknowledges;
+}

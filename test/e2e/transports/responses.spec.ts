@@ -1,0 +1,204 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { PassThrough } from 'node:stream';
+import { describe, expect, it, jest } from '@jest/globals';
+import { Controller, Get, Injectable, Query, Res, Sse, StreamableFile } from '@nestjs/common';
+import { Cron, ScheduleModule } from '@nestjs/schedule';
+import { Backpressure, QueueRegistry, RateLimit, RateLimiter, Retry } from 'nestjs-breakwater';
+import { ManualClock, ResilienceTestingModule } from 'nestjs-breakwater/testing';
+import { concat, defer, finalize, NEVER, of, throwError } from 'rxjs';
+import { ADAPTERS, bootApp } from '../../support/app.js';
+import { RawClient } from '../../support/raw-client.js';
+import { routeWith } from '../../support/route-with.js';
+import { eventually, sleep } from '../../support/wait.js';
+
+describe.each(ADAPTERS)('on %s', (adapter) => {
+  describe('a streamed response', () => {
+    async function boot() {
+      const sources: PassThrough[] = [];
+      const open = () => sources[sources.push(new PassThrough()) - 1];
+      @Controller()
+      @Backpressure({ name: 'files', concurrency: 2, maxDepth: 1000, maxWait: false })
+      class Files {
+        @Get('file') async file() {
+          return new StreamableFile(open());
+        }
+        @Get('pipe') async pipe(@Res() response: any) {
+          open().pipe(response.raw ?? response);
+        }
+      }
+      const app = await bootApp({ adapter, controllers: [Files] });
+      const holds = (running: number, depth: number) =>
+        eventually(async () =>
+          expect(await app.get(QueueRegistry).get('files').stats()).toMatchObject({
+            running,
+            depth,
+          }),
+        );
+      return { app, sources, holds };
+    }
+
+    it.each(['/file', '/pipe'])('holds its slot until %s has been sent', async (path) => {
+      const { app, sources, holds } = await boot();
+      const answers = Promise.all([1, 2, 3, 4].map(() => app.request('GET', path)));
+      await holds(2, 2);
+      expect(sources).toHaveLength(2);
+      for (const source of [...sources]) source.end('data');
+      await holds(2, 0);
+      for (const source of sources.slice(2)) source.end('data');
+      expect((await answers).map(({ text }) => text)).toEqual(Array(4).fill('data'));
+      await holds(0, 0);
+    });
+
+    it.each(['/file', '/pipe'])(
+      'releases all of a client that pipelines 500 requests for %s and hangs up',
+      async (path) => {
+        const { app, sources, holds } = await boot();
+        const client = await RawClient.connect(app.url);
+        client.send(`GET ${path} HTTP/1.1\r\nhost: localhost\r\n\r\n`.repeat(500));
+        await holds(2, 498);
+        client.close();
+        await holds(0, 0);
+        if (path === '/file') expect(sources.filter(({ destroyed }) => !destroyed)).toEqual([]);
+      },
+    );
+  });
+
+  it('cuts the response of a handler that fails after it began, with no retry', async () => {
+    let runs = 0;
+    @Controller()
+    class Report {
+      @Get() @Retry() async read(@Res() response: any) {
+        runs++;
+        await new Promise((written) => (response.raw ?? response).write('1 2 ', written));
+        throw new Error('connection lost');
+      }
+    }
+    const app = await bootApp({ adapter, controllers: [Report] });
+    await expect(app.request('GET', '/')).rejects.toThrow('aborted');
+    expect(runs).toBe(1);
+  });
+
+  it('retries an event stream that fails before its first event', async () => {
+    let runs = 0;
+    @Controller()
+    class Feed {
+      @Sse() @Retry() read() {
+        return defer(() => (runs++ ? of({ data: 'news' }) : throwError(() => new Error('down'))));
+      }
+    }
+    const app = await bootApp({ adapter, controllers: [Feed] });
+    expect((await app.request('GET', '/')).text).toContain('data: news');
+  });
+
+  describe('actualCost', () => {
+    let hasLeft: boolean;
+    const usage = (tokens: number) => ({ data: { tokens } });
+    @Controller()
+    @RateLimit({
+      name: 'tokens',
+      limit: 1000,
+      window: '1h',
+      cost: 500,
+      actualCost: ({ data }) => data.tokens,
+    })
+    class Chat {
+      @Get('reply') reply(@Query('fail') fails: string) {
+        if (fails) throw new Error('down');
+        return usage(30);
+      }
+      @Get('observable') observable() {
+        return of(usage(10), usage(30));
+      }
+      @Sse('events') events() {
+        return of(usage(10), usage(30));
+      }
+      @Sse('queued') @Backpressure() async queued() {
+        return of(usage(10), usage(30));
+      }
+      @Sse('endless') @Backpressure() endless() {
+        return concat(of(usage(10)), NEVER).pipe(finalize(() => (hasLeft = true)));
+      }
+    }
+    async function boot() {
+      const app = await bootApp({ adapter, controllers: [Chat] });
+      const remaining = async () =>
+        (await app.get(RateLimiter).peek('tokens', '127.0.0.1')).remaining;
+      return { app, remaining };
+    }
+
+    it.each(['/reply', '/observable', '/events', '/queued'])('settles %s', async (path) => {
+      const { app, remaining } = await boot();
+      expect((await app.request('GET', path)).status).toBe(200);
+      expect(await remaining()).toBe(970);
+    });
+
+    it('shows what is left after settling', async () => {
+      const { app } = await boot();
+      expect((await app.request('GET', '/reply')).headers['x-ratelimit-remaining']).toBe('970');
+    });
+
+    it('keeps the estimate of a call that fails, and of a stream that is cut off', async () => {
+      const { app, remaining } = await boot();
+      await app.request('GET', '/reply?fail=1');
+      hasLeft = false;
+      const client = await RawClient.connect(app.url);
+      client.sendHead('GET /endless');
+      await eventually(async () => expect(await client.answer()).toContain('tokens'));
+      client.close();
+      await eventually(() => expect(hasLeft).toBe(true));
+      await sleep(20);
+      expect(await remaining()).toBe(0);
+    });
+  });
+
+  it.each([true, false])(
+    'lets a request wait until its client leaves; early: %s',
+    async (early) => {
+      const served = [];
+      const arrived = [];
+      const key = ({ url }) => (arrived.push(url), 'all');
+      @Controller()
+      class Paced {
+        @Get(':id')
+        @RateLimit({ limit: 1, window: '1m', algorithm: 'sliding-log', wait: '5m', key, early })
+        read(@Res() response: any) {
+          served.push((response.raw ?? response).req.url);
+          response.send();
+        }
+      }
+      const clock = new ManualClock();
+      const imports = [ResilienceTestingModule.forRoot({ clock })];
+      const app = await bootApp({ adapter, controllers: [Paced], imports });
+      await app.request('GET', '/first');
+      const leaver = await RawClient.connect(app.url);
+      leaver.sendHead('GET /leaves');
+      await eventually(() => expect(arrived).toContain('/leaves'));
+      leaver.close();
+      const stays = app.request('GET', '/stays');
+      await eventually(() => expect(arrived).toContain('/stays'));
+      await clock.advance('61s');
+      expect((await stays).status).toBe(200);
+      expect(served).toEqual(['/first', '/stays']);
+    },
+  );
+
+  it('leaves AsyncLocalStorage off in an app with only rate limits on routes', async () => {
+    @Injectable()
+    class Chores {
+      @Cron('0 0 1 1 *') sweep() {}
+    }
+    const run = jest.spyOn(AsyncLocalStorage.prototype, 'run');
+    const rule = { limit: 9, window: '1m', key: 'user' as const, actualCost: () => 2 };
+    const app = await bootApp({
+      adapter,
+      imports: [ScheduleModule.forRoot()],
+      controllers: [routeWith(RateLimit(rule))],
+      providers: [Chores],
+      resilience: { globalRateLimit: { limit: 9, window: '1m' } },
+    });
+    expect((await app.request('GET', '/')).status).toBe(200);
+    app.get(Chores).sweep();
+    expect(run).not.toHaveBeenCalled();
+    run.mockRestore();
+  });
+});
