@@ -1,9 +1,9 @@
 import { afterEach, beforeEach, expect, it } from '@jest/globals';
-import { NotFoundException } from '@nestjs/common';
+import { Injectable, NotFoundException } from '@nestjs/common';
 import { Cluster } from 'ioredis';
 import {
+  Backpressure,
   CircuitRegistry,
-  Policies,
   ResilienceEvents,
   type CircuitHandle,
   type RedisTarget,
@@ -99,19 +99,22 @@ it('pauses everywhere for as long as the dependency asks, and then closes with n
   );
 });
 
-it('boots 200 circuits with a few scripts for each', async () => {
-  const names = Array.from({ length: 200 }, (_, index) => `dep${index}`);
-  const circuits = Object.fromEntries(names.map((name) => [name, { shared: true }]));
-  const app = await bootApp({ resilience: { redis: redis.url, prefix: 'shop', circuits } });
-  const policies = app.get(Policies);
-  // Those that come later subscribe one by one.
-  for (const name of names.slice(0, 20)) {
-    policies.wrap({ circuit: { name: `late-${name}`, shared: true } }, fine);
-    await sleep(1);
-  }
+it('boots 200 circuits beside 20 durable queues with a few scripts for each', async () => {
+  const circuits = Object.fromEntries(
+    Array.from({ length: 200 }, (_, index) => [`dep${index}`, { shared: true }]),
+  );
+  const providers = Array.from({ length: 20 }, (_, index) => {
+    @Injectable()
+    class Worker {
+      @Backpressure({ name: `queue${index}`, durable: true })
+      async run() {}
+    }
+    return Worker;
+  });
+  await bootApp({ providers, resilience: { redis: redis.url, prefix: 'shop', circuits } });
   await sleep(300);
   const scans = /cmdstat_hgetall:calls=(\d+)/.exec(await redis.client.info('commandstats'))[1];
-  expect(Number(scans)).toBeLessThan(220 * 4);
+  expect(Number(scans)).toBeLessThan(200 * 5);
 });
 
 it("reports Redis's refusal of a script, and still opens alone", async () => {

@@ -66,10 +66,7 @@ export class Attempt implements ProgressWatcher, Hold {
 
   timeOut(error: CallTimeoutError): void {
     if (this.wasAborted()) this.judge('ignored');
-    else if (this.judgeTimeout(error)) {
-      this.host.counters.timeouts++;
-      this.circuit.breaker.report('timeout', error, this.host.clock.now() - this.startedAt, []);
-    }
+    else this.judgeTimeout(error, true);
     this.call.abandon(this.running);
     this.reject(error);
     this.inner.cancellation.cancel(error);
@@ -95,7 +92,8 @@ export class Attempt implements ProgressWatcher, Hold {
     inner.hold(this.circuit, this);
     inner.cancellation.onCancel((reason) => {
       // A deadline further out, such as a queue's, ran out while the dependency had the call.
-      if (reason instanceof CallTimeoutError && !this.awaitsReader) this.judgeTimeout(reason);
+      if (reason instanceof CallTimeoutError && !this.awaitsReader)
+        this.judgeTimeout(reason, false);
     });
     this.deadline = this.deadlines?.add(this, this.startedAt);
     this.running = next(inner);
@@ -139,13 +137,18 @@ export class Attempt implements ProgressWatcher, Hold {
     return this.call.cancellation.cancelled && this.inner.cancellation.observed;
   }
 
-  /** Returns whether the timeout was counted. */
-  private judgeTimeout(error: CallTimeoutError): boolean {
-    if (this.isJudged) return false;
+  private judgeTimeout(error: CallTimeoutError, isOwn: boolean): void {
+    if (this.isJudged) return;
     this.released = this.hasTimedOut = true;
     const outcome = this.claimFailure();
+    if (outcome && isOwn) {
+      const { breaker } = this.circuit;
+      const now = this.host.clock.now();
+      this.host.counters.timeouts++;
+      breaker.touch(now);
+      breaker.report('timeout', error, now - this.startedAt, []);
+    }
     this.judge(outcome, error);
-    return outcome !== undefined;
   }
 
   /** An error passes through every call around it, and a timeout strikes every call inside. */
@@ -166,14 +169,15 @@ export class Attempt implements ProgressWatcher, Hold {
     const { host, circuit, admission } = this;
     const now = host.clock.now();
     const latencyMs = (this.firstValueAt ?? now) - this.startedAt;
+    const failed = outcome === 'failure';
     if (outcome) {
       host.counters.record(outcome, latencyMs, subject);
       host.onLatency?.(latencyMs);
       if (admission.isProbe) host.counters.probes++;
     }
     if (!outcome || outcome === 'ignored') circuit.ignore(admission);
-    else if (isEnding && circuit.leaveToOpossum(admission, latencyMs, now)) return true;
-    else circuit.settle(admission, outcome === 'failure', subject, latencyMs);
+    else if (isEnding && circuit.leaveToOpossum(admission, failed, latencyMs, now)) return true;
+    else circuit.settle(admission, failed, subject, latencyMs);
     this.onOutcome?.(outcome ?? 'ignored');
     return false;
   }

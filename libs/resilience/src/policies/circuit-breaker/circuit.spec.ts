@@ -33,6 +33,18 @@ describe('opening', () => {
     expect(r.events('circuit')).toMatchObject([{ to: 'open', reason: 'failure-rate' }]);
   });
 
+  it.each([
+    ['thrown', boom],
+    ['returned', async () => 'busy'],
+  ])('stays closed when a tenth of the calls that end in one turn fail (%s)', async (_how, bad) => {
+    const r = rig({ breaker: { isFailureResult: (value) => value === 'busy' } });
+    await Promise.all(Array.from({ length: 100 }, (_, index) => r.call(index % 10 ? fine : bad)));
+    expect(r.circuit().stats()).toMatchObject({
+      state: 'closed',
+      recent: { calls: 100, failures: 10 },
+    });
+  });
+
   it('forgets the rate after the window, but not failures in a row', async () => {
     const states = [];
     for (const consecutiveFailures of [5, false]) {

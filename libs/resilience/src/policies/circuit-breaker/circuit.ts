@@ -14,6 +14,8 @@ export type AttemptOutcome = 'success' | 'failure' | 'ignored';
 interface Closed {
   readonly state: 'closed';
   failuresInARow: number;
+  /** Successes on their way through opossum's promise, which a reported failure can overtake. */
+  dueSuccesses: number;
   /** Whether the window may hold a failure or a slow call. If not, there is nothing to weigh. */
   isTroubled: boolean;
   /** The `Retry-After` of the last failure, or 0. */
@@ -69,7 +71,7 @@ export function probePatienceMs({ timeout, resetTimeout }: CircuitSettings): num
 }
 
 function closed(): Closed {
-  return { state: 'closed', failuresInARow: 0, isTroubled: false, pauseMs: 0 };
+  return { state: 'closed', failuresInARow: 0, dueSuccesses: 0, isTroubled: false, pauseMs: 0 };
 }
 
 /** Admits calls to an opossum breaker, and opens it by the counts that it keeps. */
@@ -166,8 +168,13 @@ export class Circuit implements BreakerListener {
   }
 
   /** Ends a call that opossum can count from its promise, if it is that ordinary. */
-  leaveToOpossum({ phase }: Admission, latencyMs: number, now: number): boolean {
-    if (!this.isIn(phase) || !this.isClosed || this.isSlow(latencyMs)) return false;
+  leaveToOpossum({ phase }: Admission, failed: boolean, latencyMs: number, now: number): boolean {
+    if (!this.isIn(phase) || phase.state !== 'closed' || this.isSlow(latencyMs)) return false;
+    // Of results in one turn, opossum counts the successes first, so runs are counted here.
+    const failuresInARow = failed ? phase.failuresInARow + 1 : 0;
+    if (failuresInARow >= (this.host.settings.consecutiveFailures ?? Infinity)) return false;
+    phase.failuresInARow = failuresInARow;
+    if (!failed) phase.dueSuccesses++;
     this.running--;
     this.breaker.touch(now);
     return true;
@@ -186,12 +193,15 @@ export class Circuit implements BreakerListener {
     // A result from before the circuit closed must not be weighed with the new ones.
     if (this.isClosed && !this.isIn(phase)) return;
     breaker.touch(this.host.clock.now());
-    if (isSlow && phase.state === 'closed' && this.isIn(phase)) {
-      phase.isTroubled = true;
-      breaker.countSlowCall();
+    if (phase.state === 'closed' && this.isIn(phase)) {
+      phase.failuresInARow = failed ? phase.failuresInARow + 1 : 0;
+      phase.isTroubled ||= isSlow;
+      if (!failed) phase.dueSuccesses++;
+      if (isSlow) breaker.countSlowCall();
     }
     if (failed) breaker.report('failure', subject, latencyMs, []);
     else breaker.reportSuccess(subject, latencyMs);
+    if (failed) this.onFailure(subject);
 
     if (phase.state !== 'half-open' || !this.isIn(phase)) return;
     const probe = { probeLatencyMs: latencyMs };
@@ -214,7 +224,7 @@ export class Circuit implements BreakerListener {
   onSuccess(): void {
     const { phase } = this;
     if (phase.state !== 'closed') return;
-    phase.failuresInARow = 0;
+    if (phase.dueSuccesses > 0) phase.dueSuccesses--;
     // After a named pause, a success shows that it is over.
     if (phase.isTroubled) this.weigh(phase, phase.pauseMs === 0);
   }
@@ -222,7 +232,6 @@ export class Circuit implements BreakerListener {
   onFailure(error: unknown): void {
     const { phase } = this;
     if (phase.state !== 'closed') return;
-    phase.failuresInARow++;
     phase.isTroubled = true;
     phase.pauseMs = retryAfterMs(error);
     this.weigh(phase, true);
@@ -285,7 +294,8 @@ export class Circuit implements BreakerListener {
 
   private weigh(phase: Closed, byFailureRate: boolean): void {
     const { clock, settings } = this.host;
-    const { calls, failures, slow } = this.breaker.counts(clock.now());
+    const { failures, slow, ...counted } = this.breaker.counts(clock.now());
+    const calls = counted.calls + phase.dueSuccesses;
     const reaches = (count: number, percentage = Infinity): boolean =>
       calls >= settings.volumeThreshold && count * 100 >= percentage * calls;
     const trip = (reason: string, pauseMs?: number): void => {

@@ -117,6 +117,19 @@ it("opens by opossum's own counts", async () => {
   expect(r.events('circuit')).toMatchObject([{ reason: 'failure-rate', failures: 5 }]);
 });
 
+it("emits its events in opossum's own order", async () => {
+  const r = rig({ breaker: { consecutiveFailures: 1 } });
+  const seen = [];
+  for (const name of ['fire', 'timeout', 'failure', 'open', 'close']) {
+    r.circuit().opossum.on(name as 'open', () => seen.push(name));
+  }
+  await r.call(boom);
+  r.circuit().reset();
+  r.hold();
+  r.clock.advanceSync('10s');
+  expect(seen.join(' ')).toBe('fire failure open close fire timeout failure open');
+});
+
 it('moves its window with the manual clock between calls, and then needs no timer', async () => {
   const r = rig({ breaker: { timeout: false } });
   await r.call(boom);

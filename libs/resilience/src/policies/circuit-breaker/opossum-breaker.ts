@@ -20,6 +20,7 @@ export interface BreakerHost {
 /** What opossum tells its circuit. */
 export interface BreakerListener {
   onSuccess(): void;
+  /** Not for one that the circuit reported itself. */
   onFailure(error: unknown): void;
   onOpen(): void;
   onHalfOpen(): void;
@@ -35,6 +36,7 @@ export interface WindowCounts {
 const BUCKETS = 10;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 const TRIM_EVERY = 256;
+const SETTLED = Promise.resolve();
 
 /** opossum's timer would otherwise keep the context of the request that opened the circuit. */
 const noRequest = new AsyncResource('BreakwaterCircuit');
@@ -53,6 +55,7 @@ export class OpossumBreaker {
   private bucketStartedAt: number;
   private fires = 0;
   private isOpening = false;
+  private isReporting = false;
   /** Latencies of successes that must wait, since any one would close a half-open opossum. */
   private heldSuccesses: number[] | undefined;
   private timer: Timer | undefined;
@@ -79,14 +82,16 @@ export class OpossumBreaker {
       rollingPercentilesEnabled: false,
       enableSnapshots: false,
     };
+    // Where we act on an event, we wait until the app's listeners have heard it too.
     this.opossum = new Opossum(runAction, this.options)
       .on('success', listener.onSuccess.bind(listener))
-      .on('failure', listener.onFailure.bind(listener))
+      .on('failure', (error) => {
+        if (!this.isReporting) void SETTLED.then(listener.onFailure.bind(listener, error));
+      })
       .on('open', () => {
         if (!this.isOpening) listener.onOpen();
       })
-      // The app's listeners must hear of this state before any that follows from it.
-      .on('halfOpen', () => void Promise.resolve().then(listener.onHalfOpen.bind(listener)))
+      .on('halfOpen', () => void SETTLED.then(listener.onHalfOpen.bind(listener)))
       .on('close', listener.onClose.bind(listener));
   }
 
@@ -126,7 +131,9 @@ export class OpossumBreaker {
 
   /** Tells opossum of what it cannot see by itself. Its statistics follow its events. */
   report(event: 'failure' | 'timeout' | 'reject' | 'fallback', ...details: unknown[]): void {
+    this.isReporting = true;
     this.guarded(() => this.opossum.emit(event, ...details));
+    this.isReporting = false;
   }
 
   reportSuccess(value: unknown, latencyMs: number): void {
