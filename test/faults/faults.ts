@@ -15,16 +15,14 @@ export interface Fault {
   topology: keyof typeof TOPOLOGIES;
   /** Redis serves throughout, so no call may find it unavailable. */
   healthy?: boolean;
-  /** Redis may forget the writes of this long before the fault. */
-  forgetsMs?: number;
+  /** What Redis may forget. A failover loses the last charges, and no accepted job. */
+  forgets?: 'charges' | 'everything';
   /** It may be over before any call meets it. */
   brief?: boolean;
   longOnly?: boolean;
   /** Causes the fault, and mends whatever would not mend itself. */
   strike(scene: Scene): Promise<unknown>;
 }
-
-const REPLICATION_LAG_MS = 500;
 
 /** Longer than a decision's deadline and its slack, so that waiting the outage out fails. */
 const outage = (random: Random) => sleep(random.between(3000, 5000));
@@ -56,7 +54,7 @@ const REDIS_FAULTS: Omit<Fault, 'topology'>[] = [
   {
     name: 'redis-restarted-empty',
     brief: true,
-    forgetsMs: Infinity,
+    forgets: 'everything',
     async strike({ master }) {
       await master.kill();
       rmSync(join(master.directory, 'appendonlydir'), { recursive: true });
@@ -147,7 +145,7 @@ const DEPLOY_IN_OUTAGE: Fault = {
 
 /** The old master never comes back. A frozen one closes no connection, like a host that is gone. */
 function failovers(topology: Fault['topology']): Fault[] {
-  const common = { topology, forgetsMs: REPLICATION_LAG_MS };
+  const common = { topology, forgets: 'charges' } as const;
   return [
     {
       ...common,

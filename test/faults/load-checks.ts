@@ -4,7 +4,7 @@ import { eventually } from '../support/wait.js';
 import type { Fault } from './faults.js';
 import { read, type Fleet } from './fleet.js';
 import { tally, type Exchange } from './load.js';
-import { LIMIT, RECOVERY_MS, ROUTES, SLACK_MS } from './settings.js';
+import { LIMIT, RECOVERY_MS, REPLICAS_MS, ROUTES, SLACK_MS, type Route } from './settings.js';
 import type { Upstream } from './upstream.js';
 
 export interface Evidence {
@@ -25,8 +25,11 @@ function assertNone(offenders: Exchange[]): void {
   assert(offenders.length === 0, `${offenders.length} requests, such as\n${examples.join('\n')}`);
 }
 
-export function answersInTime({ exchanges }: Evidence): void {
-  assertNone(exchanges.filter(({ route, tookMs }) => tookMs > ROUTES[route].deadlineMs + SLACK_MS));
+export function answersInTime({ exchanges, fault }: Evidence): void {
+  const deadlineOf = (route: Route) =>
+    ROUTES[route].deadlineMs +
+    (route === 'accepted' && fault.topology !== 'single' ? REPLICAS_MS : 0);
+  assertNone(exchanges.filter(({ route, tookMs }) => tookMs > deadlineOf(route) + SLACK_MS));
 }
 
 export function answersAsDocumented({ exchanges, fault }: Evidence): void {
@@ -49,7 +52,7 @@ export function faultWasFelt({ exchanges, fault }: Evidence): void {
 }
 
 export function limitsHold({ exchanges, fault }: Evidence): void {
-  if (fault.forgetsMs) return;
+  if (fault.forgets) return;
   const admitted = exchanges.filter(
     ({ route, outcome }) =>
       outcome === '200' && (route === 'strict' || (route === 'limited' && fault.healthy)),
@@ -60,8 +63,8 @@ export function limitsHold({ exchanges, fault }: Evidence): void {
 
 export async function acceptedJobsEnd(evidence: Evidence): Promise<void> {
   const { exchanges, fault, struckAt, fleet, upstream } = evidence;
-  const mayBeForgotten = ({ sentAt, tookMs }: Exchange) =>
-    fault.forgetsMs && sentAt <= struckAt && sentAt + tookMs >= struckAt - fault.forgetsMs;
+  const mayBeForgotten = ({ sentAt, outcome }: Exchange) =>
+    fault.forgets === 'everything' ? sentAt <= struckAt : fault.forgets && outcome !== '202';
   const jobs = exchanges.filter(({ route, jobId }) => route === 'accepted' && jobId);
   assert(jobs.length > 0, 'no job was accepted');
   for (const job of jobs) {

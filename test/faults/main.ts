@@ -4,7 +4,15 @@ import { randomInt } from 'node:crypto';
 import { parseArgs } from 'node:util';
 import { FAULTS } from './faults.js';
 import { Random } from './random.js';
+import { RESTARTS } from './restarts.js';
+import { strikeSlots } from './slots.js';
 import { strikeInTurn } from './trial.js';
+
+/** Faults that set up their own processes and Redis. Each gives whether its checks passed. */
+const STANDALONE: Record<string, (seed: string) => Promise<boolean[]>> = {
+  ...RESTARTS,
+  'shared-slots': strikeSlots,
+};
 
 const { values, positionals: chosen } = parseArgs({
   options: { short: { type: 'boolean' }, seed: { type: 'string' }, rounds: { type: 'string' } },
@@ -13,7 +21,7 @@ const { values, positionals: chosen } = parseArgs({
 const seed = values.seed ?? (values.short ? '1' : `${randomInt(1e9)}`);
 const rounds = Number(values.rounds ?? (values.short ? 1 : 2));
 assert(Number.isInteger(rounds) && rounds > 0, '--rounds must be a whole number above 0');
-const names = FAULTS.map(({ name }) => name);
+const names = [...FAULTS.map(({ name }) => name), ...Object.keys(STANDALONE)];
 for (const name of chosen) assert(names.includes(name), `${name} is none of ${names.join(', ')}`);
 
 const faults = FAULTS.filter(({ name, longOnly }) =>
@@ -29,6 +37,9 @@ for (let round = 1; round <= rounds; round++) {
   const roundSeed = `${seed}/${round}`;
   for (const series of [new Random(roundSeed).shuffle(onOneServer), ...failovers]) {
     if (series.length > 0) results.push(...(await strikeInTurn(series, roundSeed)));
+  }
+  for (const [name, strike] of Object.entries(STANDALONE)) {
+    if (chosen.length === 0 || chosen.includes(name)) results.push(...(await strike(roundSeed)));
   }
 }
 const failed = results.filter((passed) => !passed).length;

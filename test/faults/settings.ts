@@ -19,6 +19,9 @@ export const AWAITED = { ...QUEUE, name: 'emails', maxWait: 2000 };
 /** Added to each deadline for the time that a busy machine takes to schedule a process. */
 export const SLACK_MS = 1000;
 
+/** An accepted job may wait behind one `WAIT`, and then for its own. */
+export const REPLICAS_MS = 2000;
+
 export const RECOVERY_MS = 20_000;
 
 /** Three seconds without Redis, between two look-ups that may each time out. */

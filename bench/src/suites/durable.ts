@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { limitDepth } from 'nestjs-breakwater/bullmq';
 import { RedisServer } from '../../../test/support/redis-server.js';
 import { compare, inRounds, type Row } from '../compare.js';
 import {
@@ -24,6 +25,8 @@ const large = {
   })),
 };
 
+const TARGETS = { 'QueueRegistry.enqueue': 2, decorator: 2, limitDepth: 1.5 };
+
 const ENQUEUE_CASES = [
   { label: 'small job', payload: small, depth: 5000 },
   { label: 'small job, ten times the depth', payload: small, depth: 50_000, rounds: 3 },
@@ -39,6 +42,7 @@ async function* enqueueRows(server: RedisServer): AsyncIterable<Row> {
       respond: 'accepted',
     });
     const queue = openBullMq(server, 'jobs');
+    const bounded = limitDepth(openBullMq(server, 'jobs'), depth);
     const fill = (send: Send, exact: boolean) => async () => {
       await server.client.flushall();
       const rate = await jobsPerSecond(() => send(payload), CALLERS, depth);
@@ -55,15 +59,16 @@ async function* enqueueRows(server: RedisServer): AsyncIterable<Row> {
       {
         'QueueRegistry.enqueue': fill(ours.enqueue, true),
         decorator: fill(ours.call, true),
+        limitDepth: fill((data) => bounded.add('job', data), true),
         'count-then-add': fill(countThenAdd(queue, depth), false),
       },
       rounds,
     );
-    await Promise.all([ours.close(), queue.close()]);
-    for (const way of ['QueueRegistry.enqueue', 'decorator']) {
+    await Promise.all([ours.close(), queue.close(), bounded.close()]);
+    for (const [way, target] of Object.entries(TARGETS)) {
       yield compare(samples, {
         case: `Durable enqueue, ${label}, through ${way}`,
-        target: 2,
+        target,
         unit: 'jobs/s',
         better: 'higher',
         ours: way,
