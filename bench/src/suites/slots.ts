@@ -68,15 +68,21 @@ function contend(server: RedisServer, contender: Contender, instances: number) {
   const setup = { url: server.url, concurrency: SLOTS, keyed: false };
   return withFleet(contender, instances, setup, async (fleet) => {
     let [working, workedMs, longestWaitMs] = [0, 0, 0];
-    const cpuBefore = await redisCpuSeconds(server);
-    // Use is measured while every caller is still there.
+    // Use and cost are measured while every caller is there, and not as they join or leave.
     const from = performance.now() + 200;
     const until = from + 1300;
-    const calls = await drive(fleet, CALLERS, until - performance.now(), (instance, input) => {
+    let started = 0;
+    const reading = async (at: number) => {
+      await sleep(at - performance.now());
+      return { started, cpu: await redisCpuSeconds(server) };
+    };
+    const readings = Promise.all([reading(from), reading(until)]);
+    await drive(fleet, CALLERS, until - performance.now(), (instance, input) => {
       const askedAt = performance.now();
       return instance.run(async () => {
         const startedAt = performance.now();
         longestWaitMs = Math.max(longestWaitMs, startedAt - askedAt);
+        started++;
         assert(++working <= SLOTS, `${contender} passed the limit`);
         await sleep(WORK_MS);
         working--;
@@ -84,7 +90,8 @@ function contend(server: RedisServer, contender: Contender, instances: number) {
         return input;
       }, '');
     });
-    const cpuMicroseconds = (1e6 * ((await redisCpuSeconds(server)) - cpuBefore)) / calls;
+    const [first, last] = await readings;
+    const cpuMicroseconds = (1e6 * (last.cpu - first.cpu)) / (last.started - first.started);
     return { inUse: (100 * workedMs) / (SLOTS * (until - from)), longestWaitMs, cpuMicroseconds };
   });
 }

@@ -46,14 +46,13 @@ export function placeBy(
       );
     }
     if (!args) return fixed;
-    const placement = {
-      priority: typeof priority === 'string' ? priority : toPriority(priority(...args), method),
-      tenant: fairBy ? shortened(keyText(fairBy(...args), 'fairBy', method.name)) : '',
-    };
-    if (!key) return placement;
+    const level = typeof priority === 'string' ? priority : toPriority(priority(...args), method);
+    const tenant = fairBy ? shortened(keyText(fairBy(...args), 'fairBy', method.name)) : '';
+    if (!key) return { priority: level, tenant };
     const answers = mapSettled([key, concurrencyOf], (option) => option?.(...args), undefined);
     return andThen(answers, ([text, limit]) => ({
-      ...placement,
+      priority: level,
+      tenant,
       key: shortened(keyText(text, 'key', method.name)),
       concurrency: concurrencyOf && toConcurrency(limit, method),
     }));

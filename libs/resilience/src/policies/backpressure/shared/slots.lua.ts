@@ -36,6 +36,9 @@ local remove, add, pools = unpack(cjson.decode(ARGV[5]))
 local function starting(prefix, most)
   return redis.call('ZRANGEBYLEX', key, '[' .. prefix .. ' ', '(' .. prefix .. '!', 'LIMIT', '0', most)
 end
+local function count(prefix)
+  return redis.call('ZLEXCOUNT', key, '[' .. prefix .. ' ', '(' .. prefix .. '!')
+end
 local function inChunks(command, values)
   for from = 1, #values, 2000 do
     redis.call(command, key, unpack(values, from, math.min(from + 1999, #values)))
@@ -83,8 +86,10 @@ for _, batch in ipairs(pools) do
       mine[#mine + 1] = string.match(member, '%S+$')
     end
   end
-  local free = limit - redis.call('ZLEXCOUNT', key, '[' .. held, '(' .. pool .. ' h!')
-  for _, waiter in ipairs(free > 0 and starting(pool .. ' w', free) or {}) do
+  -- Most keys are idle, and one command shows it.
+  local isUsed = pool == '-' or count(pool) > 0
+  local free = limit - (isUsed and count(pool .. ' h') or 0)
+  for _, waiter in ipairs(isUsed and free > 0 and starting(pool .. ' w', free) or {}) do
     local instance, id = string.match(waiter, '^%S+ w %d+ (%S+) (%S+)$')
     remove[#remove + 1] = waiter
     put(held .. instance .. ' ' .. id)
