@@ -29,7 +29,7 @@ const ours: Boot = async ({ url, concurrency, keyed }, name) => {
   @Injectable()
   class Service {
     @Backpressure({ name: 'work', shared: true, concurrency, key, maxWait: LONGEST_WAIT_MS })
-    async run(work: Work, _key: string): Promise<number> {
+    async run(...[work]: [work: Work, key: string]): Promise<number> {
       return work();
     }
   }

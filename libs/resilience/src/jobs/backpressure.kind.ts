@@ -7,7 +7,7 @@ import { MemoryQueue } from './memory-queue.js';
 import { QueuePolicy } from './queue-policy.js';
 import type { Queue } from './queue.js';
 import { RedisStores } from '../redis/redis-stores.js';
-import { createDurableQueue } from './bullmq/durable-backend.js';
+import { DurableQueue } from './bullmq/durable-queue.js';
 
 export const backpressure: PolicyKind<QueuePolicy> = {
   decorator: 'Backpressure',
@@ -39,5 +39,5 @@ function createQueue(
     const cause = 'durable needs a name, by which every instance and release finds the jobs';
     throw new ResilienceConfigError(identity.place, cause);
   }
-  return createDurableQueue(identity, settings, environment);
+  return new DurableQueue(identity, settings, environment);
 }

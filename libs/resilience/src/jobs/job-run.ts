@@ -56,8 +56,3 @@ export function reportJob(
 ): void {
   events.emit({ type: 'job', ...job });
 }
-
-/** The pause alone, for a queue that keeps no count of put-backs. */
-export function putBackMs(error: unknown): number | undefined {
-  return isRefusal(error) ? error.retryAfterSeconds * 1000 : undefined;
-}

@@ -170,7 +170,7 @@ export class MemoryQueue implements Queue {
   /** One run of a job. */
   private entryFor(job: Job, work: Work, unattended: boolean, admitted: () => void): QueueEntry {
     const call = new JobCall(work.self, [...work.args]);
-    const run = (): Promise<unknown> => this.run(job, work, entry);
+    const run = (): Promise<unknown> => this.run(job, work, entry, call);
     const entry: QueueEntry = new QueueEntry(call, run, work.placement, unattended, { admitted });
     entry.context = work.context;
     entry.resolve = (result) => {
@@ -185,15 +185,15 @@ export class MemoryQueue implements Queue {
     return entry;
   }
 
-  private async run(job: Job, work: Work, entry: QueueEntry): Promise<unknown> {
+  private async run(job: Job, work: Work, entry: QueueEntry, call: JobCall): Promise<unknown> {
     job.view = { state: 'running' };
     // The 202 goes out first, and a backlog of CPU-bound jobs leaves room for requests.
     await nextTurn();
     const span = { queue: this.identity.name, id: job.id, caller: work.caller };
     try {
-      return await runJob(this.environment, span, work.run, entry.call);
+      return await runJob(this.environment, span, work.run, call);
     } catch (error) {
-      const putBack = putBackOf(error, entry.call, work.putBacks);
+      const putBack = putBackOf(error, call, work.putBacks);
       if (!putBack) throw error;
       work.putBacks = putBack.putBacks;
       job.view = { state: 'waiting' };

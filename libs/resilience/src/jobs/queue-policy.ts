@@ -97,25 +97,25 @@ export class QueuePolicy {
 
   async failed(limit: unknown = 100): Promise<FailedJob[]> {
     const most = parseOptions(listLimit, limit, `${this.place}: failed({ limit })`);
-    return (await this.queue.failed?.(most)) ?? [];
+    return this.queue.failed(most);
   }
 
-  async retry(id: string): Promise<boolean> {
-    return (await this.queue.retry?.(id)) ?? false;
+  retry(id: string): Promise<boolean> {
+    return this.queue.retry(id);
   }
 
   /** Calls are still admitted, and this instance starts none. */
   pause(): void {
-    this.queue.setPaused?.((this.paused = true));
+    this.queue.setPaused((this.paused = true));
   }
 
   resume(): void {
-    this.queue.setPaused?.((this.paused = false));
+    this.queue.setPaused((this.paused = false));
   }
 
   update(settings: QueueSettings): void {
     this.settings = settings;
-    this.queue.update?.(settings);
+    this.queue.update(settings);
   }
 
   stats(): QueueStats {
@@ -131,7 +131,7 @@ export class QueuePolicy {
   }
 
   start(): unknown {
-    return this.queue.start?.();
+    return this.queue.start();
   }
 
   startWork(): unknown {

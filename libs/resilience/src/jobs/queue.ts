@@ -40,18 +40,18 @@ export interface Queue {
   enqueue(target: QueuedMethod, call: Call, placement: Placement, keys: JobKeys): Promise<string>;
   job(id: string): Promise<StoredJob | undefined>;
   /** Jobs in the state `failed`, the latest first. */
-  failed?(limit: number): Promise<FailedJob[]>;
+  failed(limit: number): Promise<FailedJob[]>;
   /** Queues a failed job again under its id, or gives `false`. Rejects if the queue is full. */
-  retry?(id: string): Promise<boolean>;
+  retry(id: string): Promise<boolean>;
   /** A paused queue admits calls, and starts none on this instance. */
-  setPaused?(paused: boolean): void;
+  setPaused(paused: boolean): void;
   /** Takes settings that differ only in the live options. */
-  update?(settings: QueueSettings): void;
+  update(settings: QueueSettings): void;
   stats(): Promise<QueueFigures>;
   /** Figures for probes and metrics, which cannot wait for a store. */
   lastKnownStats(): QueueFigures;
   /** Connects. No job is taken yet. */
-  start?(): Promise<void>;
+  start(): Promise<void>;
   /** Called once the whole application is ready to run jobs. */
   startWorker?(): Promise<void>;
   /** Stops taking stored jobs and resolves when not `busy`. Calls are still admitted. Repeatable. */

@@ -14,7 +14,7 @@ export const QUEUE_METRICS = [
   queue.gauge(
     'queue_stalled_seconds',
     'How long calls have waited with none starting.',
-    (q) => (q.stalledMs ?? 0) / 1000,
+    (q) => q.stalledMs / 1000,
   ),
   queue.gauge('queue_keys', 'Keys that have calls running or waiting.', (q) => q.keys ?? 0),
   queue.counter(

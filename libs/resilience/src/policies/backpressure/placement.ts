@@ -15,7 +15,7 @@ export function optionArguments(
   call: Call,
   method: ProtectedMethod,
 ): readonly unknown[] | undefined {
-  return method.isRoute ? call.request?.args() : call.args;
+  return call.request?.args() ?? (method.isRoute ? undefined : call.args);
 }
 
 /** The text of a key that the user's code gave; empty for none. */

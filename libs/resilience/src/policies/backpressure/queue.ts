@@ -25,9 +25,9 @@ export interface QueueFigures extends QueueCounts {
   concurrency: number;
   maxDepth: number;
   /** How long calls have waited with none starting. A busy queue keeps this low; a stuck one not. */
-  stalledMs?: number;
+  stalledMs: number;
   /** How long recent calls held their slots; 0 until one has ended. */
-  meanRunMs?: number;
+  meanRunMs: number;
   /** With `key`, how many keys have calls. `maxDepth` is then each key's, and `depth` their sum. */
   keys?: number;
   /** With shared slots, how often Redis failed to answer for them. */

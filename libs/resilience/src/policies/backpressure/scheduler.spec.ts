@@ -17,6 +17,17 @@ describe('a call that nobody could be told about', () => {
     expect(rig.policy.stats()).toMatchObject({ depth: 10_000, expired: 0 });
   });
 
+  it('is refused if it is a scheduled tick under maxDepth 0, but not if made inside one', async () => {
+    const rig = simulatedQueue({ concurrency: 1, maxDepth: 0 }, hang);
+    const scheduled: any = { name: 'Cron.tick', unattended: { origin: 'schedule' } };
+    const tick = rig.policy.protect({}, scheduled, hang);
+    const call = () => Object.assign(new Call({}, []), { origin: 'schedule' as const });
+    void tick(call());
+    expect(await codeOf(tick(call()))).toBe('queue_full');
+    void rig.invoke(call());
+    expect(rig.policy.stats()).toMatchObject({ running: 1, depth: 1, refused: 1 });
+  });
+
   it('gives way to nobody, and keeps no higher priority out', async () => {
     const priority = (level) => level;
     const rig = simulatedQueue({ concurrency: 1, maxDepth: 1, priority }, () => rig.pause(10));
@@ -174,6 +185,15 @@ describe('a job that meets an open circuit', () => {
   it('before its method began waits for as long as it takes', async () => {
     expect(await runsOf(false)).toMatchObject({ state: 'completed', pauses: Array(14).fill(1000) });
   });
+});
+
+it('tells a trace how long its call waited', async () => {
+  const rig = simulatedQueue({ concurrency: 1 }, () => rig.pause(40));
+  const waits = [];
+  const trace: any = { waited: (...wait) => waits.push(wait) };
+  for (let n = 0; n < 2; n++) void rig.invoke(Object.assign(new Call({}, []), { trace }));
+  await rig.clock.advance('1s');
+  expect(waits).toEqual([['work', 40]]);
 });
 
 it('names each job that is dropped at shutdown, or still runs then', async () => {
