@@ -27,7 +27,7 @@ const emptyApp = (version: string) => [
 const optionalPeers = (version: string) => [
   ...nest(version, 'microservices', 'swagger', 'terminus'),
   ...nest(version, 'websockets', 'platform-socket.io', 'testing'),
-  ...['bullmq@6', 'prom-client@15', '@opentelemetry/api@1', '@opentelemetry/sdk-metrics@2'],
+  ...['prom-client@15', '@opentelemetry/api@1', '@opentelemetry/sdk-metrics@2'],
   'socket.io-client@4',
 ];
 
@@ -79,7 +79,8 @@ describe('the tarball', () => {
 describe.each([
   { source: 'tarball', version: '11.1.4', matrix: MATRIX },
   { source: 'tarball', version: '12', matrix: MATRIX },
-  { source: 'git URL', version: '11', matrix: MATRIX.slice(0, 4) },
+  { source: 'git URL', version: '11', matrix: MATRIX },
+  { source: 'git URL', version: '12', matrix: MATRIX },
 ])('the $source in an empty Nest $version app', ({ source, version, matrix }) => {
   let app: string;
 
@@ -107,8 +108,12 @@ describe.each([
 });
 
 describe.each([
-  { version: '11', opossum: '9', more: ['ioredis@5', 'jest@29', 'ts-jest@29', '@jest/globals@29'] },
-  { version: '12', opossum: '10', more: ['ioredis@6'] },
+  {
+    version: '11',
+    opossum: '9',
+    more: ['bullmq@5', 'ioredis@5', 'jest@29', 'ts-jest@29', '@jest/globals@29'],
+  },
+  { version: '12', opossum: '10', more: ['bullmq@6', 'ioredis@6'] },
 ])('Nest $version with every optional peer and opossum $opossum', ({ version, opossum, more }) => {
   let app: string;
 

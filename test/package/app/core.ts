@@ -1,4 +1,5 @@
 import { ResilienceModule } from 'nestjs-breakwater';
+import { checkHookOrder } from './check-hooks.js';
 import { checkShop, createApp, program } from './check-shop.js';
 import { Billing, Payments, Shop } from './shop.js';
 
@@ -11,4 +12,5 @@ program(async () => {
   await app.listen(0, '127.0.0.1');
   await checkShop(app);
   await app.close();
+  await checkHookOrder({});
 });

@@ -7,11 +7,14 @@ import { ClientProxyFactory, Transport } from '@nestjs/microservices';
 import { DocumentBuilder, SwaggerModule } from '@nestjs/swagger';
 import { metrics } from '@opentelemetry/api';
 import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics';
+import { Queue } from 'bullmq';
 import { Redis } from 'ioredis';
+import { limitDepth } from 'nestjs-breakwater/bullmq';
 import { documentRefusals } from 'nestjs-breakwater/swagger';
 import { FaultInjector, ResilienceTestingModule } from 'nestjs-breakwater/testing';
 import { firstValueFrom } from 'rxjs';
 import { io } from 'socket.io-client';
+import { checkHookOrder } from './check-hooks.js';
 import { checkShop, clientOf, createApp, program } from './check-shop.js';
 import { Invoices, peersApp, prefix } from './peers-app.js';
 
@@ -30,6 +33,14 @@ async function checkRedis(app: INestApplication) {
   assert.notDeepEqual(await redis.keys(`${prefix}*items*`), []);
   assert.notDeepEqual(await redis.keys(`${prefix}*invoices*`), []);
   redis.disconnect();
+}
+
+async function checkOwnQueue() {
+  const connection = { host: '127.0.0.1', port: Number(new URL(process.env.REDIS_URL!).port) };
+  const queue = limitDepth(new Queue(prefix, { connection }), 1);
+  await queue.add('mail', {});
+  await assert.rejects(queue.add('mail', {}), { code: 'queue_full' });
+  await queue.close();
 }
 
 async function checkGateway(url: string) {
@@ -57,7 +68,9 @@ async function checkEntryPoints(app: INestApplication, reader: Reader) {
   assert.deepEqual(ready.json.details.resilience.circuits, { payments: 'open' });
   assert.match((await call('GET /metrics')).text, /policy="items",code="rate_limited"} 1/);
   assert.match(JSON.stringify(await reader.collect()), /"items"/);
-  assert.match((await call('GET /dashboard')).text, /<html/);
+  for (const path of ['/dashboard', '/dashboard/']) {
+    assert.match((await call(`GET ${path}`)).text, /<html/);
+  }
 
   const about = new DocumentBuilder().build();
   const { paths } = documentRefusals(app, () => SwaggerModule.createDocument(app, about));
@@ -80,4 +93,6 @@ program(async () => {
   await checkMessages(service);
   await checkEntryPoints(app, reader);
   await app.close();
+  await checkHookOrder({ redis: process.env.REDIS_URL, prefix, storeTimeout: '5s' });
+  await checkOwnQueue();
 });
