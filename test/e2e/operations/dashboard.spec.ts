@@ -1,12 +1,13 @@
 import { afterEach, describe, expect, it } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
+import { Redis } from 'ioredis';
 import { Backpressure, CircuitRegistry, RateLimit, ResilienceControl } from 'nestjs-breakwater';
 import { ResilienceDashboardModule } from 'nestjs-breakwater/dashboard';
 import { ResilienceHealthIndicator } from 'nestjs-breakwater/health';
 import { ADAPTERS } from '../../support/app.js';
 import { statusesOf } from '../../support/http-client.js';
 import { bootShop, fillQueue, Shop } from '../../support/observed-app.js';
-import { eventually } from '../../support/wait.js';
+import { eventually, sleep } from '../../support/wait.js';
 import { basicGuard, bootFleet, bootWatched, OPERATOR } from '../../support/watched-fleet.js';
 
 const accept = 'application/json';
@@ -181,6 +182,16 @@ it('shows a public page no client, operator, job id or error text', async () => 
   }
 });
 
+it('offers to ban a user as a user, whatever the id looks like', async () => {
+  const app = await bootWatched();
+  for (const id of ['u-1', '10.0.0.5'])
+    await app.request('GET', '/account', { headers: { 'x-user': id } });
+  const { row } = await app.view();
+  const offers = (id: string) => row(`account/${id}`).actions.map(({ request }) => request);
+  expect(offers('u-1')).toEqual([{ action: 'ban', user: 'u-1' }]);
+  expect(offers('10.0.0.5')).toMatchObject([{ address: '10.0.0.5' }, { user: '10.0.0.5' }]);
+});
+
 describe('an action', () => {
   it('is logged with who did it', async () => {
     const entries: any[] = [];
@@ -256,6 +267,49 @@ describe('a fleet', () => {
     expect((await apps[0].view()).panel('Timeline').rows[0].cells[1]).toMatch(
       /^Retried the job .* of mail, by on-call/,
     );
+  });
+
+  it('shows a failed durable job, and a durable queue whose jobs all fail', async () => {
+    let isBroken = true;
+    const done = [];
+    @Injectable()
+    class Invoices {
+      @Backpressure({ name: 'invoices', durable: true, respond: 'accepted' })
+      async render(id: number) {
+        if (isBroken) throw new TypeError('No template');
+        done.push(id);
+      }
+    }
+    const { apps } = await bootFleet({ providers: [Invoices] });
+    await times(9, (id) => apps[1].get(Invoices).render(id));
+    const [job] = await eventually(async () => {
+      const { panel, row, tone } = await apps[0].view();
+      expect([tone, row('queues/invoices').cells[5]]).toEqual(['bad', '100%']);
+      expect(panel('Failed jobs').rows.map(({ notes }) => notes[0])).toEqual(
+        Array(9).fill('TypeError: No template'),
+      );
+      return panel('Failed jobs').rows;
+    });
+    isBroken = false;
+    expect((await apps[2].act(job.actions[0].request)).status).toBe(200);
+    await eventually(() => expect(done).toHaveLength(1));
+  });
+
+  it('asks nothing while nobody watches, and once for many who do', async () => {
+    const { apps, redis } = await bootFleet();
+    const client = new Redis(redis.url);
+    const published = async () =>
+      Number(/publish:calls=(\d+)/.exec(await client.info('commandstats'))[1]);
+    try {
+      const atFirst = await published();
+      await sleep(2100);
+      expect(await published()).toBe(atFirst);
+      await times(30, () => apps[0].view());
+      // A question and its two replies, for each reading.
+      expect((await published()) - atFirst).toBeLessThanOrEqual(3 * 10);
+    } finally {
+      client.disconnect();
+    }
   });
 
   it('counts a durable queue once, and marks it frozen while Redis is down', async () => {

@@ -1,5 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
-import { Controller, Get, Injectable, Post } from '@nestjs/common';
+import { Controller, Get, Inject, Injectable, Post } from '@nestjs/common';
 import { ApiOperation, ApiResponse, DocumentBuilder, SwaggerModule } from '@nestjs/swagger';
 import { Backpressure, CircuitBreaker, Priority, RateLimit } from 'nestjs-breakwater';
 import { ResiliencePrometheusModule } from 'nestjs-breakwater/prometheus';
@@ -45,7 +45,11 @@ class PlainController {
 
 @Injectable()
 class Checkout {
-  constructor(readonly shop: Shop) {}
+  constructor(
+    readonly shop: Shop,
+    @Inject('url') readonly url: string,
+    @Inject('none') readonly none: null,
+  ) {}
 
   total() {}
 
@@ -120,7 +124,11 @@ async function boot(setup: AppSetup = {}) {
   const app = await bootShop({
     ...setup,
     controllers: [PlainController, CheckoutController],
-    providers: [Checkout],
+    providers: [
+      Checkout,
+      { provide: 'url', useFactory: () => 'text', inject: [Shop] },
+      { provide: 'none', useValue: null },
+    ],
     imports: [ResiliencePrometheusModule],
     prepare: (app) => (document = documentRefusals(app.setGlobalPrefix('api'), () => create(app))),
   });
@@ -196,9 +204,10 @@ it('gives each fixed quota, with an example of what is really sent', async () =>
   const refusalContentType = 'application/problem+json';
   const app = await boot({ resilience: { refusalContentType } });
   await app.request('GET', '/api/two');
-  const { body } = await app.request('GET', '/api/two');
+  const { body, headers } = await app.request('GET', '/api/two');
   const { description, content } = app.responses('two')[429];
   expect(description).toMatch(/Limits: 1\/1h, 100\/1d\. A limit depends on the caller/);
+  expect(headers['content-type']).toContain(refusalContentType);
   expect(
     Object.values<any>(content[refusalContentType].examples).map(({ value }) => value),
   ).toEqual([

@@ -104,6 +104,36 @@ it('shows a refusal once, however many protected calls it passes', async () => {
   ]);
 });
 
+describe.each(ADAPTERS)('on %s', (adapter) => {
+  it.each(['products', 'everything'])(
+    "shows on the server's span that %s refused a request",
+    async (policy) => {
+      const resilience =
+        policy === 'everything'
+          ? { globalRateLimit: { name: policy, limit: 2, window: '1h' } }
+          : {};
+      const app = await bootShop({ adapter, imports, resilience });
+      // As OpenTelemetry's HTTP instrumentation does.
+      const server = app.app.getHttpServer();
+      const emit = server.emit.bind(server);
+      server.emit = (event, ...args) =>
+        event !== 'request'
+          ? emit(event, ...args)
+          : tracer.startActiveSpan('request', (span) => {
+              args[1].on('close', () => span.end());
+              return emit(event, ...args);
+            });
+      expect(await statusesOf(app, 3, 'GET', '/products')).toEqual([200, 200, 429]);
+      await eventually(() => {
+        const policies = spansNamed('request').map(
+          ({ attributes }) => attributes['breakwater.policy'],
+        );
+        expect(policies).toEqual([undefined, undefined, policy]);
+      });
+    },
+  );
+});
+
 it.each([true, false])("links a job's span to its caller's (durable: %s)", async (durable) => {
   @Injectable()
   class Mailer {

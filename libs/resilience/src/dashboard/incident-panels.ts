@@ -55,14 +55,21 @@ export function instancesPanel(reading: FleetReading, { isPublic }: Audience): P
 
 export function clientsPanel({ clients, instances }: FleetReading): Panel {
   const rows = clients.slice(0, MOST_CLIENTS).map(({ policy, client, count: refusals }): Row => {
-    const isByUser = instances.some(({ quotas }) => quotas[policy]?.isByUser);
-    const field = isIP(client.replace(/\/\d+$/, '')) ? 'address' : isByUser && 'user';
-    const question = `Ban ${field || ''} ${client} on every instance?`;
+    const kinds = instances.find(({ quotas }) => quotas[policy])?.quotas[policy]?.clients ?? [];
+    // A user's id may look like an address, and then the operator must say which it is.
+    const fields = kinds.filter((kind) => kind === 'user' || isIP(client.replace(/\/\d+$/, '')));
+    const ban = (field: string) =>
+      button(
+        fields.length > 1 ? `Ban ${field}` : 'Ban',
+        `Ban ${field} ${client} on every instance?`,
+        { action: 'ban', [field]: client },
+        ['for'],
+      );
     return {
       key: `${policy}/${client}`,
       tone: 'none',
       cells: [client, policy, count(refusals)],
-      actions: field ? [button('Ban', question, { action: 'ban', [field]: client }, ['for'])] : [],
+      actions: fields.map(ban),
     };
   });
   return {

@@ -30,8 +30,8 @@ export interface Report {
   readonly status: Status;
   /** Each policy's settings as text, by subject. */
   readonly settings: Readonly<Record<string, string>>;
-  /** For each rate limit, such as `5/1m`, and whether its clients are users. */
-  readonly quotas: Readonly<Record<string, { text: string; isByUser: boolean }>>;
+  /** For each rate limit, such as `5/1m`, and what its most refused clients can be. */
+  readonly quotas: Readonly<Record<string, { text: string; clients: readonly string[] }>>;
   readonly charts: Charts;
   readonly changes: readonly { readonly at: number; readonly change: Change }[];
   /** Those in this instance's memory. */
@@ -70,8 +70,12 @@ export class Reporter {
       .all()
       .map(({ identity, settings }) => {
         const limit = typeof settings.limit === 'number' ? count(settings.limit) : 'varies';
-        const isByUser = settings.key === 'user' && !settings.label;
-        return [identity.name, { text: `${limit}/${windowText(settings)}`, isByUser }] as const;
+        const clients = settings.label
+          ? []
+          : settings.key === 'user'
+            ? ['address', 'user']
+            : ['address'];
+        return [identity.name, { text: `${limit}/${windowText(settings)}`, clients }] as const;
       });
     return {
       status: this.monitor.status(),

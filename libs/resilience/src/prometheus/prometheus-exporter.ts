@@ -41,7 +41,8 @@ export class PrometheusExporter
   }
 
   /** prom-client's own classes count for themselves: its histogram cannot be given totals. */
-  private collectorOf({ name, type, help, read }: Metric<Snapshot>): PromMetric {
+  private collectorOf(metric: Metric<Snapshot>): PromMetric {
+    const { name, type, help } = metric;
     const collector = {
       name,
       type,
@@ -51,11 +52,13 @@ export class PrometheusExporter
       get: async (): Promise<object> => {
         // An OpenMetrics registry renames a counter, so the name is read each time.
         const { name, aggregator } = collector;
-        const values = read(await this.observer.snapshot()).map(({ labels, value, suffix }) => ({
-          labels,
-          value,
-          ...(suffix && { metricName: name + suffix }),
-        }));
+        const values = metric
+          .read(await this.observer.snapshot())
+          .map(({ labels, value, suffix }) => ({
+            labels,
+            value,
+            ...(suffix && { metricName: name + suffix }),
+          }));
         return { name, type, help, aggregator, values };
       },
     };

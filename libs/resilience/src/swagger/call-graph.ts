@@ -5,6 +5,7 @@ import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js'
 import { appClasses, singletonOf, type AppClass } from '../nest/binding/app-classes.js';
 import { prototypeChain } from '../nest/decorators/class-methods.js';
 import { sitesAt } from '../nest/decorators/method-site.js';
+import { isDecorated } from '../nest/decorators/policy-host.js';
 import type { HandlerRef } from '../nest/transports/handler-plan.js';
 
 /** For each method of a class, the members that it names; `undefined` if that cannot be read. */
@@ -19,6 +20,7 @@ export class CallGraph {
   private readonly classes = new Map<InstanceWrapper, AppClass>();
   private readonly mentions = new Map<AppClass, Mentions>();
   private readonly reachable = new Map<AppClass, AppClass[]>();
+  private readonly leading = new Map<AppClass, boolean>();
 
   constructor(modules: ModulesContainer) {
     for (const appClass of appClasses(modules)) this.classes.set(appClass.wrapper, appClass);
@@ -31,6 +33,7 @@ export class CallGraph {
   /** Itself included. Nothing is followed beyond a method for which `endsAt` holds. */
   calledBy(handler: HandlerRef, endsAt: (method: HandlerRef) => boolean): HandlerRef[] {
     const found = new Map<AppClass, Set<string>>();
+    const isWhole = new Set<AppClass>();
     const visit = (appClass: AppClass, key: string): void => {
       const keys = found.get(appClass) ?? new Set();
       if (keys.has(key)) return;
@@ -38,10 +41,14 @@ export class CallGraph {
       if (endsAt({ owner: appClass.owner, key })) return;
       const names = this.mentionsOf(appClass).get(key);
       for (const next of this.reachableFrom(appClass)) {
-        for (const name of this.mentionsOf(next).keys()) {
-          // Another handler of the same controller is taken only when it is named.
-          if (names ? names.has(name) : next.owner !== handler.owner || !isRoute(next, name))
-            visit(next, name);
+        if (isWhole.has(next) || !this.leadsToPolicy(next)) continue;
+        const methods = this.mentionsOf(next);
+        if (names) {
+          for (const name of names) if (methods.has(name)) visit(next, name);
+        } else {
+          const all = [...methods.keys()].filter((name) => !isRoute(next, name));
+          found.set(next, new Set([...(found.get(next) ?? []), ...all]));
+          isWhole.add(next);
         }
       }
     };
@@ -60,6 +67,14 @@ export class CallGraph {
     return classes;
   }
 
+  private leadsToPolicy(appClass: AppClass): boolean {
+    const leads =
+      this.leading.get(appClass) ??
+      this.reachableFrom(appClass).some(({ owner }) => isDecorated(owner));
+    this.leading.set(appClass, leads);
+    return leads;
+  }
+
   private mentionsOf(appClass: AppClass): Mentions {
     const mentions = this.mentions.get(appClass) ?? readMentions(appClass);
     this.mentions.set(appClass, mentions);
@@ -67,6 +82,7 @@ export class CallGraph {
   }
 }
 
+/** A handler is seldom called by another. */
 function isRoute({ owner }: AppClass, key: string): boolean {
   const method: unknown = Object.getOwnPropertyDescriptor(owner.prototype, key)?.value;
   return typeof method === 'function' && Reflect.hasMetadata(PATH_METADATA, method);
@@ -75,10 +91,15 @@ function isRoute({ owner }: AppClass, key: string): boolean {
 function readMentions(appClass: AppClass): Mentions {
   const prototypes = [...prototypeChain(appClass.owner.prototype as object)];
   const classSource = prototypes.map(({ constructor }) => String(constructor)).join();
+  // A factory may provide a string.
+  const instance = Object(singletonOf(appClass)) as object;
   const mentions: Mentions = new Map();
-  for (const holder of [singletonOf(appClass) ?? {}, ...prototypes]) {
-    for (const [key, { value, get }] of Object.entries(Object.getOwnPropertyDescriptors(holder))) {
-      const method: unknown = sitesAt(holder, key).at(-1)?.original ?? get ?? value;
+  for (const holder of [instance, ...prototypes]) {
+    const members = Object.getOwnPropertyDescriptors(holder);
+    for (const [key, { value, get }] of Object.entries<{ value?: unknown; get?: unknown }>(
+      members,
+    )) {
+      const method = sitesAt(holder, key).at(-1)?.original ?? get ?? value;
       if (typeof method !== 'function' || key === 'constructor') continue;
       const source = Function.prototype.toString.call(method);
       // Another library's wrapper hides the method, and `service[name]()` hides the name.
