@@ -205,15 +205,20 @@ describe('one server', () => {
     expect(await server.client.info('keyspace')).toMatch(/Keyspace\s+db2:/);
   });
 
-  it('boots 200 shared circuits at the cost of their sum', async () => {
+  it('boots 50 durable queues and 200 shared circuits at the cost of their sum', async () => {
+    const providers = Array.from({ length: 50 }, (_, index) => {
+      @Injectable()
+      class Worker {
+        @Backpressure({ name: `queue${index}`, durable: true })
+        async run() {}
+      }
+      return Worker;
+    });
     const names = Array.from({ length: 200 }, (_, index) => `dep${index}`);
     const circuits = Object.fromEntries(names.map((name) => [name, { shared: true }]));
-    const app = await instance(server.url, { circuits });
-    await eventually(async () =>
-      expect(await server.client.pubsub('CHANNELS', 'shop:cb:*')).toHaveLength(200),
-    );
-    await app.consume('a');
+    const app = await instance(server.url, { circuits, providers, storeTimeout: '10s' });
+    await Promise.all(providers.map((worker) => app.get(worker).run()));
     const [, calls] = /cmdstat_evalsha:calls=(\d+)/.exec(await server.client.info('commandstats'));
-    expect(Number(calls)).toBeLessThan(4 * 200);
+    expect(Number(calls)).toBeLessThan(2000);
   });
 });

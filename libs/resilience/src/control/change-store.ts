@@ -12,6 +12,7 @@ import {
 /** Changes in force, and those that ended one early. */
 export const MOST_STORED = 25_000;
 const HISTORY_KEPT_MS = 7 * 24 * 3_600_000;
+const SUBSCRIBE_WITHIN_MS = 500;
 const RESTORED_AT_ONCE = 500;
 /** A full list takes longer than a rate decision. */
 const LEAST_TIMEOUT_MS = 2000;
@@ -102,16 +103,30 @@ export class ChangeStore {
     return this.redis.deadline(0, this.keys[0]);
   }
 
-  subscribe(onChange: (change: Change) => void, catchUp: () => void): void {
+  /** Resolves once messages flow, or it is plain that they will not do so soon. */
+  subscribe(onChange: (change: Change) => void, catchUp: () => Promise<void>): Promise<void> {
     const listener = (message: string): void => {
-      const [versions = '', text = '', user = ''] = message.split('\n');
+      const [versions = '', text = '', userText = ''] = message.split('\n');
       const [previous, version = ''] = versions.split(' ');
       const [change] = this.decode(text ? [text] : []);
-      if (change) onChange({ ...change, user: user ? String(JSON.parse(user)) : undefined });
+      const user = userText ? String(JSON.parse(userText)) : undefined;
+      const tell = (): void => {
+        if (change) onChange({ ...change, user });
+      };
       if (change && previous === this.version) this.version = version;
-      else if (version !== this.version) catchUp();
+      // After a gap, the changes that were missed come first.
+      if (version === this.version) tell();
+      else void catchUp().then(tell);
     };
-    this.redis.subscribe(this.channel, listener, catchUp);
+    return new Promise((resolve) => {
+      const { available, clock } = this.redis;
+      if (available) clock.setTimer(resolve, SUBSCRIBE_WITHIN_MS);
+      else resolve();
+      this.redis.subscribe(this.channel, listener, () => {
+        resolve();
+        void catchUp();
+      });
+    });
   }
 
   /** Gives the change's version, which is above `replaced`, or nothing if the store is full. */

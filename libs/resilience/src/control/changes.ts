@@ -112,11 +112,11 @@ export class Changes implements LifecycleHooks {
   async start(): Promise<void> {
     if (!this.store) return;
     await this.redis?.start();
-    this.store.subscribe(
+    await this.store.subscribe(
       (change) => {
         this.learn(change, true);
       },
-      () => void this.sync(),
+      () => this.sync(),
     );
     await this.poll();
   }
