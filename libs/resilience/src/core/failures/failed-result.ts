@@ -51,7 +51,7 @@ export function releaseResponse(error: unknown): void {
     const stream = (body ?? data ?? result) as Partial<ReadableStream & Readable>;
     // The app's own result may have a `cancel` or `destroy` that means something else.
     if (typeof stream.getReader === 'function') stream.cancel?.().catch(ignore);
-    else if (typeof stream.pipe === 'function') stream.on?.('error', ignore).destroy?.();
+    else if (typeof stream.pipe === 'function') stream.on?.('error', ignore).destroy();
   } catch {
     // It has no response.
   }
