@@ -1,7 +1,6 @@
 import { describe, expect, it } from '@jest/globals';
 import { Controller, Get } from '@nestjs/common';
-import { HealthCheck } from '@nestjs/terminus';
-import { Priority, RateLimit, RateLimiter } from 'nestjs-breakwater';
+import { OperationalRoute, Priority, RateLimit, RateLimiter } from 'nestjs-breakwater';
 import { ADAPTERS, bootApp, type TestApp } from '../../support/app.js';
 import { countStatuses, statusesOf } from '../../support/http-client.js';
 import { RawClient } from '../../support/raw-client.js';
@@ -34,7 +33,7 @@ class Routes {
   }
 
   @Get('live')
-  @HealthCheck({ swaggerDocumentation: false })
+  @OperationalRoute()
   live() {
     return 'up';
   }

@@ -31,7 +31,7 @@ async function bootPair(options = {}, targets: any[] = [redis.url, redis.url]) {
   const members = () => redis.client.zrange(`${prefix}:sl1:work`, '0', '-1');
   const untilInLine = (count: number) =>
     eventually(async () =>
-      expect((await members()).filter((member) => member.includes(' w '))).toHaveLength(count),
+      expect((await members()).filter((member) => member.startsWith('w '))).toHaveLength(count),
     );
   return { a, b, members, untilInLine };
 }
@@ -119,7 +119,7 @@ describe('shared slots', () => {
     const { a, members } = await bootPair({ stallTimeout: '2s' }, [redis.url]);
     await a.occupy();
     await redis.client.flushall();
-    await eventually(async () => expect((await members()).join()).toContain('- h '));
+    await eventually(async () => expect((await members()).join()).toContain('h - '));
   });
 
   it('lose no slot or place to a lost reply or a lost message', async () => {
@@ -220,7 +220,7 @@ describe('shared slots', () => {
         await eventually(async () => {
           const [key] = await server.client.keys('*:sl1:*');
           const held = (await server.client.zrange(key, '0', '-1')).filter((member) =>
-            member.includes(' h '),
+            member.startsWith('h '),
           );
           expect(held).toHaveLength(started.length);
         });

@@ -18,11 +18,11 @@ export type SlotsBatch = [remove: string[], add: string[], pools: PoolBatch[]];
 export type SlotsReply = [granted: string, stamp: string] | null;
 
 export function heldMember(pool: string, instance: string, id: string): string {
-  return `${pool} h ${instance} ${id}`;
+  return `h ${pool} ${instance} ${id}`;
 }
 
 export function waitingMember(pool: string, place: string, instance: string, id: string): string {
-  return `${pool} w ${place} ${instance} ${id}`;
+  return `w ${pool} ${place} ${instance} ${id}`;
 }
 
 /**
@@ -35,9 +35,6 @@ local remove, add, pools = unpack(cjson.decode(ARGV[5]))
 
 local function starting(prefix, most)
   return redis.call('ZRANGEBYLEX', key, '[' .. prefix .. ' ', '(' .. prefix .. '!', 'LIMIT', '0', most)
-end
-local function count(prefix)
-  return redis.call('ZLEXCOUNT', key, '[' .. prefix .. ' ', '(' .. prefix .. '!')
 end
 local function inChunks(command, values)
   for from = 1, #values, 2000 do
@@ -66,8 +63,8 @@ if step ~= 'use' then
     lastExpiry = math.max(lastExpiry, tonumber(expiry))
   end
   if anyEnded then
-    for _, member in ipairs(redis.call('ZRANGEBYLEX', key, '(!!', '+')) do
-      if ended[string.match(member, '(%S+) %S+$')] then remove[#remove + 1] = member end
+    for _, member in ipairs(redis.call('ZRANGEBYLEX', key, '[h', '+')) do
+      if ended[string.match(member, ' (%S+) %S+$')] then remove[#remove + 1] = member end
     end
   end
   if step ~= 'leave' then put(string.format('! %s %d', me, now + leaseMs)) end
@@ -77,22 +74,24 @@ inChunks('ZADD', add)
 if lastExpiry then redis.call('PEXPIRE', key, lastExpiry - now) end
 
 remove, add = {}, {}
-local mine, others, stamp = {}, {}, ''
+local mine, others, none, stamp = {}, {}, {}, ''
+-- With many keys, one look spares a look for each.
+local mayHaveWaiters = #pools == 1 or starting('w', '1')[1]
 for _, batch in ipairs(pools) do
-  local pool, limit, report, asks = unpack(batch)
-  local held = pool .. ' h '
+  local pool, limit, report, asks = batch[1], batch[2], batch[3], batch[4]
   if report then
-    for _, member in ipairs(starting(pool .. ' h ' .. me, '-1')) do
+    for _, member in ipairs(starting('h ' .. pool .. ' ' .. me, '-1')) do
       mine[#mine + 1] = string.match(member, '%S+$')
     end
   end
-  -- Most keys are idle, and one command shows it.
-  local isUsed = pool == '-' or count(pool) > 0
-  local free = limit - (isUsed and count(pool .. ' h') or 0)
-  for _, waiter in ipairs(isUsed and free > 0 and starting(pool .. ' w', free) or {}) do
-    local instance, id = string.match(waiter, '^%S+ w %d+ (%S+) (%S+)$')
+  local free = 0
+  if mayHaveWaiters or asks[1] then
+    free = limit - redis.call('ZLEXCOUNT', key, '[h ' .. pool .. ' ', '(h ' .. pool .. '!')
+  end
+  for _, waiter in ipairs(mayHaveWaiters and free > 0 and starting('w ' .. pool, free) or none) do
+    local instance, id = string.match(waiter, '^w %S+ %d+ (%S+) (%S+)$')
     remove[#remove + 1] = waiter
-    put(held .. instance .. ' ' .. id)
+    put('h ' .. pool .. ' ' .. instance .. ' ' .. id)
     free = free - 1
     if instance == me then mine[#mine + 1] = id
     else others[instance] = (others[instance] or '') .. ' ' .. id end
@@ -100,7 +99,7 @@ for _, batch in ipairs(pools) do
   for index = 1, #asks, 2 do
     local id, place = asks[index], asks[index + 1]
     if free > 0 then
-      put(held .. me .. ' ' .. id)
+      put('h ' .. pool .. ' ' .. me .. ' ' .. id)
       free = free - 1
       mine[#mine + 1] = id
     elseif place ~= '' then
@@ -108,7 +107,7 @@ for _, batch in ipairs(pools) do
         local time = redis.call('TIME')
         stamp = time[1] .. string.sub('00000' .. time[2], -6)
       end
-      put(pool .. ' w ' .. (#place == 1 and place .. stamp or place) .. ' ' .. me .. ' ' .. id)
+      put('w ' .. pool .. ' ' .. (#place == 1 and place .. stamp or place) .. ' ' .. me .. ' ' .. id)
     end
   end
 end
