@@ -9,6 +9,7 @@ import {
   ResilienceControl,
   ResilienceEvents,
 } from 'nestjs-breakwater';
+import { ResilienceHealthIndicator, ResilienceHealthModule } from 'nestjs-breakwater/health';
 import { bootApp } from '../../support/app.js';
 import { freePort } from '../../support/free-port.js';
 import { RedisCluster } from '../../support/redis-cluster.js';
@@ -27,6 +28,7 @@ async function instance(redis, { providers = [], ...options }: any = {}) {
   const events = [];
   const listen = (stream) => stream.subscribe((event) => events.push(event));
   const app = await bootApp({
+    imports: [ResilienceHealthModule],
     providers: [
       ...providers,
       { provide: 'events', useFactory: listen, inject: [ResilienceEvents] },
@@ -42,7 +44,8 @@ async function instance(redis, { providers = [], ...options }: any = {}) {
   const consume = (key: string) => app.get(RateLimiter).consume('api', key);
   const reported = () =>
     events.map(({ reason, error }) => reason ?? error?.message ?? '').join('\n');
-  return { ...app, events, consume, reported };
+  const health = async () => (await app.get(ResilienceHealthIndicator).check()).resilience;
+  return { ...app, events, consume, reported, health };
 }
 
 async function expectOneLimit(fleet) {
@@ -187,12 +190,18 @@ describe('one server', () => {
     ];
     await eventually(() => expect(app.reported()).toMatch(/cannot subscribe to shop:.*NOPERM/));
     expect((await app.consume('a')).remaining).toBe(4);
+    expect(await app.health()).toMatchObject({
+      degraded: true,
+      storeErrors: { redis: expect.stringContaining('NOPERM') },
+    });
     other.get(CircuitRegistry).get('dep').forceOpen();
     await other.get(ResilienceControl).ban({ user: 'u' });
     await eventually(async () => {
       expect(app.get(CircuitRegistry).get('dep').state).toBe('open');
       expect(await app.get(ResilienceControl).bans()).toHaveLength(1);
     }, 15_000);
+    await setUser('&*');
+    await eventually(async () => expect((await app.health()).storeErrors).toEqual({}), 15_000);
   });
 
   it('writes nothing to database 0 when SELECT is denied', async () => {
