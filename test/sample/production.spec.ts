@@ -40,6 +40,13 @@ describe.each(ADAPTERS)('production mode on %s', (adapter) => {
     expect((await call('GET /dashboard', { headers: basic(SECRET) })).status).toBe(200);
     const refused = await call('GET /dashboard', { headers: basic('guess') });
     expect(refused.headers['www-authenticate']).toMatch(/^Basic/);
+
+    const json = { action: 'ban', user: 'key:premium' };
+    const search = async () => (await call('GET /search', { headers: claims[1] })).status;
+    expect((await call('POST /dashboard', { json, headers: basic('guess') })).status).toBe(401);
+    expect(await search()).toBe(200);
+    expect((await call('POST /dashboard', { json, headers: basic(SECRET) })).status).toBe(200);
+    expect(await search()).toBe(429);
   });
 });
 
@@ -48,6 +55,7 @@ describe('the environment', () => {
     [{ PORT: 'eighty' }, "PORT must be a whole number from 0 to 65535, but is 'eighty'"],
     [{ PORT: '65536' }, 'PORT must be'],
     [{ REDIS_URL: 'postgres://me:hunter2@127.0.0.1' }, /^REDIS_URL must be (?!.*hunter2)/],
+    [{ PROVIDER_URL: '127.0.0.1:4000' }, 'PROVIDER_URL must be'],
     [{ HTTP_ADAPTER: 'koa' }, 'HTTP_ADAPTER must be'],
     [{ NODE_ENV: 'production', LOGIN_PASSWORD: 'demo' }, 'LOGIN_PASSWORD must be'],
     [{ NODE_ENV: 'production', PREMIUM_API_KEY: 'demo-premium' }, 'PREMIUM_API_KEY must be'],

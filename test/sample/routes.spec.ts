@@ -104,6 +104,37 @@ describe.each(ADAPTERS)('the sample on %s', (adapter) => {
     expect((await sample.call('GET /exports/unknown')).status).toBe(404);
   });
 
+  it('shows an export only to its owner', async () => {
+    const member = { authorization: `Bearer ${(await logIn('demo', 4)).body.token}` };
+    const { body } = await sample.call('POST /exports', { json: { rows: 1 }, headers: member });
+    const askers = [member, { 'x-api-key': 'demo-premium' }, {}];
+    const answers = await inTurn(3, (i) =>
+      sample.call(`GET /exports/${body.jobId}`, { headers: askers[i] }),
+    );
+    expect(answers.map(({ status }) => status)).toEqual([200, 404, 404]);
+  });
+
+  it('has no dashboard actions without a password', async () => {
+    const json = { action: 'ban', address: '203.0.113.1' };
+    expect((await sample.call('POST /dashboard', { json })).status).toBe(404);
+  });
+
+  it('documents each route, its tiers, its errors and the API key', async () => {
+    const { paths, components } = (await sample.call('GET /docs-json')).body;
+    const operations = Object.values(paths).flatMap((methods) => Object.values<any>(methods));
+    expect(operations.filter(({ summary }) => !summary)).toEqual([]);
+    expect(components.securitySchemes.apiKey).toMatchObject({ in: 'header', name: 'x-api-key' });
+
+    const [chat, search] = [paths['/chat'].post, paths['/search'].get];
+    expect(chat.security).toEqual([{ bearer: [] }, { apiKey: [] }]);
+    expect(search.security).toEqual(expect.arrayContaining([{}, { bearer: [] }, { apiKey: [] }]));
+    expect(search.description).toContain('premium: 1000 a minute');
+    expect(chat.description).toContain('500 tokens a month');
+    const statusesOf = ({ responses }) => Object.keys(responses).join(' ');
+    expect(statusesOf(chat)).toBe('200 400 401 429 502 503 504');
+    expect(statusesOf(paths['/exports'].post)).toBe('202 400 503');
+  });
+
   it('refuses an oversized body unread', async () => {
     const client = await RawClient.connect(sample.url);
     client.sendHead('POST /payments', { 'content-length': 200_000 });

@@ -29,7 +29,7 @@ export function send(
   return new Promise((resolve, reject) => {
     request(url, { ...options, agent: false }, (response) => {
       text(response).then((content) => {
-        const isJson = content !== '' && response.headers['content-type']?.includes('json');
+        const isJson = content !== '' && /[/+]json/.test(response.headers['content-type']);
         const body = isJson ? JSON.parse(content) : undefined;
         resolve({ status: response.statusCode, headers: response.headers, text: content, body });
       }, reject);

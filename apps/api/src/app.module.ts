@@ -1,4 +1,4 @@
-import { Module, type DynamicModule } from '@nestjs/common';
+import { Logger, Module, type DynamicModule } from '@nestjs/common';
 import { JwtModule } from '@nestjs/jwt';
 import { TerminusModule } from '@nestjs/terminus';
 import { ResilienceModule } from 'nestjs-breakwater';
@@ -7,6 +7,9 @@ import { ResilienceHealthModule } from 'nestjs-breakwater/health';
 import { ResiliencePrometheusModule } from 'nestjs-breakwater/prometheus';
 import { AuthController } from './auth/auth.controller.js';
 import { CatalogController } from './catalog.controller.js';
+import { AssistantService, PROVIDER_URL } from './chat/assistant.service.js';
+import { ChatController } from './chat/chat.controller.js';
+import { Provider } from './chat/provider.js';
 import { CONFIG, type Config } from './config.js';
 import { ExportsController } from './exports.controller.js';
 import { HealthController } from './operations/health.controller.js';
@@ -16,6 +19,14 @@ import { PaymentsController } from './payments/payments.controller.js';
 import { PaymentsService } from './payments/payments.service.js';
 import { Upstream } from './payments/upstream.js';
 
+/** Starts a chat provider, unless the instance is to share another's. */
+async function findProvider(config: Config): Promise<string> {
+  const url = config.providerUrl ?? (await new Provider().listen()).url;
+  if (!config.providerUrl)
+    new Logger('Sample').log(`To share this chat provider: PROVIDER_URL=${url}`);
+  return url;
+}
+
 @Module({
   imports: [TerminusModule, ResilienceHealthModule, ResiliencePrometheusModule],
   controllers: [
@@ -23,9 +34,15 @@ import { Upstream } from './payments/upstream.js';
     AuthController,
     PaymentsController,
     ExportsController,
+    ChatController,
     HealthController,
   ],
-  providers: [PaymentsService, Upstream],
+  providers: [
+    PaymentsService,
+    Upstream,
+    AssistantService,
+    { provide: PROVIDER_URL, useFactory: findProvider, inject: [CONFIG] },
+  ],
 })
 export class AppModule {
   static forRoot(config: Config): DynamicModule {
@@ -50,7 +67,7 @@ export class AppModule {
         }),
         ResilienceDashboardModule.forRoot(
           config.isProduction || config.dashboardPassword
-            ? { guard: OperatorGuard }
+            ? { guard: OperatorGuard, actions: true }
             : { public: true },
         ),
         JwtModule.register({ secret: config.jwtSecret, signOptions: { expiresIn: '1h' } }),

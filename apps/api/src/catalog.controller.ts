@@ -1,8 +1,14 @@
-import { Controller, Get, Query, UseGuards } from '@nestjs/common';
-import { ApiBearerAuth, ApiHeader, ApiPropertyOptional } from '@nestjs/swagger';
+import { Controller, Get, Query } from '@nestjs/common';
+import {
+  ApiBadRequestResponse,
+  ApiOkResponse,
+  ApiOperation,
+  ApiSecurity,
+  ApiPropertyOptional,
+} from '@nestjs/swagger';
 import { IsOptional, IsString } from 'class-validator';
 import { RateLimit } from 'nestjs-breakwater';
-import { IdentifyGuard, type CallerRequest } from './auth/identify.guard.js';
+import { Identified, type CallerRequest } from './auth/identify.guard.js';
 
 const PRODUCTS = [
   { id: 1, name: 'Anchor', price: 120 },
@@ -11,6 +17,7 @@ const PRODUCTS = [
 ];
 
 const SEARCHES_A_MINUTE = { anonymous: 10, member: 100, premium: 1000 };
+const TIERS = Object.entries(SEARCHES_A_MINUTE).map(([tier, n]) => `- ${tier}: ${n} a minute`);
 
 class Search {
   @ApiPropertyOptional({ example: 'buoy' })
@@ -22,15 +29,19 @@ class Search {
 @Controller()
 export class CatalogController {
   @Get('products')
+  @ApiOperation({ summary: 'List the products' })
+  @ApiOkResponse({ description: 'All products.' })
   @RateLimit({ name: 'products', limit: 100, window: '1m' })
   products() {
     return PRODUCTS;
   }
 
   @Get('search')
-  @ApiBearerAuth()
-  @ApiHeader({ name: 'x-api-key', required: false })
-  @UseGuards(IdentifyGuard)
+  @Identified()
+  @ApiSecurity({})
+  @ApiOperation({ summary: 'Search the products', description: TIERS.join('\n') })
+  @ApiOkResponse({ description: 'The products whose names hold `q`.' })
+  @ApiBadRequestResponse({ description: '`q` is not one piece of text.' })
   @RateLimit(
     // Decided before the guard, so it bounds the guessing of keys.
     { name: 'search-address', limit: 3000, window: '1m' },

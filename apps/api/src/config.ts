@@ -34,6 +34,7 @@ export function readConfig(env: NodeJS.ProcessEnv) {
     port: readPort(read('PORT') ?? '3000'),
     adapter: readAdapter(read('HTTP_ADAPTER') ?? 'express'),
     redisUrl: readRedisUrl(read('REDIS_URL')),
+    providerUrl: readProviderUrl(read('PROVIDER_URL')),
     // On a public address, production mode does not start until the choice is made.
     trustProxy: read('TRUST_PROXY') ?? (LOOPBACK_HOSTS.includes(host) ? 0 : undefined),
     shutdownDelay: read('SHUTDOWN_DELAY') ?? (isProduction ? '5s' : 0),
@@ -60,4 +61,9 @@ function readRedisUrl(text: string | undefined): string | undefined {
   if (text === undefined || (/^rediss?:\/\/./i.test(text) && URL.canParse(text))) return text;
   // The value is not shown, since it may hold a password.
   throw new Error('REDIS_URL must be a URL such as redis://127.0.0.1:6379');
+}
+
+function readProviderUrl(text: string | undefined): string | undefined {
+  if (text === undefined || (/^https?:\/\/./i.test(text) && URL.canParse(text))) return text;
+  throw new Error('PROVIDER_URL must be a URL such as http://127.0.0.1:4000');
 }

@@ -12,7 +12,14 @@ export async function createApp(config: Config): Promise<INestApplication> {
   const app = await NestFactory.create(AppModule.forRoot(config), adapter);
   app.useGlobalPipes(new ValidationPipe({ whitelist: true }));
 
-  const about = new DocumentBuilder().setTitle('nestjs-breakwater sample').addBearerAuth().build();
+  const about = new DocumentBuilder()
+    .setTitle('nestjs-breakwater sample')
+    .setDescription(
+      'Callers are anonymous, members with a token from `/auth/login`, or premium with the API key.',
+    )
+    .addBearerAuth()
+    .addApiKey({ type: 'apiKey', in: 'header', name: 'x-api-key' }, 'apiKey')
+    .build();
   const document = documentRefusals(app, () => SwaggerModule.createDocument(app, about));
   SwaggerModule.setup('docs', app, document);
   return app;

@@ -1,6 +1,12 @@
 import { Body, Controller, HttpCode, Inject, Post, UnauthorizedException } from '@nestjs/common';
 import { JwtService } from '@nestjs/jwt';
-import { ApiProperty } from '@nestjs/swagger';
+import {
+  ApiBadRequestResponse,
+  ApiOkResponse,
+  ApiOperation,
+  ApiProperty,
+  ApiUnauthorizedResponse,
+} from '@nestjs/swagger';
 import { IsString } from 'class-validator';
 import { RateLimit } from 'nestjs-breakwater';
 import { CONFIG, type Config } from '../config.js';
@@ -25,6 +31,13 @@ export class AuthController {
 
   @Post('login')
   @HttpCode(200)
+  @ApiOperation({
+    summary: 'Log in',
+    description: 'Five failures block an address for 10 minutes.',
+  })
+  @ApiOkResponse({ description: 'A `token` for the member tier, to give under Authorize.' })
+  @ApiBadRequestResponse({ description: 'The username or password is missing.' })
+  @ApiUnauthorizedResponse({ description: 'The username or password is wrong.' })
   @RateLimit({ name: 'login', limit: 5, window: '1m', block: '10m', count: 'failures' })
   async login(@Body() { username, password }: Credentials) {
     if (!matchesSecret(password, this.config.password) || username !== this.config.username) {

@@ -1,10 +1,19 @@
 import type { IncomingHttpHeaders } from 'node:http';
-import { Inject, Injectable, type CanActivate, type ExecutionContext } from '@nestjs/common';
+import {
+  applyDecorators,
+  Inject,
+  Injectable,
+  UseGuards,
+  type CanActivate,
+  type ExecutionContext,
+  type Type,
+} from '@nestjs/common';
 import { JwtService } from '@nestjs/jwt';
+import { ApiBearerAuth, ApiSecurity } from '@nestjs/swagger';
 import { CONFIG, type Config } from '../config.js';
 import { matchesSecret } from './matches-secret.js';
 
-interface Caller {
+export interface Caller {
   id: string;
   tier: 'member' | 'premium';
 }
@@ -42,4 +51,13 @@ export class IdentifyGuard implements CanActivate {
       return undefined;
     }
   }
+}
+
+/** Reads the caller's token or API key, and then runs `guards`. */
+export function Identified(...guards: Type<CanActivate>[]) {
+  return applyDecorators(
+    UseGuards(IdentifyGuard, ...guards),
+    ApiBearerAuth(),
+    ApiSecurity('apiKey'),
+  );
 }

@@ -1,5 +1,11 @@
 import { Body, Controller, Post } from '@nestjs/common';
-import { ApiProperty } from '@nestjs/swagger';
+import {
+  ApiBadGatewayResponse,
+  ApiBadRequestResponse,
+  ApiCreatedResponse,
+  ApiOperation,
+  ApiProperty,
+} from '@nestjs/swagger';
 import { IsNumber, IsPositive } from 'class-validator';
 import { PaymentsService } from './payments.service.js';
 
@@ -15,6 +21,10 @@ export class PaymentsController {
   constructor(private readonly payments: PaymentsService) {}
 
   @Post()
+  @ApiOperation({ summary: 'Make a payment' })
+  @ApiCreatedResponse({ description: "The payment's `id` and `amount`." })
+  @ApiBadRequestResponse({ description: 'The amount is not a number above 0.' })
+  @ApiBadGatewayResponse({ description: 'The payment provider failed.' })
   pay(@Body() { amount }: Payment) {
     return this.payments.charge(amount);
   }
