@@ -1,31 +1,49 @@
+// npm run drill -- [SCENE...]
 // Starts the sample on loopback and rehearses each kind of trouble against it.
-import { clientOf } from './drill/client.js';
-import { STEPS } from './drill/steps.js';
+import { INCIDENT_SCENES } from './drill/incident-scenes.js';
+import { INSTANCE_SCENES } from './drill/instance-scenes.js';
+import { PROVIDER_SCENES } from './drill/provider-scenes.js';
+import { startFleet, startInstance, stopAll } from './drill/stages.js';
 import { buildSample } from './lib/compile.js';
 import { installPackages } from './lib/install.js';
-import { startSample } from './lib/sample-process.js';
+import { fail } from './lib/run.js';
 
-installPackages();
-// The drill plays the proxy, which lets one machine be several clients.
-const sample = await startSample([buildSample()], { TRUST_PROXY: 'loopback' });
-process.on('exit', () => void sample.stop());
-for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
-console.log(`The sample is at ${sample.url}. Watch ${sample.url}/dashboard`);
+const ACTS = [
+  [startInstance, INSTANCE_SCENES],
+  [startFleet, [...PROVIDER_SCENES, ...INCIDENT_SCENES]],
+];
 
-let failed = 0;
-for (const [index, [title, rehearse]] of Object.entries(STEPS).entries()) {
-  console.log(`\n[${index + 1}/${Object.keys(STEPS).length}] ${title}`);
-  try {
-    await rehearse(clientOf(sample.url, `127.0.1.${index + 1}`), (line) =>
-      console.log(`  ${line}`),
-    );
-    console.log('  PASS');
-  } catch (error) {
-    failed++;
-    console.log(`  FAIL: ${error.message}`);
-  }
+const known = ACTS.flatMap(([, scenes]) => scenes);
+const asked = process.argv.slice(2).map((name) => name.toLowerCase());
+const unknown = asked.find((name) => !known.some((scene) => scene.name === name));
+if (unknown !== undefined) {
+  const list = known.map(({ name, title }) => `  ${name.padEnd(12)} ${title}`);
+  fail([`There is no scene '${unknown}'. The scenes are:`, ...list].join('\n'));
 }
 
-await sample.stop('SIGINT');
-console.log(`\n${Object.keys(STEPS).length - failed} passed, ${failed} failed`);
-process.exitCode = failed > 0 ? 1 : 0;
+installPackages();
+const mainFile = buildSample();
+for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
+
+const say = (line) => console.log(`  ${line}`);
+const totals = { passed: 0, failed: 0 };
+for (const [start, scenes] of ACTS) {
+  const chosen = scenes.filter(({ name }) => asked.length === 0 || asked.includes(name));
+  if (chosen.length === 0) continue;
+  const stage = await start(mainFile);
+  for (const { name, title, play } of chosen) {
+    console.log(`\n[${name}] ${title}`);
+    try {
+      await play(stage, say);
+      totals.passed++;
+      say('PASS');
+    } catch (error) {
+      totals.failed++;
+      say(`FAIL: ${error.message}`);
+    }
+  }
+  await stopAll();
+}
+
+console.log(`\n${totals.passed} passed, ${totals.failed} failed`);
+process.exit(totals.failed > 0 ? 1 : 0);

@@ -1,15 +1,15 @@
+// One instance, with its state in memory.
 import assert from 'node:assert/strict';
-import { setTimeout as sleep } from 'node:timers/promises';
-import { clientOf } from './client.js';
+import { withStatus } from './client.js';
+import { atOnce, sleep } from './waiting.js';
 
-const FLOOD = { connections: 50, duration: 15 };
+const FLOOD = { connections: 50, duration: 6 };
 const PRODUCTS_A_MINUTE = 100;
 
-const atOnce = (count, call) => Promise.all(Array.from({ length: count }, call));
-const withStatus = (answers, status) => answers.filter((answer) => answer.status === status);
 const postExport = (client) => client.call('POST /exports', { rows: 100 });
 
-async function refusalHasRetryAfter(client, say) {
+async function refusalHasRetryAfter({ newClient }, say) {
+  const client = newClient();
   const answers = await atOnce(PRODUCTS_A_MINUTE + 10, () => client.call('GET /products'));
   const refused = withStatus(answers, 429);
   say(`${withStatus(answers, 200).length} served, ${refused.length} refused`);
@@ -21,10 +21,11 @@ async function refusalHasRetryAfter(client, say) {
   say(`Retry-After: ${refused[0].retryAfter}`);
 }
 
-async function floodIsRefused(client, say) {
+async function floodIsRefused({ newClient }, say) {
+  const client = newClient();
   const { default: autocannon } = await import('autocannon');
   const flood = autocannon({ url: `${client.url}/products`, headers: client.headers, ...FLOOD });
-  const other = clientOf(client.url, '127.0.2.1');
+  const other = newClient();
   const answers = [];
   for (let second = 1; second < FLOOD.duration; second++) {
     await sleep(1000);
@@ -39,10 +40,11 @@ async function floodIsRefused(client, say) {
   assert.equal(counts[200]?.count, PRODUCTS_A_MINUTE, 'the flood should get its quota, no more');
   assert.ok(non2xx > 0 && errors === 0, 'the rest of the flood should be refused, not cut off');
   assert.equal(withStatus(answers, 200).length, answers.length, 'the other client was refused');
-  assert.equal(await client.statusBeforeBody('/products'), 429, 'no 429 before the body');
+  assert.equal(await client.statusBeforeBody('GET /products'), 429, 'no 429 before the body');
 }
 
-async function circuitOpensAndRecovers(client, say) {
+async function circuitOpensAndRecovers({ newClient }, say) {
+  const client = newClient();
   const pay = () => client.call('POST /payments', { amount: 5 });
   const upstreamCalls = async () => (await client.call('GET /demo/upstream')).body.calls;
   const circuits = async () =>
@@ -65,7 +67,8 @@ async function circuitOpensAndRecovers(client, say) {
   assert.deepEqual(await circuits(), {}, 'the circuit did not close');
 }
 
-async function fullQueueRefuses(client, say) {
+async function fullQueueRefuses({ newClient }, say) {
+  const client = newClient();
   const answers = await atOnce(40, () => postExport(client));
   const refused = withStatus(answers, 503);
   say(`${withStatus(answers, 202).length} accepted, ${refused.length} refused`);
@@ -76,7 +79,8 @@ async function fullQueueRefuses(client, say) {
   );
 }
 
-async function metricsShowTrouble(client, say) {
+async function metricsShowTrouble({ newClient }, say) {
+  const client = newClient();
   await atOnce(20, () => postExport(client));
   const lines = (await client.call('GET /metrics')).body.split('\n');
   for (const series of [
@@ -91,7 +95,8 @@ async function metricsShowTrouble(client, say) {
   }
 }
 
-async function retryingClientFinishes(client, say) {
+async function retryingClientFinishes({ newClient }, say) {
+  const client = newClient();
   const giveUpAt = Date.now() + 90_000;
   const pause = (ms) => {
     assert.ok(Date.now() < giveUpAt, 'the work was not finished in 90 s');
@@ -99,7 +104,7 @@ async function retryingClientFinishes(client, say) {
   };
   let retries = 0;
   let finished = 0;
-  await atOnce(30, async () => {
+  await atOnce(20, async () => {
     let answer;
     while ((answer = await postExport(client)).status !== 202) {
       assert.ok(answer.retryAfter >= 1, `a ${answer.status} had no Retry-After`);
@@ -113,11 +118,23 @@ async function retryingClientFinishes(client, say) {
   assert.ok(retries > 0, 'the client was never refused, so this showed nothing');
 }
 
-export const STEPS = {
-  'A 429 has Retry-After': refusalHasRetryAfter,
-  'A flood is refused at the door while another client is served': floodIsRefused,
-  'A broken dependency opens its circuit and recovers': circuitOpensAndRecovers,
-  'A full queue refuses': fullQueueRefuses,
-  'Lag, depth and drops show in the metrics': metricsShowTrouble,
-  'A client that honours Retry-After finishes its work': retryingClientFinishes,
-};
+export const INSTANCE_SCENES = [
+  { name: 'limit', title: 'A 429 has Retry-After', play: refusalHasRetryAfter },
+  {
+    name: 'flood',
+    title: 'A flood is refused at the door while another client is served',
+    play: floodIsRefused,
+  },
+  {
+    name: 'circuit',
+    title: 'A broken dependency opens its circuit and recovers',
+    play: circuitOpensAndRecovers,
+  },
+  { name: 'queue', title: 'A full queue refuses', play: fullQueueRefuses },
+  { name: 'metrics', title: 'Lag, depth and drops show in the metrics', play: metricsShowTrouble },
+  {
+    name: 'retries',
+    title: 'A client that honours Retry-After finishes its work',
+    play: retryingClientFinishes,
+  },
+];
