@@ -1,10 +1,19 @@
 import type { Reading } from './sample.js';
+import type { Traffic } from './traffic.js';
 
 /** How much each figure may grow. A megabyte in five minutes is 58 bytes a request. */
-const ALLOWED_GROWTH = { heapKb: 1024, externalKb: 512, handles: 3, sockets: 3, redisClients: 0 };
+const ALLOWED_GROWTH = {
+  dataKb: 1024,
+  codeKb: 1024,
+  externalKb: 512,
+  handles: 3,
+  sockets: 3,
+  redisClients: 0,
+};
 
 /** Each shows that one path was really taken: served, queued, limited and short-circuited. */
 const NEEDED_OUTCOMES = ['200', '202', '429', 'circuit_open'];
+const NEEDED_ROUTES = ['POST chat', 'GET usage', 'GET exports', 'GET dashboard', 'POST dashboard'];
 
 export interface Verdict {
   passed: boolean;
@@ -28,11 +37,17 @@ export function judgeGrowth(readings: Reading[]): Verdict[] {
   });
 }
 
-export function judgeAnswers(outcomes: Record<string, number>): Verdict {
+export function judgeAnswers({ outcomes, served }: Traffic): Verdict {
   const total = Object.values(outcomes).reduce((sum, count) => sum + count);
   // A request that was shed at the door exercised nothing behind it.
   const mostlyShed = outcomes.overloaded > total / 2;
   const passed =
-    !outcomes.unanswered && !mostlyShed && NEEDED_OUTCOMES.every((status) => outcomes[status] > 0);
-  return { passed, text: `answers ${JSON.stringify(outcomes)}` };
+    !outcomes.unanswered &&
+    !mostlyShed &&
+    NEEDED_OUTCOMES.every((status) => outcomes[status] > 0) &&
+    NEEDED_ROUTES.every((route) => served.has(route));
+  return {
+    passed,
+    text: `answers ${JSON.stringify(outcomes)}, with 200 from ${[...served].join(', ')}`,
+  };
 }
