@@ -108,7 +108,9 @@ await control.override(
 );
 await control.ban({ address: '203.0.113.0/24' }, { by: 'on-call', reason: 'Scraping' });
 await play(120, true);
-await page.screenshot({ path: 'docs/images/dashboard.png' });
+const { y, height } = await page.locator('section').nth(3).boundingBox();
+const clip = { x: 0, y: 0, width: 1400, height: y + height + 10 };
+await page.screenshot({ path: 'docs/images/dashboard.png', fullPage: true, clip });
 const [folder] = process.argv.slice(2);
 for (const width of folder ? [1400, 360] : []) {
   await page.setViewportSize({ width, height: 900 });

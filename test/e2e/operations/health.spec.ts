@@ -148,6 +148,15 @@ it('answers without Redis while it is frozen, and stays ready', async () => {
   }
 });
 
+it("gives the cause of an outage, and not Redis's address", async () => {
+  const redis = await RedisServer.start();
+  const app = await boot({ resilience: { redis: redis.url, prefix: 'h' } });
+  await redis.stop();
+  await eventually(async () =>
+    expect((await app.ready()).storeErrors).toEqual({ redis: 'ECONNREFUSED' }),
+  );
+});
+
 it('says so when ResilienceModule is missing', async () => {
   await expect(bootApp({ resilience: false, imports: [ResilienceHealthModule] })).rejects.toThrow(
     'import ResilienceModule.forRoot()',

@@ -7,6 +7,7 @@ import type { Panel, Row } from './view.js';
 
 const MOST_CLIENTS = 10;
 const MOST_EVENTS = 100;
+const MOST_PROBLEMS = 3;
 /** The same change on several instances, this close together, is one line. */
 const TOGETHER_MS = 3000;
 const MISSING = 'Redis is down, so this list may be incomplete.';
@@ -37,10 +38,7 @@ export function instancesPanel(reading: FleetReading, { isPublic }: Audience): P
       key: id,
       tone: toneOf(wrong),
       cells: [name, state, duration(Math.max(0, reading.at - startedAt)), rate(refused), loop],
-      notes: [
-        ...wrong.filter(({ subject }) => subject === 'instance').map(({ text }) => `${text}.`),
-        ...causes,
-      ],
+      notes: [...wrong.slice(0, MOST_PROBLEMS).map(({ text }) => `${text}.`), ...causes],
       settings: `Heap ${mebibytes(memory.heapUsed, memory.heapLimit)}`,
     };
   });
@@ -49,7 +47,7 @@ export function instancesPanel(reading: FleetReading, { isPublic }: Audience): P
     columns: ['Instance', 'State', 'Up for', 'Refused/s', 'Event loop'],
     rows: [...silent, ...answering],
     whenEmpty: '',
-    notice: reading.isCutOff ? 'Redis is down, so the other instances cannot be asked.' : undefined,
+    notice: reading.isCutOff ? 'The other instances cannot be reached through Redis.' : undefined,
   };
 }
 

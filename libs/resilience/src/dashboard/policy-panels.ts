@@ -24,6 +24,8 @@ interface FleetPolicy<One> extends Activity {
 
 type RowParts = Pick<Row, 'cells' | 'notes' | 'actions'>;
 
+const NESTED_OPTIONS = ['slowCall', 'backoff', 'budget'];
+
 const OPEN_REASONS: Partial<Record<string, string>> = {
   'failure-rate': 'too large a share of its calls failed',
   'consecutive-failures': 'too many calls failed in a row',
@@ -59,7 +61,8 @@ function rowsOf<Key extends Section>(
       actions = [],
     } = describe({ name, each, instance, problems: own, ...activity });
     const variants = new Set(instances.flatMap(({ settings }) => settings[key] ?? []));
-    const options = liveOptions[section];
+    // A text field cannot hold an object.
+    const options = liveOptions[section]?.filter((option) => !NESTED_OPTIONS.includes(option));
     const request = { action: 'override', kind: section, target: name };
     return {
       key,

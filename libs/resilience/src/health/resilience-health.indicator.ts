@@ -70,11 +70,16 @@ function figuresOf({ circuits, queues, stores, eventLoop }: Status) {
     ),
     stores: Object.fromEntries(stores.map(({ store, state }) => [store, state])),
     storeErrors: Object.fromEntries(
-      stores.flatMap(({ store, reason }) => (reason ? [[store, reason]] : [])),
+      stores.flatMap(({ store, reason }) => (reason ? [[store, withoutAddress(reason)]] : [])),
     ),
     eventLoop: {
       delayMs: Math.round(eventLoop.delayMs),
       utilization: Number(eventLoop.utilization.toFixed(2)),
     },
   };
+}
+
+/** Strangers can often reach a health route, and Node's socket errors name the host. */
+function withoutAddress(reason: string): string {
+  return reason.replace(/\b(?:connect|getaddrinfo) (E\w+).*/, '$1');
 }

@@ -4,7 +4,17 @@ import { problemsOf } from './problems.js';
 const idle = { name: 'x', totals: {}, rates: {}, latest: {} };
 const queue = (figures: object) => ({
   queues: [
-    { ...idle, depth: 0, maxDepth: 1000, running: 1, concurrency: 1, paused: false, ...figures },
+    {
+      ...idle,
+      depth: 0,
+      maxDepth: 1000,
+      running: 1,
+      concurrency: 1,
+      paused: false,
+      stalledMs: 0,
+      meanRunMs: 0,
+      ...figures,
+    },
   ],
 });
 const circuit = (figures: object) => ({ circuits: [{ ...idle, state: 'closed', ...figures }] });

@@ -86,16 +86,7 @@ function circuitFindings(circuit: CircuitStatus): Finding[] {
 }
 
 function queueFindings(queue: QueueStatus): Finding[] {
-  const {
-    name,
-    depth,
-    maxDepth,
-    running,
-    concurrency,
-    paused,
-    stalledMs = 0,
-    meanRunMs = 0,
-  } = queue;
+  const { name, depth, maxDepth, running, concurrency, paused, stalledMs, meanRunMs } = queue;
   // A keyed queue's limits hold for each key, and its figures are sums.
   const isKeyed = queue.keys !== undefined;
   const isFull = !isKeyed && (maxDepth > 0 ? depth >= maxDepth : running >= concurrency);

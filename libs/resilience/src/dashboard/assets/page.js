@@ -15,7 +15,7 @@ const COLOURS = ['#2f7ed8', '#e8710a', '#9b59d0', '#12a4a4', '#d6409f', '#7f9a1c
 const AXIS = { stroke: '#7d8896', grid: { stroke: '#8882', width: 1 }, ticks: { show: false } };
 const TONES = { none: '', ok: 'Fine', warn: 'Warning', bad: 'Trouble' };
 /** @type {Record<string, string>} */
-const HINTS = { for: '1h', reason: '', address: '203.0.113.7 or 203.0.113.0/24', user: 'an id' };
+const HINTS = { for: '1h', reason: '', address: 'or a range', user: 'its id' };
 
 /** @param {number} at */
 const clock = (at) => new Date(at).toTimeString().slice(0, 8);
