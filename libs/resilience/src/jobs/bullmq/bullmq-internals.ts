@@ -33,6 +33,43 @@ local function isDuplicate(description)
 end
 `;
 
+/**
+ * An add script spends most of its time deciding what to write, which for new jobs with the same
+ * name and options is the same. `recordAdd` adds one, and gives a function that repeats those
+ * commands for another. That function leaves the job counter to its caller.
+ */
+export const RECORD_ADD = `
+local function recordAdd(add, id, name, data, options)
+  local commands = {}
+  local function spyOn(run)
+    return function(...)
+      local args, blanks = { ... }, {}
+      for i, arg in ipairs(args) do
+        if type(arg) == 'number' then args[i] = string.format('%.17g', arg) end
+        local from, to = string.find(args[i], id, 1, true)
+        if arg == data then blanks[#blanks + 1] = { i }
+        elseif from then blanks[#blanks + 1] = { i, string.sub(arg, 1, from - 1), string.sub(arg, to + 1) } end
+      end
+      if blanks[1] and args[1] ~= 'EXISTS' then commands[#commands + 1] = { args, blanks } end
+      return run(...)
+    end
+  end
+  bullmq.redis = { call = spyOn(call), pcall = spyOn(redis.pcall) }
+  add(describeJob(id, name, now), data, options)
+  bullmq.redis = redis
+  return function(nextId, nextData)
+    for i = 1, #commands do
+      local args, blanks = commands[i][1], commands[i][2]
+      for j = 1, #blanks do
+        local blank = blanks[j]
+        args[blank[1]] = blank[2] and blank[2] .. nextId .. blank[3] or nextData
+      end
+      call(unpack(args))
+    end
+  end
+end
+`;
+
 /** BullMQ sets this key when a queue may have work. */
 export const markerOf = (base: string): string => `${base}marker`;
 
@@ -116,7 +153,7 @@ export async function readAddScripts(Class: QueueClass, place: string): Promise<
     },
   };
   const queue = queueOn(inertClient(), recorder, [Class, 'run', { prefix: 'dry' }]);
-  let lua = 'local bullmq = {}';
+  let lua = 'local bullmq = { redis = redis }';
   for (const { name, options, key } of ADD_SCRIPTS) {
     await queue.add('name', 'data', { ...options, jobId: 'id' });
     const { command = '', args = [] } = sent ?? {};
@@ -135,7 +172,7 @@ export async function readAddScripts(Class: QueueClass, place: string): Promise<
 do
   local KEYS = { ${keys.map((full) => `base .. '${full.slice(base.length)}'`).join(', ')} }
   function bullmq.${name}(...)
-    local ARGV = { ... }
+    local ARGV, redis = { ... }, bullmq.redis
 ${sources.get(command) ?? ''}
   end
 end`;

@@ -1,6 +1,7 @@
 import { AsyncResource } from 'node:async_hooks';
 import { performance } from 'node:perf_hooks';
 import type { Job } from 'bullmq';
+import type { Timer } from '../../core/clock.js';
 import { OverloadedError } from '../../core/errors.js';
 import { DrainRate } from '../../policies/backpressure/drain-rate.js';
 import { outcomeOfError } from '../../policies/backpressure/outcome.js';
@@ -44,6 +45,7 @@ interface Run {
 const SUSPECT_AFTER = 2;
 const FAIL_AFTER = 3;
 const SUSPECTS_APART_MS = 250;
+const REPORT_START_WITHIN_MS = 5;
 /** Long enough for a rolling deploy to bring a worker that knows the format. */
 const NEWER_FORMAT_DELAY_MS = 5000;
 
@@ -64,6 +66,8 @@ function failure(error: unknown, count: Failure['count'] = 'failed'): Failure {
 /** Runs a job's method, says what becomes of the job, and tells the fleet. */
 export class JobRunner {
   private readonly runs = new Set<Run>();
+  private readonly starts: string[] = [];
+  private startsTimer: Timer | undefined;
   private readonly drainRate = new DrainRate();
   private readonly events = new BatchSender<[WorkerEvent, unlessHeard?: () => void]>((events) =>
     this.send(events),
@@ -92,7 +96,7 @@ export class JobRunner {
   run(job: TakenJob): NextStep | Promise<NextStep> {
     const { id = '', stalledCounter, deferredFailure } = job;
     const { backend, settings, identity } = this.context;
-    this.events.add([['started', id, '']]);
+    this.noteStart(id);
     const data = Object(job.data) as Payload;
     if (data.v > FORMAT_VERSION) return { kind: 'put-back', delayMs: NEWER_FORMAT_DELAY_MS };
     if (stalledCounter >= FAIL_AFTER || deferredFailure) {
@@ -119,10 +123,11 @@ export class JobRunner {
   /** Called once BullMQ has stored the step. */
   stored({ id = '', data }: TakenJob, step: NextStep): void {
     const { environment, identity, counts } = this.context;
+    this.reportStarts();
     if (step.kind === 'completed') {
       counts.completed++;
-      this.events.add([['completed', id, '']]);
       // A caller in this process need not wait for the message.
+      this.events.add([['completed', id, this.callers.has(id) ? 'told' : '']]);
       this.callers.settle(id, ['completed', step.text]);
     } else if (step.kind === 'failed') {
       const { count, error } = step;
@@ -149,6 +154,23 @@ export class JobRunner {
       run.call.cancellation.cancel(reason);
     }
     this.runs.clear();
+  }
+
+  /** A quick job's start and end go in one report, unless deferred jobs wait for its place. */
+  private noteStart(id: string): void {
+    const { figures, redis } = this.context.store;
+    this.starts.push(id);
+    if (figures.deferred > 0) this.reportStarts();
+    else this.startsTimer ??= redis.clock.setTimer(this.onStartsDue, REPORT_START_WITHIN_MS);
+  }
+
+  private readonly onStartsDue = (): void => {
+    this.startsTimer = undefined;
+    this.reportStarts();
+  };
+
+  private reportStarts(): void {
+    for (const id of this.starts.splice(0)) this.events.add([['started', id, '']]);
   }
 
   private cancel(id: string): void {
@@ -229,6 +251,7 @@ export class JobRunner {
   private answerEarly(id: string, step: NextStep): void {
     if (step.kind !== 'completed' && step.kind !== 'failed') return;
     const text = step.kind === 'completed' ? step.text : step.reason;
+    this.reportStarts();
     this.events.add([['answered', id, `${step.kind} ${text}`]], text.length);
   }
 

@@ -42,6 +42,7 @@ export type Admission = typeof FULL | 1 | typeof NOT_FAILED | string;
 export type RetiredJob = [id: string, reason: 'dropped' | 'expired' | 'cancelled', heard: 0 | 1];
 /** Only `cancelled` reaches a job that has started. `left` is for one whose caller is closing. */
 export type Withdrawal = [id: string, reason: 'expired' | 'cancelled' | 'left'];
+/** The text is an early answer, or `told` when the worker has told a caller in its own process. */
 export type WorkerEvent = [
   event: 'started' | 'answered' | 'returned' | JobResult[0],
   id: string,

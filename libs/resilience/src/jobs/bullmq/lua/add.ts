@@ -1,3 +1,5 @@
+import { RECORD_ADD } from '../bullmq-internals.js';
+
 /** Who gives way in a full queue, if not the newcomer: the same as in process. */
 const VICTIM = `
 local function largestTenant(rank)
@@ -32,14 +34,14 @@ end
  * jobs with the same traits: the traits, the run's length, then each id and payload. The details
  * are an `Admission` for each job.
  */
-export const ADD = `${VICTIM}
+export const ADD = `${RECORD_ADD}${VICTIM}
 local FULL, ADDED, NOT_FAILED = 0, 1, 2
 -- An idempotency key goes with its job. This is for one whose job another tool has removed.
 local LONGEST_WAIT_MS = 30 * 86400000
 
 -- The first write must be one that a full Redis refuses.
 call('HSETNX', META, 'concurrency', queue.concurrency)
-local sequence = tonumber(call('GET', base .. 'id')) or 0
+local sequence, uncounted = tonumber(call('GET', base .. 'id')) or 0, 0
 expireOverdue()
 refill()
 local waiting = depth() + call('ZCARD', PARKED)
@@ -53,13 +55,20 @@ end
 local function store(id, payload, traits)
   sequence = sequence + 1
   local add = ranked and bullmq.addPrioritizedJob or bullmq.addStandardJob
-  add(describeJob(id, traits.name, now), payload, traits.options)
+  if traits.addAlike then
+    traits.addAlike(id, payload)
+    uncounted = uncounted + 1
+  elseif traits.count > 2 then
+    traits.addAlike = recordAdd(add, id, traits.name, payload, traits.options)
+  else
+    add(describeJob(id, traits.name, now), payload, traits.options)
+  end
   if traits.fields[1] then call('HSET', base .. id, unpack(traits.fields)) end
   if traits.idempotencyKey then
     call('SET', IDEMPOTENT .. traits.idempotencyKey, id, 'PX', queue.keepMs + LONGEST_WAIT_MS)
   end
-  call('ZADD', traits.arrivals, sequence, id)
-  if traits.maxWaitMs then call('ZADD', DEADLINES, now + traits.maxWaitMs, id) end
+  call('ZADD', traits.arrivals, string.format('%d', sequence), id)
+  if traits.maxWaitMs then call('ZADD', DEADLINES, string.format('%d', now + traits.maxWaitMs), id) end
   local score = traits.tenant and joinTenant(id, traits.rank, traits.tenant, sequence)
     or traits.rank * PRIORITY_SPAN + sequence % PRIORITY_SPAN
   if room > 0 then
@@ -98,8 +107,9 @@ local function admit(id, payload, traits)
   return ADDED
 end
 
-local function readTraits(text)
+local function readTraits(text, count)
   local traits = cjson.decode(text)
+  traits.count = tonumber(count)
   if not ranked and (traits.tenant or traits.rank ~= NORMAL) then startRanking() end
   local options = { attempts = queue.attempts, priority = ranked and traits.rank or nil }
   if queue.attempts > 1 then options.backoff = { type = 'breakwater' } end
@@ -115,10 +125,11 @@ end
 
 local admissions, at = {}, 2
 while ARGV[at] do
-  local traits, last = readTraits(ARGV[at]), at + 2 * ARGV[at + 1]
+  local traits, last = readTraits(ARGV[at], ARGV[at + 1]), at + 2 * ARGV[at + 1]
   for i = at + 2, last, 2 do admissions[#admissions + 1] = admit(ARGV[i], ARGV[i + 1], traits) end
   at = last + 2
 end
+if uncounted > 0 then call('INCRBY', base .. 'id', uncounted) end
 refill()
 if retired[1] then forgetFinished() end
 return answer(admissions)

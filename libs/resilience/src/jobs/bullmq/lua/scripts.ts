@@ -98,7 +98,8 @@ for i = 3, #ARGV, 3 do
     mayHaveWork = true
     if event ~= 'returned' then
       call('ZADD', base .. event, 'XX', nextEndTime(), id)
-      if not tellCaller(id) and event == 'failed' then table.insert(unheard, id) end
+      local isHeard = ARGV[i + 2] == 'told' or tellCaller(id)
+      if not isHeard and event == 'failed' then table.insert(unheard, id) end
     end
   end
 end
