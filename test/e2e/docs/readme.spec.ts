@@ -78,3 +78,11 @@ it.each(PAGES)('every link in %s leads to a file and a heading', (page) => {
   });
   expect(broken.map(([link]) => link)).toEqual([]);
 });
+
+it('every file that the architecture page names exists', () => {
+  const page = readFileSync('docs/architecture.md', 'utf8');
+  const paths = Array.from(page.matchAll(/`([\w./-]+\.ts)`/g), ([, path]) => path);
+  const roots = ['.', 'libs/resilience/src', 'libs/resilience/src/nest/transports'];
+  expect(paths.length).toBeGreaterThan(20);
+  expect(paths.filter((path) => !roots.some((root) => existsSync(join(root, path))))).toEqual([]);
+});
