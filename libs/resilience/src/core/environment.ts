@@ -88,8 +88,11 @@ export class Environment {
 
   /** Starts what has not been started: services, each after those it uses, and then policies. */
   async start(): Promise<void> {
-    const start = (part: LifecycleHooks): unknown =>
-      !this.started.has(part) && this.started.add(part) && part.start?.();
+    const start = (part: LifecycleHooks): unknown => {
+      if (this.started.has(part)) return undefined;
+      this.started.add(part);
+      return part.start?.();
+    };
     for (const service of this.services.values()) await start(service);
     await Promise.all(this.policies.map(start));
   }

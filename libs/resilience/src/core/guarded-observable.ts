@@ -11,15 +11,15 @@ import { isThenable } from './maybe-promise.js';
 export class GuardedObservable<Value> extends Observable<Value> {
   /** @internal */
   constructor(
-    source: Observable<Value>,
+    values: Observable<Value>,
     private readonly report: (error: unknown) => void,
   ) {
-    super((subscriber) => source.subscribe(subscriber));
+    super((subscriber) => values.subscribe(subscriber));
   }
 
   override pipe: Observable<Value>['pipe'] = (...operators: OperatorFunction<never, unknown>[]) => {
     const piped = operators.reduce<Observable<unknown>>(
-      (source, operator) => operator(source as Observable<never>),
+      (values, operator) => operator(values as Observable<never>),
       this,
     );
     return new GuardedObservable(piped as Observable<never>, this.report);
@@ -33,7 +33,7 @@ export class GuardedObservable<Value> extends Observable<Value> {
     // An operator deals with its own errors.
     if (listener instanceof Subscriber) return super.subscribe(listener);
     const observer = typeof listener === 'function' ? { next: listener } : listener;
-    const { error, complete } = (observer ?? {}) as Partial<Observer<Value>>;
+    const { error, complete } = observer ?? {};
     return super.subscribe({
       next: (value) => {
         try {

@@ -21,7 +21,7 @@ export interface WrapOptions {
 }
 
 /** A stream stays a stream. Anything else becomes a promise. */
-export type Protected<Result> = Result extends Observable<unknown> | AsyncGenerator<unknown>
+export type Protected<Result> = Result extends Observable<unknown> | AsyncGenerator
   ? Result
   : Promise<Awaited<Result>>;
 

@@ -51,11 +51,10 @@ export class Binder implements PolicyHost, BindingServices {
     private readonly modules: ModulesContainer,
   ) {
     this.globalDeclarations = catalogs.all.flatMap(({ kind: { decorator, globalOption } }) => {
-      const args = globalOption && (Reflect.get(settings, globalOption) as unknown[] | undefined);
-      if (!globalOption || !args?.length) return [];
-      return [
-        [globalOption, { decorator, args: [...args], place: `ResilienceModule ${globalOption}` }],
-      ];
+      if (!globalOption) return [];
+      const args = Reflect.get(settings, globalOption) as unknown[];
+      if (args.length === 0) return [];
+      return [[globalOption, { decorator, args, place: `ResilienceModule ${globalOption}` }]];
     });
     for (const [, declaration] of this.globalDeclarations) collect(catalogs, declaration);
     this.discover();
