@@ -111,7 +111,7 @@ afterEach(async () => {
 });
 
 /** Three instances on one Redis. The last reaches it through `proxy`. */
-export async function bootFleet(setup: AppSetup = {}) {
+export async function bootFleet(setup: AppSetup = {}, first = setup) {
   const redis = await RedisServer.start();
   const proxy = await TcpProxy.start(redis.port);
   stoppers.push(
@@ -121,7 +121,7 @@ export async function bootFleet(setup: AppSetup = {}) {
   const apps: Awaited<ReturnType<typeof bootWatched>>[] = [];
   for (const { url } of [redis, redis, proxy]) {
     const resilience = { redis: url, prefix: 'watched', ...setup.resilience };
-    apps.push(await bootWatched(undefined, { ...setup, resilience }));
+    apps.push(await bootWatched(undefined, { ...(apps.length === 0 ? first : setup), resilience }));
   }
   await eventually(async () => expect((await apps[0].view()).scope).toBe('3 instances'));
   return { redis, proxy, apps };

@@ -269,7 +269,10 @@ describe('a fleet', () => {
     );
   });
 
-  it('shows a failed durable job, and a durable queue whose jobs all fail', async () => {
+  it.each([
+    ['has', undefined],
+    ['lacks', {}],
+  ])('shows failed durable jobs from an instance that %s their queue', async (_name, first) => {
     let isBroken = true;
     const done = [];
     @Injectable()
@@ -280,7 +283,7 @@ describe('a fleet', () => {
         done.push(id);
       }
     }
-    const { apps } = await bootFleet({ providers: [Invoices] });
+    const { apps } = await bootFleet({ providers: [Invoices] }, first);
     await times(9, (id) => apps[1].get(Invoices).render(id));
     const [job] = await eventually(async () => {
       const { panel, row, tone } = await apps[0].view();
@@ -291,7 +294,7 @@ describe('a fleet', () => {
       return panel('Failed jobs').rows;
     });
     isBroken = false;
-    expect((await apps[2].act(job.actions[0].request)).status).toBe(200);
+    expect((await apps[0].act(job.actions[0].request)).status).toBe(200);
     await eventually(() => expect(done).toHaveLength(1));
   });
 

@@ -29,6 +29,8 @@ const actionSchema = v.looseObject(
     /** For an override, such as `rateLimits`. */
     kind: v.optional(text, ''),
     jobId: v.optional(text, ''),
+    /** The id of the instance that can reach the job. Default: this one. */
+    instance: v.optional(text, ''),
     for: v.optional(text),
     reason: v.optional(text),
   },
@@ -38,6 +40,7 @@ const actionSchema = v.looseObject(
 interface JobAddress {
   readonly queue: string;
   readonly jobId: string;
+  readonly instance: string;
 }
 
 /** Carries out what the page posts. `ResilienceControl` checks, spreads and logs each change. */
@@ -46,7 +49,10 @@ export class Actions {
 
   constructor(private readonly runtime: Runtime) {
     this.fleet = runtime.environment.service(Fleet);
-    this.fleet.answer(RETRY_TOPIC, (job) => this.retryOwnJob(job as JobAddress));
+    this.fleet.answer(RETRY_TOPIC, (question) => {
+      const job = question as JobAddress;
+      return job.instance === this.fleet.self.id && this.retryOwnJob(job);
+    });
   }
 
   run(body: unknown, by: string): Promise<unknown> {
@@ -56,6 +62,7 @@ export class Actions {
       target,
       kind,
       jobId,
+      instance,
       for: duration,
       reason,
       ...rest
@@ -74,7 +81,7 @@ export class Actions {
       case 'force-open':
         return control.forceOpen(target, author);
       case 'retry-job':
-        return this.retryJob({ queue: target, jobId }, author);
+        return this.retryJob({ queue: target, jobId, instance }, author);
       default:
         return control[action](target, author);
     }
@@ -82,13 +89,9 @@ export class Actions {
 
   /** A job in memory can be run again only by the instance that has it. */
   private async retryJob(job: JobAddress, author: { by: string }): Promise<void> {
-    const queue = this.runtime.catalogs
-      .of(backpressure)
-      .all()
-      .find(({ identity }) => identity.name === job.queue);
-    const isRetried = queue?.settings.durable
-      ? await queue.retry(job.jobId)
-      : (await this.fleet.ask<boolean>(RETRY_TOPIC, job)).answers.some(({ value }) => value);
+    const isRetried = job.instance
+      ? (await this.fleet.ask<boolean>(RETRY_TOPIC, job)).answers.some(({ value }) => value)
+      : await this.retryOwnJob(job);
     if (!isRetried) {
       const cause = `queue ${show(job.queue)} has no failed job ${show(job.jobId)}`;
       throw new ResilienceConfigError(PLACE, cause);

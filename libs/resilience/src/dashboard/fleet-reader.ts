@@ -51,7 +51,7 @@ export class FleetReader {
   ) {
     this.reporter = new Reporter(runtime, monitor);
     this.fleet = runtime.environment.service(Fleet);
-    this.fleet.answer(REPORT_TOPIC, () => this.reporter.report());
+    this.fleet.answer(REPORT_TOPIC, (queues) => this.reporter.report(queues as string[]));
   }
 
   enrol(): void {
@@ -72,13 +72,14 @@ export class FleetReader {
 
   private async collect(): Promise<FleetReading> {
     const { control, catalogs, settings } = this.runtime;
+    const { durableQueues } = this.reporter;
     const [{ answers, silent, isFleetWide }, overrides, bans, history, durableFailedJobs] =
       await Promise.all([
-        this.fleet.ask<Report>(REPORT_TOPIC),
+        this.fleet.ask<Report>(REPORT_TOPIC, durableQueues),
         control.overrides().catch(unavailable),
         control.bans().catch(unavailable),
         control.history().catch(unavailable),
-        this.reporter.failedJobs({ durable: true }).catch(unavailable),
+        this.reporter.failedJobs((queue) => durableQueues.includes(queue)).catch(unavailable),
       ]);
     const instances = answers
       .map(({ instance, value }) => ({

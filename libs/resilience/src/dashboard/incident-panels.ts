@@ -132,14 +132,20 @@ export function failedJobsPanel(
   { instances, durableFailedJobs }: FleetReading,
   { isPublic }: Audience,
 ): Panel {
-  const jobs = [...(durableFailedJobs ?? []), ...instances.flatMap(({ failedJobs }) => failedJobs)];
-  const rows = jobs
+  const jobs = [
+    ...(durableFailedJobs ?? []).map((job) => ({ ...job, instance: '' })),
+    ...instances.flatMap(({ id, failedJobs }) =>
+      failedJobs.map((job) => ({ ...job, instance: id })),
+    ),
+  ];
+  // Each worker of a durable queue reports the same jobs.
+  const rows = [...new Map(jobs.map((job) => [`${job.queue}/${job.jobId}`, job])).values()]
     .sort((a, b) => b.failedAt - a.failedAt)
-    .map(({ queue, jobId, failedAt, error }, index): Row => {
+    .map(({ queue, jobId, failedAt, error, instance }, index): Row => {
       // Whoever knows a job's id may be able to read its result.
       if (isPublic)
         return { key: `${index}`, tone: 'none', cells: [queue, HIDDEN, { at: failedAt }] };
-      const request = { action: 'retry-job', target: queue, jobId };
+      const request = { action: 'retry-job', target: queue, jobId, instance };
       return {
         key: `${queue}/${jobId}`,
         tone: 'none',

@@ -34,7 +34,7 @@ export interface Report {
   readonly quotas: Readonly<Record<string, { text: string; clients: readonly string[] }>>;
   readonly charts: Charts;
   readonly changes: readonly { readonly at: number; readonly change: Change }[];
-  /** Those in this instance's memory. */
+  /** Those of the queues that the asking instance cannot read for itself. */
   readonly failedJobs: readonly FailedJob[];
 }
 
@@ -55,7 +55,16 @@ export class Reporter {
     });
   }
 
-  async report(): Promise<Report> {
+  /** The names of the queues whose jobs are in Redis. */
+  get durableQueues(): string[] {
+    return this.runtime.catalogs
+      .of(backpressure)
+      .all()
+      .filter(({ settings }) => settings.durable)
+      .map(({ identity }) => identity.name);
+  }
+
+  async report(askersQueues: readonly string[]): Promise<Report> {
     const { catalogs } = this.runtime;
     const settings = catalogs.all.flatMap((catalog) => {
       const { key, schema } = catalog.kind;
@@ -83,15 +92,15 @@ export class Reporter {
       quotas: Object.fromEntries(quotas),
       charts: this.history.charts(),
       changes: [...this.changes],
-      failedJobs: await this.failedJobs({ durable: false }),
+      failedJobs: await this.failedJobs((queue) => !askersQueues.includes(queue)).catch(() => []),
     };
   }
 
-  async failedJobs({ durable }: { durable: boolean }): Promise<FailedJob[]> {
+  async failedJobs(isWanted: (queue: string) => boolean): Promise<FailedJob[]> {
     const queues = this.runtime.catalogs
       .of(backpressure)
       .all()
-      .filter(({ settings }) => !!settings.durable === durable);
+      .filter(({ identity }) => isWanted(identity.name));
     const lists = queues.map(async (queue) =>
       (await queue.failed(FAILED_JOBS_OF_A_QUEUE)).map(({ jobId, failedAt, error }) => ({
         queue: queue.identity.name,
