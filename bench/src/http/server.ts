@@ -108,7 +108,7 @@ async function serve(setup: Setup): Promise<number> {
     await adapter.register(fastifyHelmet as never);
     await adapter.register(fastifyCookie as never);
   } else {
-    app.use(pinoHttp(stream), helmet(), cookieParser());
+    app.use(pinoHttp({}, stream), helmet(), cookieParser());
   }
   app.enableCors({ origin: [origin] });
   await app.listen(0, '127.0.0.1');

@@ -7,6 +7,7 @@ import {
   Header,
   Module,
   Post,
+  Res,
   UnauthorizedException,
   UseGuards,
   Version,
@@ -122,6 +123,28 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     expect(await statusesOf(app, 2, 'GET', '/')).toEqual([401, 429]);
     expect((await app.request('GET', '/')).headers['access-control-allow-origin']).toBe('*');
   });
+
+  it.each(['/handler', '/middleware'])(
+    'has its headers when %s writes the raw response',
+    async (path) => {
+      @Controller()
+      @RateLimit(once)
+      class Raw {
+        @Get('handler') handler(@Res() response: any) {
+          (response.raw ?? response).end();
+        }
+        @Get('middleware') middleware() {}
+      }
+      @Module({ controllers: [Raw] })
+      class App {
+        configure(consumer) {
+          if (path === '/middleware') consumer.apply((_request, raw) => raw.end()).forRoutes(Raw);
+        }
+      }
+      const app = await bootApp({ adapter, imports: [App] });
+      expect((await app.request('GET', path)).headers['x-ratelimit-remaining']).toBe('0');
+    },
+  );
 
   it('never charges a CORS preflight', async () => {
     const app = await bootApp({ adapter, resilience: { globalRateLimit: once } });

@@ -32,9 +32,6 @@ export interface HandlerPlan {
   /** A health or metrics route, which answers under overload and during shutdown. */
   readonly operational: boolean;
   readonly isRoute: boolean;
-  /** The policies around the handler's own call. */
-  readonly hasCircuit: boolean;
-  readonly hasQueue: boolean;
   /** Whether the handler runs in an async context, which costs every promise of the process. */
   readonly needsContext: boolean;
   readonly answersAccepted: boolean;
@@ -52,8 +49,6 @@ export function unroutedPlan(rules: readonly Rule[]): HandlerPlan {
     priority: 'normal',
     operational: false,
     isRoute: false,
-    hasCircuit: false,
-    hasQueue: false,
     needsContext: false,
     answersAccepted: false,
     takesResponse: false,

@@ -1,7 +1,6 @@
 import { ResilienceConfigError } from '../../core/config-error.js';
 import { usesOf, type PolicyUse } from '../../core/policy.js';
 import { backpressure } from '../../jobs/backpressure.kind.js';
-import { circuitBreaker } from '../../policies/circuit-breaker/circuit-breaker.kind.js';
 import { rateLimit, rulesOf } from '../../policies/rate-limit/rate-limit.kind.js';
 import type { Rule } from '../../policies/rate-limit/rules/rule.js';
 import {
@@ -61,10 +60,8 @@ export class HandlerPlans {
       operational,
       isRoute,
       needsContext: isWrapped,
-      hasCircuit: usesOf(circuitBreaker, uses).length > 0,
       takesResponse: ownsResponse,
       isSse: routeMetadataOf(handler).isSse,
-      hasQueue: queue !== undefined,
       answersAccepted: this.isOn && answersAccepted,
     };
   }

@@ -66,23 +66,38 @@ export class Gate {
       hasRules && !this.isShuttingDown && this.settings.overload?.isShedding === true;
     if (!shedsLast && this.sheds(plan, request, response)) return;
 
-    const needsState = hasRules || (this.settings.hasProtectedResolver && !plan.handler);
-    const state = needsState ? new RequestState(this.services, plan, request, response) : undefined;
-    const conclude = (refusal: Refusal | undefined): void => {
+    let decision: MaybePromise<Refusal | undefined>;
+    if (hasRules || (this.settings.hasProtectedResolver && !plan.handler)) {
+      const state = new RequestState(this.services, plan, request, response);
+      try {
+        // No guard will run on a path that Nest does not route, so all of its rules are due now.
+        if (hasRules) decision = state.decideUpTo(plan.handler ? POINT.early : POINT.afterGuards);
+      } catch (error) {
+        next(error);
+        return;
+      }
+    }
+    if (decision || shedsLast) this.conclude(decision, shedsLast, plan, request, response, next);
+    else if (!this.refusesBody(request, response)) next();
+  }
+
+  /** Apart from `pass`, so that a request that is admitted at once makes no closure. */
+  private conclude(
+    decision: MaybePromise<Refusal | undefined>,
+    shedsLast: boolean,
+    plan: HandlerPlan,
+    request: Request,
+    response: Response,
+    next: Next,
+  ): void {
+    const act = (refusal: Refusal | undefined): void => {
       if (refusal) this.refuseLimited(refusal, plan, request, response);
-      else if (shedsLast && this.sheds(plan, request, response)) state?.refundAll();
+      else if (shedsLast && this.sheds(plan, request, response))
+        RequestState.of(request)?.refundAll();
       else if (!this.refusesBody(request, response)) next();
     };
-    let decision: MaybePromise<Refusal | undefined>;
-    try {
-      // No guard will run on a path that Nest does not route, so all of its rules are due now.
-      if (hasRules) decision = state?.decideUpTo(plan.handler ? POINT.early : POINT.afterGuards);
-    } catch (error) {
-      next(error);
-      return;
-    }
-    if (decision instanceof Promise) decision.then(conclude).catch(next);
-    else conclude(decision);
+    if (decision instanceof Promise) decision.then(act).catch(next);
+    else act(decision);
   }
 
   private get isShuttingDown(): boolean {
@@ -165,7 +180,10 @@ export class Gate {
 
   private refusesBody(request: Request, response: Response): boolean {
     const { bodyLimit } = this.settings;
-    if (bodyLimit === undefined) return false;
+    return bodyLimit !== undefined && this.refusesBodyOver(bodyLimit, request, response);
+  }
+
+  private refusesBodyOver(bodyLimit: number, request: Request, response: Response): boolean {
     const { refusals } = this.services;
     const refuse = (): void => {
       const message = `The request body is larger than ${bodyLimit} bytes`;

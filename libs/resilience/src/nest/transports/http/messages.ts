@@ -55,10 +55,12 @@ export function rawResponse(response: Response): ServerResponse {
   return response.raw ?? (response as unknown as ServerResponse);
 }
 
-/** On the raw response, so that a handler that streams or hijacks the reply sends them too. */
-export function setHeaders(response: Response, values: HeaderValues): void {
+/** Sets them on the raw response too, unless nothing will write past Fastify's reply, as that is slower. */
+export function setHeaders(response: Response, values: HeaderValues, replyOnly = false): void {
   const raw = rawResponse(response);
   if (raw.headersSent) return;
+  if (response.raw) (response as FastifyReply).headers(values);
+  if (response.raw && replyOnly) return;
   for (const name in values) raw.setHeader(name, values[name] ?? '');
 }
 

@@ -23,8 +23,8 @@ export class RateLimitHeaders {
   ) {}
 
   ofAdmitted(charges: readonly Charge[]): HeaderValues {
-    const shown = charges.filter(isShown);
-    return this.describe(shown.length > 1 ? shown.sort(tightestFirst) : shown);
+    const isInOrder = charges.length === 1 && charges.every(isShown);
+    return this.describe(isInOrder ? charges : charges.filter(isShown).sort(tightestFirst));
   }
 
   /** Names the refusing rule alone, so that `Retry-After` is never earlier than a reset time. */

@@ -49,7 +49,7 @@ export class RouteTable {
     const method = request.method.toLowerCase();
     try {
       for (const { route, filters, plan } of this.matching(request.path)) {
-        if (route.takes(method) && filters.every((accepts) => accepts(request))) return plan;
+        if (route.takes(method) && passes(request, filters)) return plan;
       }
     } catch {
       // A malformed path or a failing version extractor: the router meets it too, and answers.
@@ -86,6 +86,11 @@ export class RouteTable {
     const route = this.adapter.applyVersionFilter(() => true, version, this.versioning);
     return (request) => (route(request, undefined, () => false) as unknown) === true;
   }
+}
+
+function passes(request: ExpressRequest, filters: readonly RequestFilter[]): boolean {
+  for (const accepts of filters) if (!accepts(request)) return false;
+  return true;
 }
 
 function firstSegment(path: string): string | undefined {

@@ -1,4 +1,4 @@
-import type { Server } from 'node:http';
+import type { Server, ServerResponse } from 'node:http';
 import type { AbstractHttpAdapter } from '@nestjs/core';
 import type { HandlerPlan, HandlerRef } from '../../handler-plan.js';
 import { addRouteConfig, before } from '../../nest-internals.js';
@@ -117,7 +117,7 @@ export class FastifyPlatform implements Platform {
     before(adapter, 'createMiddlewareFactory', () => {
       if (this.hasNestMiddleware) return;
       this.hasNestMiddleware = true;
-      adapter.use((raw: FastifyRequest['raw'], _response: unknown, next: Next) => {
+      adapter.use((raw: FastifyRequest['raw'], response: ServerResponse, next: Next) => {
         const reply = raw[AWAITING_GATE];
         if (!reply) {
           next();
@@ -125,6 +125,10 @@ export class FastifyPlatform implements Platform {
         }
         pass(reply.request, reply, (error) => {
           raw[AWAITING_GATE] = false;
+          // Middleware answers on the raw response.
+          for (const [name, value] of Object.entries(reply.getHeaders())) {
+            if (name.includes('ratelimit')) response.setHeader(name, String(value));
+          }
           next(error);
         });
       });
