@@ -1,9 +1,27 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { PassThrough } from 'node:stream';
 import { describe, expect, it, jest } from '@jest/globals';
-import { Controller, Get, Injectable, Query, Res, Sse, StreamableFile } from '@nestjs/common';
+import {
+  BadRequestException,
+  ParseIntPipe,
+  UseGuards,
+  Controller,
+  Get,
+  Injectable,
+  Query,
+  Res,
+  Sse,
+  StreamableFile,
+} from '@nestjs/common';
 import { Cron, ScheduleModule } from '@nestjs/schedule';
-import { Backpressure, QueueRegistry, RateLimit, RateLimiter, Retry } from 'nestjs-breakwater';
+import {
+  Backpressure,
+  CircuitOpenError,
+  QueueRegistry,
+  RateLimit,
+  RateLimiter,
+  Retry,
+} from 'nestjs-breakwater';
 import { ManualClock, ResilienceTestingModule } from 'nestjs-breakwater/testing';
 import { concat, defer, finalize, NEVER, of, throwError } from 'rxjs';
 import { ADAPTERS, bootApp } from '../../support/app.js';
@@ -99,11 +117,11 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       limit: 1000,
       window: '1h',
       cost: 500,
-      actualCost: ({ data }) => data.tokens,
+      actualCost: (last) => (typeof last === 'string' ? JSON.parse(last) : last).data.tokens,
     })
     class Chat {
       @Get('reply') reply(@Query('fail') fails: string) {
-        if (fails) throw new Error('down');
+        if (fails) throw new BadRequestException();
         return usage(30);
       }
       @Get('observable') observable() {
@@ -115,6 +133,21 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       @Sse('queued') @Backpressure() async queued() {
         return of(usage(10), usage(30));
       }
+      @Get('lines') @Backpressure() async *lines() {
+        yield JSON.stringify(usage(10));
+        yield JSON.stringify(usage(30));
+      }
+      @Get('refused') async *refused() {
+        yield await Promise.reject(new CircuitOpenError('model', 1000));
+      }
+      @Sse('interrupted') interrupted() {
+        return concat(
+          of(usage(10)),
+          throwError(() => new CircuitOpenError('model', 1000)),
+        );
+      }
+      @Get('invalid') invalid(@Query('count', ParseIntPipe) _count: number) {}
+      @Get('forbidden') @UseGuards({ canActivate: () => false }) forbidden() {}
       @Sse('endless') @Backpressure() endless() {
         return concat(of(usage(10)), NEVER).pipe(finalize(() => (hasLeft = true)));
       }
@@ -126,10 +159,24 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       return { app, remaining };
     }
 
-    it.each(['/reply', '/observable', '/events', '/queued'])('settles %s', async (path) => {
+    it.each(['/reply', '/observable', '/events', '/queued', '/lines'])(
+      'settles %s',
+      async (path) => {
+        const { app, remaining } = await boot();
+        expect((await app.request('GET', path)).status).toBe(200);
+        expect(await remaining()).toBe(970);
+      },
+    );
+
+    it.each([
+      ['/invalid', 400, 1000],
+      ['/forbidden', 403, 1000],
+      ['/refused', 503, 1000],
+      ['/interrupted', 200, 500],
+    ])('gives the estimate back only if no work began: %s', async (path, status, left) => {
       const { app, remaining } = await boot();
-      expect((await app.request('GET', path)).status).toBe(200);
-      expect(await remaining()).toBe(970);
+      expect((await app.request('GET', path)).status).toBe(status);
+      expect(await remaining()).toBe(left);
     });
 
     it('shows what is left after settling', async () => {

@@ -14,8 +14,10 @@ export interface HandlerState extends Subject, CallRequest {
   cancellation(): Cancellation;
   /** Charges the rules that are due by `point`, and writes their headers. */
   decideUpTo(point: Point): MaybePromise<Refusal | undefined>;
+  /** Every guard and interceptor has let it through. */
+  began?(): void;
   /** The handler has given its result, or the last value of its stream. */
   succeeded(result: unknown): void;
-  /** Gives the error to throw in place of `error`. */
-  failed(error: unknown): unknown;
+  /** Gives the error to throw in place of `error`. After some output, no charge is given back. */
+  failed(error: unknown, hasOutput?: boolean): unknown;
 }

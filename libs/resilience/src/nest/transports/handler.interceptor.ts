@@ -11,6 +11,7 @@ import { runInContext } from '../../core/calls/call.js';
 import type { HandlerLimits } from './handler-limits.js';
 import type { HandlerPlan } from './handler-plan.js';
 import type { HandlerState } from './handler-state.js';
+import { before } from './nest-internals.js';
 import { HANDLER_LIMITS } from './rate-limit.guard.js';
 
 /** Ties a handler's call to its request or message, and tells that how the call ended. */
@@ -23,17 +24,19 @@ export class HandlerInterceptor implements NestInterceptor {
     const plan = this.limits?.planOf(context);
     if (!this.limits || !plan) return next.handle();
     const state = this.limits.stateOf(context, plan);
-    let last: unknown;
     const needsContext = plan.needsContext || (plan.origin && this.limits.protectsProviders);
+    state.began?.();
+    let output: { last: unknown } | undefined;
     return (needsContext ? handleInContext(plan, state, next) : next.handle()).pipe(
       tap({
-        next: (value) => (last = value),
+        next: (last) => (output = { last }),
         complete: () => {
-          state.succeeded(last);
+          if (isAsyncIterator(output?.last)) follow(output.last, state);
+          else state.succeeded(output?.last);
         },
       }),
       catchError((error: unknown) => {
-        const thrown = state.failed(error);
+        const thrown = state.failed(error, output !== undefined);
         return throwError(() => thrown);
       }),
     );
@@ -48,4 +51,28 @@ function handleInContext(
   const cancellation = plan.answersAccepted ? undefined : state.cancellation();
   const context = { entry: plan.handler, origin: plan.origin, request: state, cancellation };
   return runInContext(context, () => next.handle());
+}
+
+function isAsyncIterator(value: unknown): value is AsyncIterator<unknown> {
+  return Symbol.asyncIterator in Object(value) && 'next' in (value as object);
+}
+
+/** Nest reads an iterator after the interceptors, so the call ends only then. It stays the same object. */
+function follow(iterator: AsyncIterator<unknown>, state: HandlerState): void {
+  const next = iterator.next.bind(iterator);
+  let output: { last: unknown } | undefined;
+  let isOver = false;
+  if (iterator.return) before(iterator, 'return', () => (isOver = true));
+  iterator.next = async (...args) => {
+    try {
+      const step = await next(...args);
+      if (!step.done) output = { last: step.value };
+      else if (!isOver) state.succeeded(output?.last);
+      isOver ||= step.done === true;
+      return step;
+    } catch (error) {
+      isOver = true;
+      throw state.failed(error, output !== undefined);
+    }
+  };
 }

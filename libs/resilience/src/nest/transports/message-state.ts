@@ -62,15 +62,14 @@ export class MessageState implements HandlerState {
 
   succeeded(result: unknown): void {
     this.hasEnded = true;
-    // A subscription has only begun, so it keeps its estimate.
-    if (!(Symbol.asyncIterator in Object(result))) this.ledger.meter(result);
+    this.ledger.meter(result);
     this.ledger.settle('success');
   }
 
-  failed(error: unknown): unknown {
+  failed(error: unknown, hasOutput = false): unknown {
     this.hasEnded = true;
     // A sender who hangs up keeps the charge, or that would be a free try.
-    if (!this.disconnect?.cancelled) this.ledger.settleError(error);
+    if (!this.disconnect?.cancelled) this.ledger.settleError(hasOutput ? undefined : error);
     if (!(error instanceof ResilienceError)) return error;
     this.sender.http?.showRetryAfter(error);
     return this.transport?.refuse(error, this.context, this.plan) ?? error;

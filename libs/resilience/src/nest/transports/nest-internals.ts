@@ -1,5 +1,5 @@
 // What the transports use of Nest beyond its documented API.
-import type { ExecutionContext, Type } from '@nestjs/common';
+import type { ExecutionContext, PipeTransform, Type } from '@nestjs/common';
 import {
   EXCEPTION_FILTERS_METADATA,
   FILTER_CATCH_EXCEPTIONS,
@@ -8,6 +8,8 @@ import {
   HOST_METADATA,
   INTERCEPTORS_METADATA,
   METHOD_METADATA,
+  PIPES_METADATA,
+  ROUTE_ARGS_METADATA,
   SSE_METADATA,
   VERSION_METADATA,
 } from '@nestjs/common/constants.js';
@@ -74,6 +76,18 @@ export function routeMetadataOf(handler: HandlerRef) {
     version: read(VERSION_METADATA, method) ?? read(VERSION_METADATA, handler.owner),
     isSse: read(SSE_METADATA, method) === true,
   };
+}
+
+/** The pipes of a route and its parameters, but for global ones of request scope. */
+export function pipesOf(config: ApplicationConfig, handler: HandlerRef) {
+  const { owner, key } = handler;
+  const parameters = Reflect.getMetadata(ROUTE_ARGS_METADATA, owner, key) as
+    Record<string, { pipes?: unknown[] }> | undefined;
+  return [
+    ...config.getGlobalPipes(),
+    ...[owner, methodOf(handler)].flatMap((target) => readList(PIPES_METADATA, target)),
+    ...Object.values(parameters ?? {}).flatMap(({ pipes = [] }) => pipes),
+  ] as (PipeTransform | Type<PipeTransform>)[];
 }
 
 /** The values that `@Header()` sets. */

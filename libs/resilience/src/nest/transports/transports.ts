@@ -27,9 +27,11 @@ import type { Platform } from './http/platform.js';
 import { RateLimitHeaders } from './http/rate-limit-headers.js';
 import { Refusals } from './http/refusals.js';
 import { applyServerLimits } from './http/server-limits.js';
+import { watchPipe } from './invalid-input.js';
 import {
   bindEnhancer,
   hasScopedFilter,
+  pipesOf,
   precedeGlobalGuards,
   routeMetadataOf,
 } from './nest-internals.js';
@@ -162,6 +164,7 @@ export class Transports {
       bindEnhancer(route, 'last', 'guard', this.lastGuard);
     }
     const needsResult = rules.all.some(({ actualCost }) => actualCost);
+    if (needsResult) pipesOf(config, route.handler).forEach(watchPipe);
     if (needsContext || needsResult || hasScopedFilter(config, route.handler)) {
       bindEnhancer(route, 'last', 'interceptor', this.interceptor);
     }

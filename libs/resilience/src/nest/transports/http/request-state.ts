@@ -11,6 +11,7 @@ import type { Refusal } from '../../../policies/rate-limit/rules/refusal.js';
 import { StagedLedger, type Point } from '../../../policies/rate-limit/rules/staged-rules.js';
 import type { HandlerPlan } from '../handler-plan.js';
 import type { HandlerState } from '../handler-state.js';
+import { isInvalidInput } from '../invalid-input.js';
 import { executionContextOf } from '../nest-internals.js';
 import type { ClientAddress } from './client-address.js';
 import {
@@ -47,6 +48,7 @@ export class RequestState implements HandlerState {
   /** The latest charge of each rule of the resolvers that it has run. */
   private carried: Map<unknown, Charge> | undefined = undefined;
   private retryAfterSeconds = 0;
+  private hasBegun = false;
   private isRefused = false;
   private disconnect: Cancellation | undefined = undefined;
   private settlesOnFinish = false;
@@ -85,19 +87,24 @@ export class RequestState implements HandlerState {
     this.ledger.release(() => true);
   }
 
+  began(): void {
+    this.hasBegun = true;
+  }
+
   succeeded(result: unknown): void {
     if (this.plan.answersAccepted) {
       // A fallback may have answered in the job's place.
       if ('jobId' in Object(result)) this.response.statusCode = HttpStatus.ACCEPTED;
-    } else if (this.ledger.charges.length > 0) {
+    } else if (this.ledger.isOpen && !isByteStream(result)) {
       this.ledger.meter(result);
       setHeaders(this.response, this.services.headers.ofAdmitted(this.ledger.charges));
     }
   }
 
-  failed(error: unknown): unknown {
+  failed(error: unknown, hasOutput = false): unknown {
+    if (isInvalidInput(error)) this.hasBegun = false;
     if (error instanceof ResilienceError) {
-      this.noteRefusal(error);
+      if (!hasOutput) this.noteRefusal(error);
       this.services.refusals.prepare(error, this.request, this.response);
     }
     // An abort that the client caused by leaving is no error of the app's, to be logged.
@@ -195,10 +202,16 @@ export class RequestState implements HandlerState {
     const disconnect = this.cancellation();
     response.once('finish', () => {
       if (disconnect.cancelled) return;
+      if (this.plan.isRoute && !this.hasBegun) this.ledger.releaseEstimates();
       if (this.isRefused) this.ledger.settle('refused');
       else this.ledger.settle(response.statusCode >= 400 ? 'failure' : 'success');
     });
   }
+}
+
+/** It has no last value, so it keeps its estimate. */
+function isByteStream(result: unknown): boolean {
+  return result instanceof StreamableFile || Symbol.asyncIterator in Object(result);
 }
 
 function isAbort(error: unknown): boolean {
