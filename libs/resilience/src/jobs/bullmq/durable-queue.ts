@@ -36,8 +36,8 @@ export class DurableQueue implements Queue {
   private worker: JobWorker | undefined;
   private isListening = false;
   private isPaused = false;
-  /** Whether there has been a sign of work since upkeep last asked Redis. */
-  private isStirred = false;
+  /** One that comes while upkeep asks Redis may be newer than the answer. */
+  private signsOfWork = 0;
 
   constructor(identity: PolicyIdentity, settings: QueueSettings, environment: Environment) {
     if (!environment.service(RedisStores).queueRedis) {
@@ -225,7 +225,7 @@ export class DurableQueue implements Queue {
   }
 
   private readonly wake = (): void => {
-    this.isStirred = true;
+    this.signsOfWork++;
     const { phase, backend } = this.context;
     if (phase !== 'closed' && backend.idleQueues.delete(this.context)) void this.upkeep();
   };
@@ -234,12 +234,13 @@ export class DurableQueue implements Queue {
   private async upkeep(): Promise<void> {
     const { store, backend, phase } = this.context;
     if (phase === 'closed') return;
-    this.isStirred = false as boolean;
+    const signsBefore = this.signsOfWork;
     const asking = store.reachable
       ? (this.worker ?? store).upkeep().then(() => true, ignoreFailure)
       : undefined;
     const [isKnown] = await Promise.all([asking, this.callers.check()]);
-    if (isKnown && store.isEmpty && !this.isStirred && this.callers.size === 0 && !this.busy) {
+    const isQuiet = this.signsOfWork === signsBefore && this.callers.size === 0 && !this.busy;
+    if (isKnown && store.isEmpty && isQuiet) {
       backend.idleQueues.add(this.context);
       this.worker?.rest();
     } else {
