@@ -37,7 +37,7 @@ await using(ours({ block: '1h' }), { limit: 2, windowSeconds }, async (contender
   for (let first = 0; first < KEYS; first += KEYS_PER_TURN) {
     await timed(async () => {
       for (let key = first; key < first + KEYS_PER_TURN; key++) {
-        assert.ok(contender.isAllowed(contender.call(KEY_KINDS.addresses(key))));
+        assert.ok(contender.isAllowed(await contender.call(KEY_KINDS.addresses(key))));
       }
       await new Promise(setImmediate);
     });

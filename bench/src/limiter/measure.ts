@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { inRounds } from '../compare.js';
+import { inRounds, type Row } from '../compare.js';
 import { checkAnswers, using, type Contender, type Opener, type Rule } from './contender.js';
 
 /** No key in a benchmark comes near it. */
@@ -50,4 +50,10 @@ export async function bytesInUse(): Promise<number> {
   }
   const { heapUsed, arrayBuffers } = process.memoryUsage();
   return heapUsed + arrayBuffers;
+}
+
+/** Folds rows that differ only by algorithm. */
+export function worstOf(rows: Row[]): Row {
+  const worst = rows.reduce((a, b) => (b.ratio < a.ratio ? b : a));
+  return rows.length > 1 ? { ...worst, case: `${worst.case} (worst of ${rows.length})` } : worst;
 }

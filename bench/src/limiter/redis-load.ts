@@ -7,6 +7,9 @@ export interface RedisSample {
   redisCpuMicroseconds: number;
 }
 
+/** A long timeout, so that a busy machine cannot turn Redis's decisions into local ones. */
+export const moduleFor = (url: string) => ({ redis: url, prefix: 'b', storeTimeout: '10s' });
+
 /** Gives each contender an empty Redis. */
 export function onEmptyRedis(server: RedisServer, open: Opener): Opener {
   return async (rule) => {

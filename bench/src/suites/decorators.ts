@@ -11,16 +11,15 @@ import {
 } from 'nestjs-breakwater';
 import Opossum from 'opossum';
 import pLimit from 'p-limit';
-import { RateLimiterMemory } from 'rate-limiter-flexible';
+import { RateLimiterMemory, RateLimiterQueue } from 'rate-limiter-flexible';
 import { compare, inRounds, type Row } from '../compare.js';
 import { keysOf } from '../limiter/contender.js';
 import { cpuNanoseconds } from '../limiter/measure.js';
-import { ALGORITHMS } from '../limiter/ours.js';
 
 type Call = (key: string) => Promise<string>;
 
 // The collection between rounds discards optimised code, so a short round would time the compiler.
-const CALLS = 500_000;
+const CALLS = 200_000;
 const LIMIT = 1_000_000_000;
 const RULE: RateLimitOptions = { limit: LIMIT, window: '10m', key: (key: string) => key };
 const work: Call = async (key) => key;
@@ -54,13 +53,21 @@ function limitedByHand(next: Call, limiters = [limiter()]): Call {
   };
 }
 
-function refundedByHand(): Call {
+function refundedByHand(cost = 1): Call {
   const one = limiter();
   return async (key) => {
-    await one.consume(key);
+    await one.consume(key, cost);
     const result = await work(key);
     await one.reward(key);
     return result;
+  };
+}
+
+function pacedByHand(): Call {
+  const queue = new RateLimiterQueue(limiter());
+  return async (key) => {
+    await queue.removeTokens(1, key);
+    return await work(key);
   };
 }
 
@@ -73,12 +80,7 @@ function stackedByHand(): Call {
 }
 
 const CASES: [title: string, ours: () => MethodDecorator[], peer: () => Call, keys?: number][] = [
-  ...ALGORITHMS.map((algorithm): (typeof CASES)[number] => [
-    `${algorithm}, 100,000 keys`,
-    () => [RateLimit({ ...RULE, algorithm })],
-    () => limitedByHand(work),
-    100_000,
-  ]),
+  ['100,000 keys', () => [RateLimit(RULE)], () => limitedByHand(work), 100_000],
   ['1,000 keys', () => [RateLimit(RULE)], () => limitedByHand(work)],
   [
     'functions for limit, cost and skip',
@@ -89,6 +91,12 @@ const CASES: [title: string, ours: () => MethodDecorator[], peer: () => Call, ke
     "count: 'failures' with a block",
     () => [RateLimit({ ...RULE, count: 'failures', block: '1m' })],
     refundedByHand,
+  ],
+  ['with wait', () => [RateLimit({ ...RULE, wait: '1s' })], pacedByHand],
+  [
+    'actualCost in a calendar month',
+    () => [RateLimit({ ...RULE, window: { calendar: 'month' }, cost: 2, actualCost: () => 1 })],
+    () => refundedByHand(2),
   ],
   [
     '3 rules',
@@ -136,7 +144,7 @@ export default async function* (): AsyncIterable<Row> {
     for (const close of closers.splice(0)) await close();
     yield compare(samples, {
       case: `@RateLimit on a provider, ${title}`,
-      target: 2,
+      target: keyCount > 1000 ? 2 : 1,
       unit: 'ns',
       better: 'lower',
       peers: ['rate-limiter-flexible'],

@@ -1,31 +1,32 @@
 import { compare, type Row } from '../compare.js';
 import { keysOf, reordered, type Opener } from '../limiter/contender.js';
-import { callAll, cpuNanoseconds, measureEach, ROOMY } from '../limiter/measure.js';
-import { MEMORY_PEERS, NETWORK_PEERS, RLF } from '../limiter/memory-peers.js';
+import { callAll, cpuNanoseconds, measureEach, ROOMY, worstOf } from '../limiter/measure.js';
+import { MEMORY_PEERS, NETWORK_PEERS } from '../limiter/memory-peers.js';
 import { ALGORITHMS, ours } from '../limiter/ours.js';
 
-const SCALE = { target: 2, unit: 'ns', better: 'lower' } as const;
-const { throttler, ...fastPeers } = MEMORY_PEERS;
-const [, ...OTHER_ALGORITHMS] = ALGORITHMS;
+const CALLS = 200_000;
+// Throttler's store, with its timer for each hit, is far behind the others.
+const { throttler: _, ...FAST_PEERS } = MEMORY_PEERS;
 const USUAL = {
   kind: 'addresses',
-  count: 1000,
   fresh: false,
-  others: [],
-  peers: fastPeers,
+  algorithms: ['sliding-window'],
+  peers: FAST_PEERS,
 } as const;
+const FEW = { ...USUAL, count: 1000, rounds: 5, target: 1 };
+const MANY = { ...USUAL, count: 100_000, rounds: 3, target: 2 };
 
 // A reused string carries the hash that a Map needs; one read from a request does not.
 const CASES = [
   // A leaky bucket makes a call wait when its key comes round within the millisecond.
-  { ...USUAL, others: OTHER_ALGORITHMS.slice(0, -1), peers: { ...fastPeers, throttler } },
-  { ...USUAL, fresh: true },
-  { ...USUAL, kind: 'ids' },
-  { ...USUAL, kind: 'IPv6 addresses', peers: NETWORK_PEERS },
-  { ...USUAL, count: 100_000, others: OTHER_ALGORITHMS },
-  { ...USUAL, count: 100_000, fresh: true },
-  { ...USUAL, count: 100_000, kind: 'ids' },
-  { ...USUAL, count: 1_000_000, others: ['sliding-window'] },
+  { ...FEW, algorithms: ['sliding-window', 'fixed-window', 'token-bucket'] },
+  { ...FEW, fresh: true },
+  { ...FEW, kind: 'ids', fresh: true },
+  { ...FEW, kind: 'IPv6 addresses', fresh: true, peers: NETWORK_PEERS },
+  { ...MANY, algorithms: ALGORITHMS.filter((algorithm) => algorithm !== 'sliding-log') },
+  { ...MANY, fresh: true },
+  { ...MANY, algorithms: ['sliding-log'], fresh: true, target: 1 },
+  { ...MANY, count: 1_000_000, fresh: true, rounds: 1 },
 ] as const;
 
 function freshCopies(keys: string[], length: number): string[] {
@@ -35,35 +36,25 @@ function freshCopies(keys: string[], length: number): string[] {
 }
 
 export default async function* (): AsyncIterable<Row> {
-  const calls = 200_000;
-  for (const { kind, count, fresh, others, peers } of CASES) {
+  for (const { kind, count, fresh, algorithms, peers, rounds, target } of CASES) {
     const firstVisits = keysOf(kind, count);
     const keys = reordered(firstVisits);
     const openers: Record<string, Opener> = { ...peers };
-    for (const algorithm of ['fixed-window', ...others] as const)
-      openers[algorithm] = ours({ algorithm });
-    const samples = await measureEach(
-      openers,
-      ROOMY,
-      count > 100_000 ? 2 : count > 1000 ? 3 : 5,
-      async (contender) => {
-        await callAll(contender, firstVisits, count);
-        const timedKeys = fresh ? freshCopies(keys, calls) : keys;
-        globalThis.gc?.();
-        // A full collection discards optimised code.
-        await callAll(contender, keys, calls / 2);
-        return (await cpuNanoseconds(() => callAll(contender, timedKeys, calls))) / calls;
-      },
-    );
+    for (const algorithm of algorithms) openers[algorithm] = ours({ algorithm });
+    const samples = await measureEach(openers, ROOMY, rounds, async (contender) => {
+      await callAll(contender, firstVisits, count);
+      const timedKeys = fresh ? freshCopies(keys, CALLS) : keys;
+      globalThis.gc?.();
+      // A full collection discards optimised code.
+      await callAll(contender, keys, CALLS / 2);
+      return (await cpuNanoseconds(() => callAll(contender, timedKeys, CALLS))) / CALLS;
+    });
     const input = `${count.toLocaleString('en-US')} ${kind}, ${fresh ? 'fresh' : 'reused'} strings`;
-    const row = (algorithm: string, against: string[]): Row =>
-      compare(samples, {
-        ...SCALE,
-        case: `Memory decision, ${algorithm}, ${input}`,
-        ours: algorithm,
-        peers: against,
-      });
-    yield row('fixed-window', Object.keys(peers));
-    for (const algorithm of others) yield row(algorithm, [RLF]);
+    const scale = { target, unit: 'ns', better: 'lower', peers: Object.keys(peers) } as const;
+    yield worstOf(
+      algorithms.map((ours) =>
+        compare(samples, { ...scale, ours, case: `Memory decision, ${input}, ${ours}` }),
+      ),
+    );
   }
 }

@@ -1,35 +1,42 @@
 import assert from 'node:assert/strict';
+import { execFile } from 'node:child_process';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
 import { RedisServer } from '../../../test/support/redis-server.js';
-import type { Row } from '../compare.js';
+import { inRounds, type Row } from '../compare.js';
 import { keysOf, passes, type Opener } from '../limiter/contender.js';
-import { callAll, measureEach, ROOMY } from '../limiter/measure.js';
+import { callAll, measureEach, ROOMY, worstOf } from '../limiter/measure.js';
 import { RLF } from '../limiter/memory-peers.js';
 import { ALGORITHMS, ours } from '../limiter/ours.js';
-import { measureLoad, onEmptyRedis, redisRow } from '../limiter/redis-load.js';
+import {
+  measureLoad,
+  moduleFor,
+  onEmptyRedis,
+  redisRow,
+  type RedisSample,
+} from '../limiter/redis-load.js';
 import { rlfOnRedis, throttlerOnRedis } from '../limiter/redis-peers.js';
 
 const ROUNDS = 3;
+const COLD_START = fileURLToPath(new URL('../limiter/cold-start.js', import.meta.url));
 const USUAL = {
   callers: 100,
   rules: 1,
   kind: 'addresses',
   count: 10_000,
-  calls: 60_000,
+  calls: 30_000,
   algorithms: ['sliding-window'],
-  target: 2.5,
+  target: 3,
 } as const;
 
 const CASES = [
-  { ...USUAL, algorithms: ALGORITHMS },
-  { ...USUAL, kind: 'ids' },
-  { ...USUAL, count: 100_000, calls: 100_000 },
-  { ...USUAL, rules: 3, calls: 20_000, target: 3 },
-  { ...USUAL, rules: 30, calls: 2000, target: 3 },
-  { ...USUAL, callers: 1, calls: 10_000, target: 1 },
+  { ...USUAL, algorithms: ALGORITHMS.filter((algorithm) => algorithm !== 'sliding-log') },
+  { ...USUAL, algorithms: ['sliding-log'], target: 2.5 },
+  { ...USUAL, kind: 'ids', count: 100_000, calls: 50_000, target: 2.5 },
+  { ...USUAL, rules: 3, calls: 10_000 },
+  { ...USUAL, rules: 30, calls: 1000 },
+  { ...USUAL, callers: 1, calls: 5000, target: 1 },
 ] as const;
-
-/** A long timeout, so that a busy machine cannot turn Redis's decisions into local ones. */
-const moduleFor = ({ url }: RedisServer) => ({ redis: url, prefix: 'b', storeTimeout: '10s' });
 
 async function* admitted(server: RedisServer): AsyncIterable<Row> {
   for (const { callers, rules, kind, count, calls, algorithms, target } of CASES) {
@@ -40,7 +47,7 @@ async function* admitted(server: RedisServer): AsyncIterable<Row> {
     };
     const peers = Object.keys(openers);
     for (const algorithm of algorithms) {
-      const open = ours({ algorithm, onStoreError: 'deny' }, moduleFor(server), rules);
+      const open = ours({ algorithm, onStoreError: 'deny' }, moduleFor(server.url), rules);
       openers[algorithm] = onEmptyRedis(server, open);
     }
     const samples = await measureEach(openers, ROOMY, ROUNDS, async (contender) => {
@@ -48,20 +55,36 @@ async function* admitted(server: RedisServer): AsyncIterable<Row> {
       await callAll(contender, keys, calls, callers);
       return measureLoad(server, calls, () => callAll(contender, keys, calls, callers));
     });
-    for (const algorithm of algorithms) {
-      const load = `${callers} at once, ${rules} a call, ${count.toLocaleString('en-US')} ${kind}`;
-      const row = { case: `Redis, ${algorithm} rules, ${load}`, ours: algorithm, peers };
-      yield redisRow(samples, 'perSecond', { ...row, target });
-      if (callers > 1) yield redisRow(samples, 'redisCpuMicroseconds', { ...row, target: 2 });
-    }
+    const load = `${callers} at once, ${rules} a call, ${count.toLocaleString('en-US')} ${kind}`;
+    const worst = (measure: keyof RedisSample, target: number): Row =>
+      worstOf(
+        algorithms.map((ours) =>
+          redisRow(samples, measure, { case: `Redis, ${load}, ${ours}`, ours, peers, target }),
+        ),
+      );
+    yield worst('perSecond', target);
+    if (algorithms.length > 1) yield worst('redisCpuMicroseconds', 2);
   }
 }
 
+/** Each sample is a new process, so nothing is compiled beyond what its warm-up brings about. */
+async function cold(server: RedisServer, rules: number): Promise<Row> {
+  const sample = (name: string) => async () => {
+    await server.client.flushall();
+    const args = [COLD_START, name, server.url, `${rules}`];
+    const { stdout } = await promisify(execFile)(process.execPath, args);
+    return { perSecond: Number(stdout) } as RedisSample;
+  };
+  const samples = await inRounds({ ours: sample('ours'), [RLF]: sample(RLF) }, 2);
+  const name = `Redis, 100 at once, ${rules} a call, after 15,000 calls in a new process`;
+  return redisRow(samples, 'perSecond', { case: name, target: 3, ours: 'ours', peers: [RLF] });
+}
+
 async function refused(server: RedisServer): Promise<Row> {
-  const calls = 200_000;
+  const calls = 100_000;
   const openers = {
     [RLF]: onEmptyRedis(server, rlfOnRedis(server.url, 1, true)),
-    ours: onEmptyRedis(server, ours({}, moduleFor(server))),
+    ours: onEmptyRedis(server, ours({}, moduleFor(server.url))),
   };
   const rule = { limit: 5, windowSeconds: 600 };
   const samples = await measureEach(openers, rule, ROUNDS, async (contender) => {
@@ -82,6 +105,7 @@ export default async function* (): AsyncIterable<Row> {
   const server = await RedisServer.start();
   try {
     yield* admitted(server);
+    for (const rules of [1, 3]) yield await cold(server, rules);
     yield await refused(server);
   } finally {
     await server.stop();

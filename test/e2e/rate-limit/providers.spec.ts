@@ -185,6 +185,28 @@ describe.each(stores)('in $name', (store) => {
     expect(starts[10] - before).toBeGreaterThanOrEqual(525 + 507 - 2);
   });
 
+  it.each(['sliding-window', 'leaky-bucket'] as const)(
+    'a stall between a permit and its call lets no extra call into a window (%s)',
+    async (algorithm) => {
+      const starts = [];
+      @Injectable()
+      class Provider {
+        @RateLimit({ algorithm, limit: 2, window: 400, wait: '30s' })
+        async call() {
+          starts.push(performance.now());
+        }
+      }
+      const { get } = await bootApp({ providers: [Provider], resilience: store.options() });
+      await get(RateLimiter).peek('Provider.call', 'global');
+      await get(RateLimiter).peek('Provider.call', 'global');
+      const calls = times(4, () => get(Provider).call());
+      // On Redis, the first question has left, and its answer waits for this process.
+      if (store.name === 'Redis') Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 150);
+      await Promise.all(calls);
+      expect(starts[2] - starts[0]).toBeGreaterThan(350);
+    },
+  );
+
   it('a job waits out a limit in place', async () => {
     const sent = [];
     @Injectable()
@@ -304,6 +326,15 @@ describe.each(stores)('in $name', (store) => {
         expect(failures).toEqual([expect.stringContaining('actualCost must give a whole number')]);
       },
     );
+
+    it('asks for a short wait while the quota is only reserved', async () => {
+      const { limiter } = await boot();
+      const retryAfterMs = async () => (await limiter.consume('tokens', 'global', 50)).retryAfterMs;
+      const reservation = await limiter.reserve('tokens', 'global', 60);
+      expect([await retryAfterMs(), await retryAfterMs()]).toEqual([1000, 1000]);
+      await reservation.settle(60);
+      expect(await retryAfterMs()).toBeGreaterThan(86_000_000);
+    });
 
     it('settles a reservation once, and a refused one never', async () => {
       const { limiter } = await boot();

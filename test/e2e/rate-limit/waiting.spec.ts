@@ -177,6 +177,17 @@ describe.each(['memory', 'redis'])('waiting in %s', (store) => {
     expect(ranAt(calls)).toEqual([0, 100, 100]);
   });
 
+  it('keeps first a call that had its turn when a pause began', async () => {
+    const { start, advance, limits, charge } = await rig({
+      rule: { algorithm: 'leaky-bucket', limit: 100, window: '1s', wait: '1m' },
+    });
+    const calls = times(5, () => start(ANN));
+    await advance(0);
+    limits.pause([charge('rule', 'ann')], 500);
+    await advance(600);
+    expect(ranAt(calls)).toEqual([0, 500, 510, 520, 530]);
+  });
+
   it('moves up when permits are given back', async () => {
     const { start, advance, limiter } = await rig({ rule: { limit: 9, window: '1h', wait: '2h' } });
     const reservation = await limiter.reserve('rule', 'ann', 9);
@@ -272,6 +283,20 @@ describe('a line across instances', () => {
     // The last of their leases ends half a second after its turn.
     expect(call.ranAt).toBeGreaterThanOrEqual(2500);
     expect(call.ranAt).toBeLessThanOrEqual(3000);
+  });
+
+  it("closes the gaps that another instance's leavers make", async () => {
+    const { start, advance } = await fleet({
+      rule: { algorithm: 'leaky-bucket', limit: 20, window: '1s', wait: '1m' },
+    });
+    const calls = [[], []];
+    for (let index = 0; index < 120; index++) {
+      calls[index % 2].push(start(ANN, { on: index % 2 }));
+      await advance(0);
+    }
+    for (const call of calls[1]) call.cancel();
+    await advance(3100);
+    expect(calls[0].at(-1).ranAt).toBeLessThanOrEqual(3100);
   });
 
   it.each(['sliding-window', 'leaky-bucket'])(

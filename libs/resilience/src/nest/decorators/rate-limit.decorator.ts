@@ -1,12 +1,29 @@
-import { declarePolicy, type PolicyDecorator } from './declarations.js';
 import type { RateLimitOptions } from '../../policies/rate-limit/rate-limit.options.js';
+import { declarePolicy, type PolicyDecorator } from './declarations.js';
 
-/** Limits how often a client may call. Each rule is a set of options or a policy's name. */
+/**
+ * Limits how often a client may call a route, or how often the app calls a provider's method. Each
+ * rule is a set of options or a policy's name, and all of them apply.
+ *
+ * @example
+ * @RateLimit({ limit: 100, window: '1m' }, { key: 'user', limit: 5000, window: { calendar: 'day' } })
+ * search() {}
+ *
+ * @example
+ * @RateLimit({ name: 'provider', limit: 500, window: '1m', wait: '30s' })
+ * async complete(prompt: string) {}
+ */
 export function RateLimit(...rules: (Partial<RateLimitOptions> | string)[]): PolicyDecorator {
   return declarePolicy('RateLimit', rules);
 }
 
-/** Skips the named rules inherited from the module or the class; with no name, all of them. */
+/**
+ * Skips the named rules inherited from the module or the class; with no name, all of them.
+ *
+ * @example
+ * @SkipRateLimit()
+ * webhook() {}
+ */
 export function SkipRateLimit(...names: string[]): PolicyDecorator {
   return declarePolicy('SkipRateLimit', names);
 }

@@ -9,6 +9,8 @@ import { capacityOf, type RateLimitSettings } from './rate-limit.settings.js';
 export interface QuotaStore {
   /** The time in which its permits come back. */
   readonly clock: Clock;
+  /** Whether `take` never has to ask. */
+  readonly isLocal: boolean;
   open(name: string, settings: RateLimitSettings): Quotas;
   /**
    * Gives the charges of one stage their decisions, and spends those that fit. If one refuses, the
@@ -79,6 +81,9 @@ export interface ChargedPolicy {
 /** A leaky bucket gives a waiter its turn this early, so that asking for it delays nobody. */
 export const LEAKY_LEAD_MS = 10;
 
+/** The ticket that comes before all others. */
+export const FRONT = 1;
+
 /** How a charge that may wait stands in its key's line. It fits only after those before it. */
 export interface Turn {
   /** It stays in line only if its turn comes within this. */
@@ -111,6 +116,8 @@ export class Charge {
   turn: Turn | undefined = undefined;
   /** Set until the call's result has corrected the cost. */
   actualCost: RateLimitSettings['actualCost'] = undefined;
+  /** What it has among the open estimates. */
+  estimate = 0;
 
   constructor(
     readonly policy: ChargedPolicy,

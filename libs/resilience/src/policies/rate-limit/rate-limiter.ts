@@ -77,12 +77,10 @@ export class RateLimiter {
     estimate?: Numeric | ConsumeOptions,
   ): Promise<Reservation> {
     const charge = this.chargeOf(policy, key, estimate);
+    charge.actualCost = Number;
     const decision = { ...(await this.spend(charge)) };
-    let isSettled = false;
     const settle = async (actual: Numeric): Promise<RateLimitDecision> => {
-      const permits = readAmount(charge.policy, 'the actual cost', actual);
-      if (!isSettled) this.limits.correct(charge, permits);
-      isSettled = true;
+      this.limits.meter(charge, readAmount(charge.policy, 'the actual cost', actual));
       return this.adjust(new Charge(charge.policy, charge.key, charge.limit, 0), 'peek');
     };
     // Left out of JSON and comparisons, so that a reservation passes for a decision.

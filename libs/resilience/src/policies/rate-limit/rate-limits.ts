@@ -8,6 +8,7 @@ import { RedisStores } from '../../redis/redis-stores.js';
 import { LATEST } from './algorithms/algorithm.js';
 import { Charge, type Adjustment, type QuotaStore } from './charge.js';
 import { shownKeyOf } from './keys/client-key.js';
+import { OpenEstimates } from './open-estimates.js';
 import { RateLimitPolicy } from './rate-limit-policy.js';
 import type { RateLimitSettings } from './rate-limit.settings.js';
 import { refusalOf, type Refusal } from './rules/refusal.js';
@@ -28,6 +29,7 @@ export class RateLimits implements LifecycleHooks {
   revision = 0;
   private readonly store: QuotaStore;
   private readonly room: WaitingRoom;
+  private readonly estimates: OpenEstimates;
 
   constructor(private readonly environment: Environment) {
     const { redis } = environment.service(RedisStores);
@@ -36,6 +38,7 @@ export class RateLimits implements LifecycleHooks {
       ? new RedisStore(redis, clock, settings.maxKeys)
       : new MemoryStore(clock, settings.maxKeys);
     this.room = new WaitingRoom(this.store);
+    this.estimates = new OpenEstimates(clock, settings.maxKeys);
   }
 
   define(identity: PolicyIdentity, settings: RateLimitSettings): RateLimitPolicy {
@@ -77,7 +80,9 @@ export class RateLimits implements LifecycleHooks {
   stillRefuses(charge: Charge): number {
     const { settings, policy } = charge;
     if (settings !== policy.settings || settings.shadow || settings.waitMs > 0) return 0;
-    return policy.quotas.stillRefuses(charge) ? charge.retryAfterMs : 0;
+    if (!policy.quotas.stillRefuses(charge)) return 0;
+    this.estimates.shorten(charge);
+    return charge.retryAfterMs;
   }
 
   countRefusal(charge: Charge, subject?: Subject): void {
@@ -91,6 +96,7 @@ export class RateLimits implements LifecycleHooks {
   /** Ends a call. It keeps its charge or gets it back, by the policy's `count`. */
   settle(charge: Charge, end: CallEnd): void {
     const { count, blockMs } = charge.settings;
+    this.estimates.close(charge);
     if (end === 'refused' || count === (end === 'success' ? 'failures' : 'successes')) {
       this.release(charge);
     } else if (count !== 'all' && blockMs > 0 && charge.cost > 0) {
@@ -101,6 +107,7 @@ export class RateLimits implements LifecycleHooks {
   release(charge: Charge): void {
     if (!charge.holder) return;
     charge.release();
+    this.estimates.close(charge);
     this.room.wake(charge);
   }
 
@@ -109,6 +116,7 @@ export class RateLimits implements LifecycleHooks {
     const { actualCost, policy } = charge;
     if (!actualCost) return;
     charge.actualCost = undefined;
+    this.estimates.close(charge);
     const fail = (error: unknown): void => {
       this.environment.events.failed(policy.identity.name, error);
     };
@@ -127,21 +135,6 @@ export class RateLimits implements LifecycleHooks {
     } catch (error) {
       fail(error);
     }
-  }
-
-  /** Makes an admitted charge's cost `actual`, past the limit if need be. */
-  correct(charge: Charge, actual: number): void {
-    const { holder, decision, cost, capacity } = charge;
-    if (!holder || actual === cost) return;
-    // Part of a leaky bucket's turn has no time of its own.
-    if (charge.settings.algorithm === 'leaky-bucket') charge.chargedAt = LATEST;
-    holder.correct(charge, actual - cost);
-    charge.cost = actual;
-    if (decision) {
-      decision.used += actual - cost;
-      decision.remaining = Math.max(0, capacity - decision.used);
-    }
-    if (actual < cost) this.room.wake(charge);
   }
 
   /** Makes a change by hand. The charge then has a decision, unless Redis failed it. */
@@ -169,12 +162,29 @@ export class RateLimits implements LifecycleHooks {
   async close(): Promise<void> {
     this.environment.pauses.close();
     this.stopWork();
+    this.estimates.clear();
     for (const { quotas } of this.byName.values()) quotas.close();
     await this.store.flush?.();
   }
 
+  /** Makes an admitted charge's cost `actual`, past the limit if need be. */
+  private correct(charge: Charge, actual: number): void {
+    const { holder, decision, cost, capacity } = charge;
+    if (!holder || actual === cost) return;
+    // Part of a leaky bucket's turn has no time of its own.
+    if (charge.settings.algorithm === 'leaky-bucket') charge.chargedAt = LATEST;
+    holder.correct(charge, actual - cost);
+    charge.cost = actual;
+    if (decision) {
+      decision.used += actual - cost;
+      decision.remaining = Math.max(0, capacity - decision.used);
+    }
+    if (actual < cost) this.room.wake(charge);
+  }
+
   private admitInTurn(charges: readonly Charge[], subject: Subject | undefined) {
-    return this.concludeLater(this.room.wait(charges, subject), charges, subject);
+    const answer = this.room.take(charges, subject);
+    return answer ? this.concludeLater(answer, charges, subject) : this.conclude(charges, subject);
   }
 
   private admitAfterDelay(charges: readonly Charge[], subject: Subject | undefined) {
@@ -220,6 +230,7 @@ export class RateLimits implements LifecycleHooks {
       const charge = charges[index] as Charge;
       if (charge.decision?.allowed === false) this.countRefusal(charge, subject);
       else charge.policy.counts.allowed++;
+      if (charge.actualCost) this.estimates.open(charge);
     }
     return undefined;
   }
@@ -231,6 +242,7 @@ export class RateLimits implements LifecycleHooks {
       charge.policy.counts.refused++;
       this.environment.events.refused(charge.policy.identity.name, 'store_unavailable');
     } else {
+      this.estimates.shorten(charge);
       this.countRefusal(charge, subject);
     }
     return refusal;

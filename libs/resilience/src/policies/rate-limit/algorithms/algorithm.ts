@@ -6,7 +6,7 @@ export interface Usage {
   /** A further moment, whose meaning is the algorithm's. */
   mark: number;
   /** Whatever does not fit in the numbers above. */
-  extra: number[] | undefined;
+  extra: number[] | string | undefined;
 }
 
 /** A call that does not fit yet, or has others before it. */

@@ -1,11 +1,5 @@
 import { clearUsage, LATEST, type Algorithm, type Demand, type Usage } from './algorithm.js';
-
-// A log is one flat array: these two numbers, then each group's expiry and count, oldest first.
-const TOTAL = 0;
-const FIRST = 1;
-const HEADER = 2;
-
-const at = (log: number[], index: number): number => log[index] ?? 0;
+import { at, FIRST, HEADER, pack, TOTAL, unpack, type GroupLog } from './group-log.js';
 
 /** With these, a log has at most 61 groups whatever the limit, and a permit is under a slice late. */
 export const sliceOf = (windowMs: number): number => Math.ceil(windowMs / 60);
@@ -22,25 +16,15 @@ export class SlidingLog implements Algorithm {
   ) {}
 
   used(usage: Usage, now: number): number {
-    const log = usage.extra;
-    if (!log || usage.mark > now) return usage.amount;
-    let first = at(log, FIRST);
-    for (; first < log.length && at(log, first) <= now; first += 2) {
-      this.reduce(usage, log, at(log, first + 1));
-    }
-    if (first > log.length / 2) {
-      log.splice(HEADER, first - HEADER);
-      first = HEADER;
-    }
-    log[FIRST] = first;
-    this.findOldest(usage, log);
+    if (usage.extra !== undefined && usage.mark <= now)
+      this.dropExpired(usage, unpack(usage.extra, usage.mark), now);
     return usage.amount;
   }
 
   msUntil(usage: Usage, now: number, _rate: number, target: number): number {
-    const log = usage.extra;
     let excess = usage.amount - target;
-    if (!log || excess === 1) return usage.mark - now;
+    if (usage.extra === undefined || excess === 1) return usage.mark - now;
+    const log = unpack(usage.extra, usage.mark);
     for (let index = at(log, FIRST); index < log.length; index += 2) {
       excess -= at(log, index + 1);
       if (excess <= 0) return at(log, index) - now;
@@ -60,10 +44,12 @@ export class SlidingLog implements Algorithm {
 
   take(usage: Usage, _now: number, _rate: number, cost: number, from: number): number {
     const expiresAt = Math.max(usage.expiresAt, from + this.windowMs);
-    if (usage.amount > 0 && this.isLaterSlice(expiresAt, usage.expiresAt)) this.logNewest(usage);
+    if (usage.amount > 0 && this.isLaterSlice(expiresAt, usage.expiresAt)) {
+      usage.extra = pack(this.logNewest(usage));
+    }
     usage.expiresAt = expiresAt;
     usage.amount += cost;
-    if (!usage.extra) usage.mark = expiresAt;
+    if (usage.extra === undefined) usage.mark = expiresAt;
     return 0;
   }
 
@@ -87,31 +73,45 @@ export class SlidingLog implements Algorithm {
     else clearUsage(usage);
   }
 
+  private dropExpired(usage: Usage, log: GroupLog, now: number): void {
+    let first = at(log, FIRST);
+    for (; first < log.length && at(log, first) <= now; first += 2) {
+      this.reduce(usage, log, at(log, first + 1));
+    }
+    if (first > log.length / 2) {
+      log.splice(HEADER, first - HEADER);
+      first = HEADER;
+    }
+    log[FIRST] = first;
+    this.keep(usage, log);
+  }
+
   private isLaterSlice(time: number, other: number): boolean {
     return Math.floor(time / this.sliceMs) > Math.floor(other / this.sliceMs);
   }
 
-  private reduce(usage: Usage, log: number[], count: number): void {
+  private reduce(usage: Usage, log: GroupLog, count: number): void {
     usage.amount -= count;
     log[TOTAL] = at(log, TOTAL) - count;
   }
 
-  private logNewest(usage: Usage): number[] {
-    const { extra: log, expiresAt, amount } = usage;
-    if (!log) return (usage.extra = [amount, HEADER, expiresAt, amount]);
+  private logNewest(usage: Usage): GroupLog {
+    const { extra, mark, expiresAt, amount } = usage;
+    if (extra === undefined) return [amount, HEADER, expiresAt, amount];
+    const log = unpack(extra, mark);
     log.push(expiresAt, amount - at(log, TOTAL));
     log[TOTAL] = amount;
     return log;
   }
 
-  private unlogNewest(usage: Usage, log: number[]): void {
+  private unlogNewest(usage: Usage, log: GroupLog): void {
     log[TOTAL] = usage.amount - (log.pop() ?? 0);
     usage.expiresAt = log.pop() ?? 0;
-    this.findOldest(usage, log);
+    this.keep(usage, log);
   }
 
-  private findOldest(usage: Usage, log: number[]): void {
+  private keep(usage: Usage, log: GroupLog): void {
     usage.mark = log[at(log, FIRST)] ?? usage.expiresAt;
-    if (at(log, TOTAL) === 0) usage.extra = undefined;
+    usage.extra = at(log, TOTAL) === 0 ? undefined : pack(log);
   }
 }

@@ -86,6 +86,14 @@ class RuleStage implements Stage {
 
   private run(refusal: Refusal | undefined, call: Call, ledger: Ledger, next: Invoke) {
     if (refusal) return rejectSoon(toError(refusal));
+    if (!this.isPaced && !ledger.isOpen) {
+      call.cancellation.onCancel(ledger.undoIfWithdrawn.bind(ledger));
+      return next(call);
+    }
+    return this.follow(call, ledger, next);
+  }
+
+  private follow(call: Call, ledger: Ledger, next: Invoke): Promise<unknown> {
     const { hasRun } = call;
     call.hasRun = false;
     return next(call).then(

@@ -66,8 +66,12 @@ export class Ledger {
   }
 
   settleError(error: unknown): void {
-    if (error === WITHDRAWN) this.release(() => true);
-    else this.settle(isRefusal(error) ? 'refused' : 'failure');
+    this.undoIfWithdrawn(error);
+    this.settle(isRefusal(error) ? 'refused' : 'failure');
+  }
+
+  undoIfWithdrawn(reason: unknown): void {
+    if (reason === WITHDRAWN) this.release(() => true);
   }
 
   private unpaid(rules: readonly Rule[]): Rule[] {

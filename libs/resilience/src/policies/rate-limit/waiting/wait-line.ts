@@ -10,7 +10,8 @@ const ASK_EVERY_MS = 1000;
 const RENEW_EVERY_MS = 10_000;
 /** When the first one's turn has moved by more, so has everyone's. */
 const SLIP_MS = 100;
-const MOST_RENEWALS = 2;
+/** While turns come when they were expected, a new first waiter checks its own at most this often. */
+const CHECK_EVERY_MS = 250;
 const LONGEST_REACH = 1024;
 
 /**
@@ -26,6 +27,8 @@ export class WaitLine {
   private round = 0;
   /** How many ask before they are due. It doubles while they all pass. */
   private reach = 0;
+  private checkAt = 0;
+  private askedAt: number;
   private renewAt: number;
   private renewedAt = -Infinity;
   /** The round in which a dependency last asked for a pause. */
@@ -37,7 +40,8 @@ export class WaitLine {
     private readonly onEnd: (waiter: Waiter) => void,
     private readonly onEmpty: () => void,
   ) {
-    this.renewAt = store.clock.now() + RENEW_EVERY_MS;
+    this.askedAt = store.clock.now();
+    this.renewAt = this.askedAt + RENEW_EVERY_MS;
   }
 
   get size(): number {
@@ -84,7 +88,8 @@ export class WaitLine {
       const now = this.store.clock.now();
       const { first: leaving } = this.granted;
       const { first } = this.waiting;
-      const askAt = first?.state === 'waiting' ? first.askAt : Infinity;
+      const askAt =
+        first?.state === 'waiting' ? Math.min(first.askAt, this.askedAt + ASK_EVERY_MS) : Infinity;
       const nextAt = Math.min(leaving?.dueAt ?? Infinity, askAt);
       if (leaving && leaving.dueAt <= now) this.letGo(leaving);
       else if (askAt <= now) this.askDue(now);
@@ -105,8 +110,8 @@ export class WaitLine {
   }
 
   private letGo(waiter: Waiter): void {
-    const isPaused = waiter.round <= this.pausedIn;
-    if (!isPaused && !(waiter.isStale && waiter.renewals++ < MOST_RENEWALS)) {
+    if (waiter.round > this.pausedIn) {
+      waiter.coverLateness();
       this.takeOut(waiter);
       // Redis took its place away with the permit, but not one from an outage, or a shadow's.
       for (const { turn, holder } of waiter.charges) if (turn && holder) turn.ticket = 0;
@@ -117,12 +122,13 @@ export class WaitLine {
     for (let last = this.granted.last; last; last = this.granted.last) {
       this.granted.remove(last);
       this.waiting.unshift(last);
-      this.askAgain(last);
+      last.stepBack();
     }
   }
 
   private askDue(now: number): void {
     const asksAll = now >= this.renewAt;
+    this.askedAt = now;
     if (asksAll) [this.renewedAt, this.renewAt] = [now, now + RENEW_EVERY_MS];
     const due: Waiter[] = [];
     for (let waiter = this.waiting.first; waiter; waiter = waiter.next) {
@@ -150,7 +156,7 @@ export class WaitLine {
     if (waiter.state === 'gone') this.undo(waiter);
     else if (refusalOf(waiter.charges)) this.putOff(waiter);
     else if (waiter === this.waiting.first) this.grant(waiter);
-    else this.askAgain(waiter);
+    else waiter.stepBack();
   }
 
   private grant(waiter: Waiter): void {
@@ -182,20 +188,14 @@ export class WaitLine {
     const now = this.store.clock.now();
     if (waiter === this.waiting.first) {
       this.reach = 0;
+      if (now + waitMs < waiter.dueAt - 2) this.checkAt = 0;
       const hasSlipped = waiter.hasWaited && now + waitMs > waiter.dueAt + SLIP_MS;
       if (hasSlipped && now - this.renewedAt >= ASK_EVERY_MS) this.renewAt = now;
     }
     waiter.state = 'waiting';
     waiter.hasWaited = true;
     waiter.dueAt = now + waitMs;
-    waiter.askAt = Math.min(waiter.dueAt, now + ASK_EVERY_MS, this.renewAt);
-  }
-
-  /** For a waiter that got its permits, but may not go yet. */
-  private askAgain(waiter: Waiter): void {
-    waiter.release();
-    waiter.state = 'waiting';
-    waiter.dueAt = waiter.askAt = 0;
+    waiter.askAt = Math.min(waiter.dueAt, this.renewAt);
   }
 
   private undo(waiter: Waiter): void {
@@ -205,8 +205,13 @@ export class WaitLine {
 
   private takeOut(waiter: Waiter): void {
     const { next } = waiter;
+    const now = this.store.clock.now();
     // An older estimate may be too late, if others have left since.
-    if (waiter === this.waiting.first && next && next.round !== waiter.round) next.askAt = 0;
+    const isDoubtful = now < waiter.dueAt || now >= this.checkAt;
+    if (waiter === this.waiting.first && next && next.round !== waiter.round && isDoubtful) {
+      next.askAt = 0;
+      this.checkAt = now + CHECK_EVERY_MS;
+    }
     (waiter.state === 'granted' ? this.granted : this.waiting).remove(waiter);
     waiter.state = 'gone';
   }

@@ -1,5 +1,5 @@
 import type { Linked } from '../../../core/linked-list.js';
-import { LEAKY_LEAD_MS, type Charge, type Turn } from '../charge.js';
+import { FRONT, LEAKY_LEAD_MS, type Charge, type Turn } from '../charge.js';
 import { GLOBAL_KEY } from '../keys/client-key.js';
 import type { Subject } from '../rules/subject.js';
 
@@ -39,12 +39,11 @@ export class Waiter implements Linked<Waiter> {
   state: 'waiting' | 'asking' | 'granted' | 'gone' = 'waiting';
   /** When its turn is expected. Once granted, when it may go. */
   dueAt = 0;
-  /** When it asks again if it is first, since a permit may come back before it is due. */
+  /** When it asks again, once it is first. */
   askAt = 0;
   /** The round of questions that it was last in. */
   round = 0;
   hasWaited = false;
-  renewals = 0;
   /** Lines are joined in this order, so nobody holds a place in a wider one that they cannot use. */
   private readonly wishes: Wish[];
 
@@ -87,8 +86,8 @@ export class Waiter implements Linked<Waiter> {
       if (charge.denies) return undefined;
       if (!charge.refuses) continue;
       if (!turn || !charge.canEverFit || retryAfterMs > turn.patienceMs) return undefined;
-      const leadMs = settings.algorithm === 'leaky-bucket' ? LEAKY_LEAD_MS : 0;
-      longestMs = Math.max(longestMs, retryAfterMs - leadMs, 1);
+      const hasLead = settings.algorithm === 'leaky-bucket' && retryAfterMs > LEAKY_LEAD_MS;
+      longestMs = Math.max(longestMs, retryAfterMs - (hasLead ? LEAKY_LEAD_MS : 0));
     }
     return longestMs;
   }
@@ -100,21 +99,41 @@ export class Waiter implements Linked<Waiter> {
   joinNextLines(): boolean {
     const { wishes } = this;
     if (wishes.some(({ charge, turn }) => turn.joins && charge.refuses)) return false;
-    const key = wishes.find(({ turn }) => !turn.joins)?.charge.key;
+    const key = wishes.find(({ turn }) => !turn.joins && turn.ticket !== FRONT)?.charge.key;
     for (const { charge, turn } of wishes) turn.joins ||= charge.key === key;
     return key !== undefined;
   }
 
-  /** Whether its permits were taken so long ago that the margin no longer covers the call. */
-  get isStale(): boolean {
-    return (
-      this.hasMargin &&
-      this.wishes.some(({ charge, turn }) => {
-        const marginMs = Math.max(turn.lagMs, marginOf(charge, MARGIN));
-        const dueAt = charge.chargedAt - turn.lagMs;
-        return marginMs > 0 && charge.holder && charge.holder.now(charge) - dueAt > marginMs;
-      })
-    );
+  /** On a busy machine a call may start well after its permit was taken, which must then count later. */
+  coverLateness(): void {
+    if (!this.hasMargin) return;
+    for (const { charge, turn } of this.wishes) {
+      const { holder, chargedAt, settings, cost } = charge;
+      if (!holder || cost === 0) continue;
+      const now = holder.now(charge);
+      // The other half of the margin is for the way to the dependency.
+      const marginMs = Math.max(turn.lagMs, marginOf(charge, MARGIN));
+      const lateMs = now - (chargedAt - turn.lagMs) - marginMs / 2;
+      if (marginMs === 0 || lateMs <= 0) continue;
+      if (settings.algorithm === 'leaky-bucket') {
+        holder.correct(charge, (lateMs * turn.rate) / settings.windowMs);
+      } else if (settings.algorithm.startsWith('sliding')) {
+        holder.correct(charge, cost);
+        holder.correct(charge, -cost);
+        charge.chargedAt = now + turn.lagMs;
+      }
+    }
+  }
+
+  /** Gives its permits back. Its turn had come, so from now on it needs room and no place. */
+  stepBack(): void {
+    this.release();
+    this.state = 'waiting';
+    this.dueAt = this.askAt = 0;
+    for (const { turn } of this.wishes) {
+      turn.ticket = turn.localTicket = FRONT;
+      turn.joins = false;
+    }
   }
 
   /** A leaky bucket with no `wait` tells a refused caller when there will be room in its line. */

@@ -1,4 +1,5 @@
 import { performance } from 'node:perf_hooks';
+import type { Cancellation } from '../../../core/calls/cancellation.js';
 import { SystemClock, type Clock } from '../../../core/clock.js';
 import type { Charge, QuotaStore } from '../charge.js';
 import type { Subject } from '../rules/subject.js';
@@ -27,13 +28,56 @@ export class WaitingRoom {
 
   constructor(private readonly store: QuotaStore) {}
 
-  /** Fulfils when the charges have their final decisions. Rejects if the caller gives up. */
-  wait(charges: readonly Charge[], subject: Subject | undefined): Promise<void> {
+  /** As the store's `take`, but a promise fulfils after any wait, and rejects if the caller gives up. */
+  take(charges: readonly Charge[], subject: Subject | undefined): Promise<void> | undefined {
     const { clock } = this.store;
     const cancellation = subject?.cancellation?.();
     if (cancellation?.cancelled) return Promise.reject(cancellation.reason);
     const waiter = new Waiter(charges, subject, clock.now(), !!subject?.isPaced && isReal(clock));
-    const line = this.lineOf(idOf(charges));
+    if (this.store.isLocal && this.passesNow(waiter)) return undefined;
+    return this.wait(waiter, this.lineOf(idOf(charges)), cancellation);
+  }
+
+  /** Permits of this key have come back. A line for several rules finds out within a second. */
+  wake(charge: Charge): void {
+    if (this.lines.size > 0) this.lines.get(idOf([charge]))?.wake();
+  }
+
+  wakeAll(): void {
+    for (const line of [...this.lines.values()]) line.wake();
+  }
+
+  pause(charges: readonly Charge[]): void {
+    this.lines.get(idOf(charges))?.pause();
+  }
+
+  /** The last go first, so that nobody moves up. */
+  dismissAll(reason: () => unknown): void {
+    for (const waiter of [...this.enders.keys()].reverse()) {
+      this.enders.get(waiter)?.({ reason: reason() });
+    }
+  }
+
+  /** Most calls never wait, and need no line. */
+  private passesNow(waiter: Waiter): boolean {
+    const { charges } = waiter;
+    if (this.lines.size > 0 && this.lines.has(idOf(charges))) return false;
+    // Its turn may be moments away, and could not always be given back.
+    if (charges.some(({ settings }) => settings.algorithm === 'leaky-bucket')) return false;
+    waiter.prepare(waiter.arrivedAt, true);
+    void this.store.take(charges);
+    if (charges.every(({ refuses }) => !refuses)) return true;
+    waiter.release();
+    return false;
+  }
+
+  private wait(
+    waiter: Waiter,
+    line: WaitLine,
+    cancellation: Cancellation | undefined,
+  ): Promise<void> {
+    const { clock } = this.store;
+    const { subject } = waiter;
     const { policy, settings } = waiter.first;
     const { counts } = policy;
     return new Promise((resolve, reject) => {
@@ -58,26 +102,6 @@ export class WaitingRoom {
       if (waiter.state === 'gone') return;
       cancellation?.onCancel((reason) => this.enders.get(waiter)?.({ reason }));
     });
-  }
-
-  /** Permits of this key have come back. A line for several rules finds out within a second. */
-  wake(charge: Charge): void {
-    if (this.lines.size > 0) this.lines.get(idOf([charge]))?.wake();
-  }
-
-  wakeAll(): void {
-    for (const line of [...this.lines.values()]) line.wake();
-  }
-
-  pause(charges: readonly Charge[]): void {
-    this.lines.get(idOf(charges))?.pause();
-  }
-
-  /** The last go first, so that nobody moves up. */
-  dismissAll(reason: () => unknown): void {
-    for (const waiter of [...this.enders.keys()].reverse()) {
-      this.enders.get(waiter)?.({ reason: reason() });
-    }
   }
 
   private lineOf(id: string): WaitLine {

@@ -1,4 +1,5 @@
 import { LinkedList, type Linked } from '../../../../core/linked-list.js';
+import { FRONT } from '../../charge.js';
 
 interface Place extends Linked<Place> {
   readonly ticket: number;
@@ -16,10 +17,11 @@ class Line extends LinkedList<Place> {
 export class Lines {
   private readonly byKey = new Map<string, Line>();
   private readonly byTicket = new Map<number, Place>();
-  private lastTicket = 0;
+  private lastTicket = FRONT;
 
   /** The permits wanted by those before a ticket, or by all for one that has no place. */
   ahead(key: string, ticket: number): number {
+    if (ticket === FRONT) return 0;
     const own = this.byTicket.get(ticket);
     if (!own) return this.byKey.get(key)?.permits ?? 0;
     const { line } = own;

@@ -1,5 +1,5 @@
 import type { Clock } from '../../../../core/clock.js';
-import { LATEST, type Algorithm } from '../../algorithms/algorithm.js';
+import { LATEST, type Algorithm, type Usage } from '../../algorithms/algorithm.js';
 import { algorithmOf } from '../../algorithms/algorithms.js';
 import {
   LEAKY_LEAD_MS,
@@ -15,9 +15,12 @@ import { KeyTable } from './key-table.js';
 import { Lines } from './lines.js';
 import { Rank, type Entry } from './records.js';
 
-type Table = KeyTable<number[]>;
+type Table = KeyTable<Usage['extra']>;
+type Quota = Entry<Usage['extra']>;
 
 export class MemoryStore implements QuotaStore {
+  readonly isLocal = true;
+
   constructor(
     readonly clock: Clock,
     private readonly maxKeys: number,
@@ -33,10 +36,11 @@ export class MemoryStore implements QuotaStore {
   }
 
   take(charges: readonly Charge[]): undefined {
+    const now = Math.floor(this.clock.now());
     let admitted = true;
     for (let index = 0; index < charges.length; index++) {
       const charge = charges[index] as Charge;
-      if (!this.quotasOf(charge).check(charge) && !charge.settings.shadow) admitted = false;
+      if (!this.quotasOf(charge).check(charge, now) && !charge.settings.shadow) admitted = false;
     }
     for (let index = 0; index < charges.length; index++) {
       const charge = charges[index] as Charge;
@@ -71,9 +75,9 @@ export class MemoryQuotas implements Quotas, ChargeHolder {
   }
 
   /** Whether the charge fits. A refusal may start a block. `finish` must come next. */
-  check(charge: Charge): boolean {
+  check(charge: Charge, storeTime: number): boolean {
     const { turn } = charge;
-    const now = this.now();
+    const now = charge.settings.calendar ? this.now() : storeTime;
     const quota = this.table.open(charge.key, now);
     this.measure(quota, now, charge, charge.cost);
     if (turn && charge.canEverFit) this.measureTurn(quota, now, charge, turn);
@@ -147,7 +151,7 @@ export class MemoryQuotas implements Quotas, ChargeHolder {
   }
 
   /** Finds the open quota's use, and the time until `cost` fits in it. */
-  private measure(quota: Entry<number[]>, now: number, charge: Charge, cost: number): void {
+  private measure(quota: Quota, now: number, charge: Charge, cost: number): void {
     const { rate, capacity } = charge;
     const used = (this.used = this.algorithm.used(quota, now, rate));
     this.time = now;
@@ -156,7 +160,7 @@ export class MemoryQuotas implements Quotas, ChargeHolder {
     else this.waitMs = this.algorithm.msUntil(quota, now, rate, capacity - cost);
   }
 
-  private measureTurn(quota: Entry<number[]>, now: number, charge: Charge, turn: Turn): void {
+  private measureTurn(quota: Quota, now: number, charge: Charge, turn: Turn): void {
     const { key, cost, capacity, settings } = charge;
     if (cost === 0) return;
     const ahead = this.lines.ahead(key, turn.localTicket);
@@ -172,24 +176,30 @@ export class MemoryQuotas implements Quotas, ChargeHolder {
   }
 
   /** It lasts until the call fits, or a retry in between would start another. */
-  private startBlock(quota: Entry<number[]>, now: number, charge: Charge, waitMs: number): void {
+  private startBlock(quota: Quota, now: number, charge: Charge, waitMs: number): void {
     if (quota.blockedUntil > now) return;
     quota.blockedUntil = now + Math.max(charge.settings.blockMs, waitMs);
   }
 
   /** Spends permits, or refunds a negative number of them. Returns how many are then in use. */
-  private change(table: Table, { key, rate }: Charge, permits: number, chargedAt = LATEST): number {
+  private change(
+    table: Table,
+    { key, rate, turn }: Charge,
+    permits: number,
+    chargedAt = LATEST,
+  ): number {
     const now = this.now();
     const quota = table.open(key, now);
     const used = this.algorithm.used(quota, now, rate);
-    if (rate > 0 && permits > 0) this.algorithm.take(quota, now, rate, permits, now);
+    if (rate > 0 && permits > 0)
+      this.algorithm.take(quota, now, rate, permits, now + (turn?.lagMs ?? 0));
     else if (rate > 0) this.algorithm.refund(quota, now, rate, -permits, chargedAt);
     table.save(now);
     return used + permits;
   }
 
   /** Saves the open quota, and describes it in the charge's decision. */
-  private conclude(quota: Entry<number[]>, charge: Charge): void {
+  private conclude(quota: Quota, charge: Charge): void {
     const { used, time: now } = this;
     const { limit } = charge;
     let { waitMs } = this;

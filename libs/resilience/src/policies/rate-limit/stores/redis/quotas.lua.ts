@@ -110,7 +110,7 @@ local termsList, places = unpack(cjson.decode(ARGV[1]))
 ${READ_VALUES}
 local reply, saved, ttlEnd, ttl = { now }, {}
 local inForce, tag, window, slice, rate, capacity, block, shadow, action, quantity, chargedAt
-local ends, patience, lag, joins, ticket, from
+local ends, lag, patience, joins, ticket, from
 local step, stageStart, stageEnd, admitted = 1, 1, nil, true
 
 while places[step] do
@@ -119,7 +119,7 @@ while places[step] do
   if place ~= inForce then
     inForce = place
     tag, window, slice, rate, capacity, block, shadow, action, quantity, chargedAt,
-      ends, patience, lag, joins, ticket = unpack(termsList[place < 0 and -place or place])
+      ends, lag, patience, joins, ticket = unpack(termsList[place < 0 and -place or place])
     from = now + (lag or 0)
   end
   local key, line, own = KEYS[step]

@@ -136,7 +136,8 @@ export class RedisQuotas implements Quotas, ChargeHolder {
       void this.ask(charge, { action: 'refund', amount: -permits, chargedAt });
       return;
     }
-    void this.ask(charge, { action: 'record', amount: permits }).then((decision) => {
+    const order = { action: 'record', amount: permits, lagMs: charge.turn?.lagMs } as const;
+    void this.ask(charge, order).then((decision) => {
       if (decision) return;
       charge.policy.counts.storeErrors++;
       if (charge.settings.onStoreError === 'local') this.local.correct(charge, permits);

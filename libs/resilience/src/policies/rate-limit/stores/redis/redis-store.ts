@@ -15,6 +15,7 @@ const quotasOf = ({ policy }: Charge): RedisQuotas => policy.quotas as RedisQuot
 /** Decides through Redis, and by each policy's `onStoreError` when Redis cannot. */
 export class RedisStore implements QuotaStore {
   readonly clock: Clock;
+  readonly isLocal = false;
   private readonly batcher: StepBatcher;
   private readonly local: MemoryStore;
 

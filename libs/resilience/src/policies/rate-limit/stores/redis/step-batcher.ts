@@ -55,6 +55,8 @@ export class StepBatcher {
   private waiting: Batch[] = [];
   private stepsWaiting = 0;
   private stepsInFlight = 0;
+  /** With one caller, waiting for the end of the turn would gather nothing. */
+  private lastWasAlone = false;
   private readonly idle = new IdleWaiters(this);
   private readonly flushAtEndOfTurn = coalesced(atEndOfTurn, this.flush.bind(this));
 
@@ -81,7 +83,8 @@ export class StepBatcher {
     batch.add(steps, onReply);
     this.stepsWaiting += steps.length;
     const enough = this.stepsInFlight === 0 ? STEPS_FOR_IDLE_REDIS : STEPS_PER_CALL;
-    if (batch.keys.length >= enough) this.flush();
+    const isAlone = this.lastWasAlone && this.stepsInFlight === 0;
+    if (isAlone || batch.keys.length >= enough) this.flush();
     else this.flushAtEndOfTurn();
   }
 
@@ -104,6 +107,7 @@ export class StepBatcher {
 
   private send(batch: Batch): void {
     const steps = batch.keys.length;
+    this.lastWasAlone = batch.listeners.length === 1 && this.stepsInFlight === 0;
     this.stepsWaiting -= steps;
     this.stepsInFlight += steps;
     const finish = (reply: unknown): void => {

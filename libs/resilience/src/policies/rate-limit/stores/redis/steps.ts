@@ -19,6 +19,7 @@ export interface Order {
   readonly amount: number;
   readonly chargedAt?: number;
   readonly blockMs?: number;
+  readonly lagMs?: number | undefined;
   readonly turn?: Turn | undefined;
 }
 
@@ -34,14 +35,16 @@ export class Terms {
     readonly period: Period | undefined,
   ) {
     const { algorithm, windowMs, shadow } = settings;
-    const { action, amount, blockMs = 0, chargedAt = LATEST, turn } = order;
+    const { action, amount, blockMs = 0, chargedAt = LATEST, turn, lagMs = turn?.lagMs } = order;
     const { tag } = period ? CALENDAR : ALGORITHMS[algorithm];
     const slice = algorithm === 'fixed-window' ? 1 : sliceOf(windowMs);
     this.capacity = capacityOf(settings, limit);
     const terms: unknown[] = [tag, windowMs, slice, turn?.rate ?? limit, this.capacity];
     terms.push(blockMs, shadow, action, amount, chargedAt);
-    if (period ?? turn) terms.push(period ? [period.start, period.end, period.nextEnd] : 0);
-    if (turn) terms.push(turn.patienceMs, turn.lagMs, turn.joins, turn.ticket);
+    if (period || lagMs !== undefined) {
+      terms.push(period ? [period.start, period.end, period.nextEnd] : 0, lagMs ?? 0);
+    }
+    if (turn) terms.push(turn.patienceMs, turn.joins, turn.ticket);
     this.json = JSON.stringify(terms);
   }
 }

@@ -1,1 +1,0 @@
-export { rulesForUnmatchedRoutes as rulesForStrangers } from './staged-rules.js';
