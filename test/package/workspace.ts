@@ -37,6 +37,8 @@ export class Workspace {
   /** Commits the files as they are now to a new repository, and gives its URL. */
   async gitUrl(): Promise<string> {
     const repository = join(this.root, 'repository');
+    const url = `git+${pathToFileURL(repository)}`;
+    if (existsSync(repository)) return url;
     const files = await run(CHECKOUT, ['git', 'ls-files', '-co', '--exclude-standard', '-z']);
     for (const file of files.split('\0')) {
       const source = join(CHECKOUT, file);
@@ -46,7 +48,7 @@ export class Workspace {
     for (const command of ['init -q', 'add .', 'commit -q --no-gpg-sign -m snapshot']) {
       await run(repository, [...git, ...command.split(' ')]);
     }
-    return `git+${pathToFileURL(repository)}`;
+    return url;
   }
 
   async install(name: string, packages: string[]): Promise<string> {

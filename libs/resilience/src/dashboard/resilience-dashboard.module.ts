@@ -64,7 +64,7 @@ export class ResilienceDashboardModule implements NestModule {
     };
   }
 
-  /** @internal Nest calls it once the platform is known, before it reads the routes. */
+  /** Nest calls it once the platform is known, before it reads the routes. */
   configure(): void {
     const adapter = this.adapterHost.httpAdapter;
     if (adapter.getType() === 'fastify')
