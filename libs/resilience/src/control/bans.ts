@@ -1,9 +1,10 @@
 import proxyAddr from 'proxy-addr';
-import type { Environment } from '../core/environment.js';
+import type { Environment, LifecycleHooks } from '../core/environment.js';
 import { digestOfText } from '../policies/rate-limit/keys/client-key.js';
 import { AddressRange } from './address-range.js';
 import type { Change } from './change.js';
 import { Changes } from './changes.js';
+import { RecentProxies } from './recent-proxies.js';
 
 /** An address in each range that `trustProxy` can name with a word. */
 const NAMED_PROXIES = '127.0.0.1 ::1 169.254.0.0 fe80:: 10.0.0.0 172.16.0.0 192.168.0.0 fc00::';
@@ -11,10 +12,12 @@ const NAMED_PROXIES = '127.0.0.1 ::1 169.254.0.0 fe80:: 10.0.0.0 172.16.0.0 192.
 const FAR_HOP = 16;
 
 /** The bans in force, laid out for a look-up on every request. */
-export class Bans {
+export class Bans implements LifecycleHooks {
   /** While these are false, a request needs no look-up. */
   hasAddresses = false;
   hasUsers = false;
+  /** A proxy that is trusted by hop count is known only from its requests. */
+  readonly proxies: RecentProxies;
   private readonly changes: Changes;
   /** By the digest of the user's id. */
   private readonly users = new Map<string, Change>();
@@ -26,6 +29,7 @@ export class Bans {
   private trustSetting: unknown;
 
   constructor(environment: Environment) {
+    this.proxies = new RecentProxies(environment.clock);
     this.changes = environment.service(Changes);
     this.changes.onChange((change, isInForce) => {
       if (change.action === 'ban' || change.action === 'unban') this.index(change, isInForce);
@@ -64,6 +68,8 @@ export class Bans {
   }
 
   coversProxy(range: AddressRange): boolean {
+    if (this.proxies.all().some((proxy) => range.contains(AddressRange.ofClient(proxy))))
+      return true;
     const setting = this.trustSetting;
     const isList = Array.isArray(setting) || typeof setting === 'string';
     const listed = (isList ? String(setting).toLowerCase().split(',') : [])
@@ -75,6 +81,10 @@ export class Bans {
       .filter((address) => range.contains(AddressRange.read(address)))
       .concat(range.firstAddress)
       .some((address) => (trust as (address: string, hop: number) => boolean)(address, FAR_HOP));
+  }
+
+  close(): void {
+    this.proxies.close();
   }
 
   private msLeft(ban: Change | undefined): number {
