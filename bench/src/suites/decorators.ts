@@ -144,6 +144,7 @@ export default async function* (): AsyncIterable<Row> {
     for (const close of closers.splice(0)) await close();
     yield compare(samples, {
       case: `@RateLimit on a provider, ${title}`,
+      // The targets of a memory decision.
       target: keyCount > 1000 ? 2 : 1,
       unit: 'ns',
       better: 'lower',

@@ -1,12 +1,15 @@
 import { compare, type Row } from '../compare.js';
 import { keysOf, reordered, type Opener } from '../limiter/contender.js';
 import { callAll, cpuNanoseconds, measureEach, ROOMY, worstOf } from '../limiter/measure.js';
-import { MEMORY_PEERS, NETWORK_PEERS } from '../limiter/memory-peers.js';
+import { MEMORY_PEERS, NETWORK_PEERS, RLF } from '../limiter/memory-peers.js';
 import { ALGORITHMS, ours } from '../limiter/ours.js';
 
 const CALLS = 200_000;
 // Throttler's store, with its timer for each hit, is far behind the others.
-const { throttler: _, ...FAST_PEERS } = MEMORY_PEERS;
+const FAST_PEERS = {
+  'express-rate-limit': MEMORY_PEERS['express-rate-limit'],
+  [RLF]: MEMORY_PEERS[RLF],
+};
 const USUAL = {
   kind: 'addresses',
   fresh: false,
@@ -22,7 +25,7 @@ const CASES = [
   { ...FEW, algorithms: ['sliding-window', 'fixed-window', 'token-bucket'] },
   { ...FEW, fresh: true },
   { ...FEW, kind: 'ids', fresh: true },
-  { ...FEW, kind: 'IPv6 addresses', fresh: true, peers: NETWORK_PEERS },
+  { ...FEW, kind: 'IPv6 addresses', fresh: true, peers: NETWORK_PEERS, RLF },
   { ...MANY, algorithms: ALGORITHMS.filter((algorithm) => algorithm !== 'sliding-log') },
   { ...MANY, fresh: true },
   { ...MANY, algorithms: ['sliding-log'], fresh: true, target: 1 },

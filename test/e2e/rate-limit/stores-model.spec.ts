@@ -73,7 +73,7 @@ async function play(rules, commands, clock, redis) {
     );
     const longest = Math.max(0, ...waits.filter((_, index) => !parts[index].rule.shadow));
     for (const [index, part] of parts.entries()) {
-      const { model, limit, cost, rule, real } = part;
+      const { model, limit, cost, real } = part;
       if (longest === 0 && waits[index] === 0 && cost > 0) {
         const delay = model.usage.take(now, limit, cost);
         held.push({ ...part, chargedAt: now + delay });

@@ -18,6 +18,9 @@ import { Rank, type Entry } from './records.js';
 type Table = KeyTable<Usage['extra']>;
 type Quota = Entry<Usage['extra']>;
 
+// eslint-disable-next-line @typescript-eslint/no-unsafe-class-instance-assignment -- this store opened them
+const ownQuotas = ({ policy }: Charge): MemoryQuotas => policy.quotas as MemoryQuotas;
+
 export class MemoryStore implements QuotaStore {
   readonly isLocal = true;
 
@@ -25,7 +28,7 @@ export class MemoryStore implements QuotaStore {
     readonly clock: Clock,
     private readonly maxKeys: number,
     /** Finds a charge's quotas, which are a stand-in when the policy's own are in Redis. */
-    private readonly quotasOf = ({ policy }: Charge) => policy.quotas as MemoryQuotas,
+    private readonly quotasOf = ownQuotas,
   ) {}
 
   open(_name: string, settings: RateLimitSettings): MemoryQuotas {

@@ -10,6 +10,7 @@ import { delayAt, STEP_SIZE, ticketAt } from './steps.js';
 /** What an instance remembers of Redis's answers lives on the heap, so it has a lower cap. */
 const MOST_REMEMBERED_KEYS = 100_000;
 
+// eslint-disable-next-line @typescript-eslint/no-unsafe-class-instance-assignment -- this store opened them
 const quotasOf = ({ policy }: Charge): RedisQuotas => policy.quotas as RedisQuotas;
 
 /** Decides through Redis, and by each policy's `onStoreError` when Redis cannot. */
