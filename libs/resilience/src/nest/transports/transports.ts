@@ -132,7 +132,7 @@ export class Transports {
     services.bans.trustProxies(trustProxy);
 
     const routes = this.handlersOn('http');
-    for (const route of routes) this.bindRoute(route, platform);
+    for (const route of routes) this.bindRoute(route);
     const floods = new Floods(services, settings);
     const gate = new Gate(services, floods, planOf, {
       overload,
@@ -152,13 +152,12 @@ export class Transports {
   }
 
   /** Binds each guard and the interceptor only where it has work to do. */
-  private bindRoute(route: DiscoveredHandler, platform: Platform): void {
+  private bindRoute(route: DiscoveredHandler): void {
     const { config, planOf } = this.app;
     const { rules, needsContext } = planOf(route.handler);
     if (rules.at[POINT.beforeGuards].length > 0) precedeGlobalGuards(config, this.firstGuard);
     const isDecidedAtGate =
       rules.at[POINT.early].length === rules.all.length &&
-      !platform.canReroute &&
       !TAKES_PREFLIGHTS.includes(routeMetadataOf(route.handler).requestMethod);
     if (rules.all.length > 0 && !isDecidedAtGate) {
       bindEnhancer(route, 'last', 'guard', this.lastGuard);

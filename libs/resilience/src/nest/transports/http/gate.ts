@@ -81,6 +81,14 @@ export class Gate {
     else if (!this.refusesBody(request, response)) next();
   }
 
+  /** For a request that has passed the gate as one for another route. */
+  passRewritten(plan: HandlerPlan, request: Request, response: Response, next: Next): void {
+    const state =
+      RequestState.of(request) ?? new RequestState(this.services, plan, request, response);
+    const decision = isPreflight(request) ? undefined : state.reach(plan).decideUpTo(POINT.early);
+    this.conclude(decision, false, plan, request, response, next);
+  }
+
   /** Apart from `pass`, so that a request that is admitted at once makes no closure. */
   private conclude(
     decision: MaybePromise<Refusal | undefined>,

@@ -58,9 +58,11 @@ export function rawResponse(response: Response): ServerResponse {
 /** Sets them on the raw response too, unless nothing will write past Fastify's reply, as that is slower. */
 export function setHeaders(response: Response, values: HeaderValues, replyOnly = false): void {
   const raw = rawResponse(response);
+  if (raw !== response) {
+    (response as FastifyReply).headers(values);
+    if (replyOnly) return;
+  }
   if (raw.headersSent) return;
-  if (response.raw) (response as FastifyReply).headers(values);
-  if (response.raw && replyOnly) return;
   for (const name in values) raw.setHeader(name, values[name] ?? '');
 }
 

@@ -7,8 +7,6 @@ import type { Request } from './messages.js';
 
 /** What differs between Express and Fastify. */
 export interface Platform {
-  /** Whether middleware after the gate can send a request to another route. */
-  readonly canReroute: boolean;
   /** The adapter's own proxy setting; `undefined` when the app has not chosen one. */
   trustProxySetting(): unknown;
   /** Called after the app's own set-up, and before Nest adds its middleware and routes. */

@@ -27,7 +27,8 @@ import { onClosed } from './node-internals.js';
 import type { RateLimitHeaders } from './rate-limit-headers.js';
 import type { Refusals } from './refusals.js';
 
-const STATE = Symbol('requestState');
+/** The request's property that holds its state. */
+export const STATE = Symbol('requestState');
 
 export interface RequestServices {
   readonly environment: Environment;
@@ -55,7 +56,7 @@ export class RequestState implements HandlerState {
 
   constructor(
     private readonly services: RequestServices,
-    private plan: HandlerPlan,
+    public plan: HandlerPlan,
     private readonly request: Request,
     private readonly response: Response,
   ) {
@@ -67,11 +68,11 @@ export class RequestState implements HandlerState {
   }
 
   static of(request: unknown): RequestState | undefined {
-    return (request as { [STATE]?: RequestState } | null | undefined)?.[STATE];
+    return (request as { [STATE]?: RequestState | null } | null | undefined)?.[STATE] ?? undefined;
   }
 
-  /** Nest has routed it, perhaps elsewhere than the gate foresaw. */
-  reach(plan: HandlerPlan, context: ExecutionContext): this {
+  /** It has been routed, perhaps elsewhere than the gate foresaw. */
+  reach(plan: HandlerPlan, context?: ExecutionContext): this {
     this.context = context;
     if (plan !== this.plan) this.ledger.switchTo((this.plan = plan).rules);
     return this;

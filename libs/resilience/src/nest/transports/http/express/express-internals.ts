@@ -9,11 +9,11 @@ export interface ExpressRequest extends Request {
   readonly path: string;
 }
 
-type Middleware = (request: ExpressRequest, response: ServerResponse, next: Next) => void;
+export type Middleware = (request: ExpressRequest, response: ServerResponse, next: Next) => unknown;
 
 interface Layer {
   readonly name: string;
-  readonly handle: Middleware;
+  handle: Middleware;
   readonly route?: {
     readonly path: unknown;
     readonly methods: Partial<Record<string, boolean>>;
@@ -30,7 +30,8 @@ export interface ExpressApp {
 
 export interface ExpressRoute {
   readonly path: string;
-  readonly handle: object;
+  readonly handle: Middleware;
+  replaceHandle(handle: Middleware): void;
   matches(path: string): boolean;
   takes(method: string): boolean;
 }
@@ -59,11 +60,15 @@ export function useBeforeParsers(app: ExpressApp, middleware: Middleware): void 
 export function routesOf(app: ExpressApp): ExpressRoute[] {
   return app.router.stack.flatMap((layer) => {
     const { route } = layer;
-    if (!route?.stack[0]) return [];
+    const first = route?.stack[0];
+    if (!first) return [];
     const { methods } = route;
     const takes = (method: string): boolean =>
       Boolean(methods[method] ?? methods._all ?? (method === 'head' && methods.get));
     const matches = (path: string): boolean => Boolean(layer.match(path));
-    return [{ path: String(route.path), handle: route.stack[0].handle, matches, takes }];
+    const replaceHandle = (handle: Middleware): void => {
+      first.handle = handle;
+    };
+    return [{ path: String(route.path), handle: first.handle, replaceHandle, matches, takes }];
   });
 }

@@ -17,7 +17,6 @@ interface ExpressAdapter extends AbstractHttpAdapter {
 }
 
 export class ExpressPlatform implements Platform {
-  readonly canReroute = true;
   private readonly app: ExpressApp;
 
   constructor(

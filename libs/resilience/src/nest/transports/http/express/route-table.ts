@@ -4,7 +4,8 @@ import { handlerRefOf, type HandlerPlan, type HandlerRef } from '../../handler-p
 import { routeMetadataOf } from '../../nest-internals.js';
 import type { Gate } from '../gate.js';
 import { hostFilterOf, type RequestFilter } from '../platform.js';
-import type { ExpressRequest, ExpressRoute } from './express-internals.js';
+import { RequestState } from '../request-state.js';
+import type { ExpressRequest, ExpressRoute, Middleware } from './express-internals.js';
 
 interface Entry {
   readonly route: ExpressRoute;
@@ -41,7 +42,9 @@ export class RouteTable {
       const filters = [this.versionFilterOf(handler), hostFilterOf(handler)].filter(
         (filter) => filter !== undefined,
       );
-      this.add(route.path, { route, filters, plan: gate.planOf(handler) });
+      const entry = { route, filters, plan: gate.planOf(handler) };
+      this.add(route.path, entry);
+      if (entry.plan.rules.all.length > 0) route.replaceHandle(catchingRewrites(entry, gate));
     }
   }
 
@@ -86,6 +89,20 @@ export class RouteTable {
     const route = this.adapter.applyVersionFilter(() => true, version, this.versioning);
     return (request) => (route(request, undefined, () => false) as unknown) === true;
   }
+}
+
+/** Middleware after the gate may send a request to another route, whose rules must hold too. */
+function catchingRewrites({ route: { handle }, filters, plan }: Entry, gate: Gate): Middleware {
+  return (request, response, next) => {
+    if (RequestState.of(request)?.plan === plan || !passes(request, filters)) {
+      return handle(request, response, next);
+    }
+    gate.passRewritten(plan, request, response, (error) => {
+      if (error) next(error);
+      else Promise.resolve(handle(request, response, next)).catch(next);
+    });
+    return undefined;
+  };
 }
 
 function passes(request: ExpressRequest, filters: readonly RequestFilter[]): boolean {

@@ -5,6 +5,7 @@ import { addRouteConfig, before } from '../../nest-internals.js';
 import type { Gate, Next } from '../gate.js';
 import type { Request, Response } from '../messages.js';
 import { hostFilterOf, type Platform } from '../platform.js';
+import { STATE } from '../request-state.js';
 import { chosenTrustProxy, furtherServers } from './fastify-internals.js';
 
 const HANDLER = Symbol('handler');
@@ -35,13 +36,13 @@ type PlanFor = (request: FastifyRequest) => HandlerPlan;
 type RequestHook = (request: FastifyRequest, reply: Reply, done: Next) => void;
 
 interface FastifyApp {
+  decorateRequest(name: symbol, value: null): void;
   addHook(name: 'onRequest', hook: RequestHook): void;
   addHook(name: 'onRoute', hook: (route: RouteOptions) => void): void;
   addHook(name: 'onListen', hook: (done: Next) => void): void;
 }
 
 export class FastifyPlatform implements Platform {
-  readonly canReroute = false;
   private readonly app: FastifyApp;
   private readonly serverListeners: ((server: Server) => void)[] = [];
   private hasNestMiddleware = false;
@@ -78,6 +79,8 @@ export class FastifyPlatform implements Platform {
   mountGate(gate: Gate, routes: readonly HandlerRef[]): void {
     // Nest's adapter wraps routes with parameters and loses their metadata, but passes on config.
     for (const handler of routes) addRouteConfig(handler, { [HANDLER]: handler });
+    // A property that is added later would change the shape of Fastify's requests.
+    this.app.decorateRequest(STATE, null);
     const unrouted = gate.planOf(undefined);
     const lookUp: PlanFor = (request) => {
       const planFor = request.routeOptions.config?.[PLAN_FOR];
@@ -87,7 +90,8 @@ export class FastifyPlatform implements Platform {
     const hookFor =
       (everyRoute: boolean, planFor: PlanFor): RequestHook =>
       (request, reply, done) => {
-        const isDue = gate.coversEveryRoute === everyRoute && request.raw[AWAITING_GATE] !== false;
+        const hasPassed = this.hasNestMiddleware && request.raw[AWAITING_GATE] === false;
+        const isDue = !hasPassed && gate.coversEveryRoute === everyRoute;
         if (isDue) gate.pass(planFor(request), request, reply, done);
         else done();
       };
