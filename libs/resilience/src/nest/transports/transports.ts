@@ -1,4 +1,3 @@
-import type { Server } from 'node:http';
 import { RequestMethod, type Type } from '@nestjs/common';
 import type { AbstractHttpAdapter, ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { Bans } from '../../control/bans.js';
@@ -66,15 +65,20 @@ export class Transports {
   constructor(private readonly app: Application) {
     const { settings, environment, planOf, modules } = app;
     const headers = new RateLimitHeaders(settings.rateLimitHeaders, environment.clock);
+    const bans = environment.service(Bans);
     const services = {
       environment,
       headers,
       rateLimits: environment.service(RateLimits),
-      bans: environment.service(Bans),
-      clientAddress: new ClientAddress(settings.trustProxy, settings.clientIpHeader),
+      bans,
+      clientAddress: new ClientAddress(
+        settings.trustProxy,
+        settings.clientIpHeader,
+        bans.proxies.add,
+      ),
       refusals: new Refusals(settings, headers, environment),
     };
-    services.bans.trustProxies(settings.trustProxy);
+    bans.trustProxies(settings.trustProxy);
     const owners = new Set(appClasses(modules).map(({ owner }) => owner));
     const protectsProviders = [...owners].some(hasProtectedMethods);
     if (protectsProviders) owners.forEach(passOriginOn);
@@ -145,7 +149,7 @@ export class Transports {
       routes.map(({ handler }) => handler),
     );
     config.addGlobalFilter(new RefusalFilter(this.limits, [...config.getGlobalFilters()]));
-    platform.onServer((server: Server) => {
+    platform.onServer((server) => {
       applyServerLimits(server, settings.http);
       floods.guard(server);
     });

@@ -24,6 +24,8 @@ export class ClientAddress {
   constructor(
     trustProxy: unknown,
     private readonly clientIpHeader: string | undefined,
+    /** Hears of each address that has spoken for a client. */
+    private readonly onProxy: (address: string) => void,
   ) {
     this.trust = readProxyTrust(trustProxy);
   }
@@ -52,6 +54,7 @@ export class ClientAddress {
     const { trust } = this;
     if (!trust?.(peer ?? '', 0)) return peer;
     const stated = this.clientIpHeader && lastEntry(headers[this.clientIpHeader]);
+    if (stated && peer) this.onProxy(peer);
     if (stated) return stated;
 
     // Only the right-hand entries were written by our proxies, so the walk starts there.
@@ -60,6 +63,7 @@ export class ClientAddress {
     for (let hop = 1; hop <= entries.length; hop++) {
       const forwarded = readAddress(entries[entries.length - hop] ?? '');
       if (forwarded === undefined) break;
+      if (address) this.onProxy(address);
       address = forwarded;
       if (!trust(address, hop)) break;
     }

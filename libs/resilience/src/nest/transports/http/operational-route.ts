@@ -51,7 +51,8 @@ function injectsTerminus(owner: Type, depth: number): boolean {
 function callsTerminus(method: object, instance: object = {}): boolean {
   return Object.entries(Object.getOwnPropertyDescriptors(instance)).some(
     ([property, { value }]) =>
-      (value as Partial<object> | undefined)?.constructor?.name === TERMINUS_SERVICE &&
+      (value as { constructor?: { name: string } } | undefined)?.constructor?.name ===
+        TERMINUS_SERVICE &&
       Function.prototype.toString
         .call(method)
         .replace(/\s/g, '')

@@ -143,7 +143,7 @@ export class RequestState implements HandlerState {
   }
 
   streaming(result: unknown): Promise<unknown> | undefined {
-    const source: unknown = result instanceof StreamableFile ? result.getStream() : result;
+    const source = result instanceof StreamableFile ? result.getStream() : result;
     if (!(source instanceof Readable) && !this.plan.takesResponse) return undefined;
     const response = rawResponse(this.response);
     if (response.writableEnded) return undefined;
