@@ -30,7 +30,9 @@ it('costs Redis little at boot, and under a command a second while idle, with 50
       expect(commands.length - before).toBeLessThan(3);
     });
   try {
-    const { get } = await bootApp({ resilience: rig.resilience, providers });
+    // MONITOR makes Redis slow, above all while scripts are first sent whole.
+    const resilience = { ...rig.resilience, storeTimeout: '10s' };
+    const { get } = await bootApp({ resilience, providers });
     await untilQuiet();
     expect(commands.length).toBeLessThan(8 * QUEUES);
 
