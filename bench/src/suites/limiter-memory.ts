@@ -28,7 +28,7 @@ const CASES = [
   { ...FEW, kind: 'IPv6 addresses', fresh: true, peers: NETWORK_PEERS, RLF },
   { ...MANY, algorithms: ALGORITHMS.filter((algorithm) => algorithm !== 'sliding-log') },
   { ...MANY, fresh: true },
-  { ...MANY, algorithms: ['sliding-log'], fresh: true, target: 1 },
+  { ...MANY, algorithms: ['sliding-log'], fresh: true },
   { ...MANY, count: 1_000_000, fresh: true, rounds: 1 },
 ] as const;
 

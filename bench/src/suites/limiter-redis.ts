@@ -31,8 +31,8 @@ const USUAL = {
 
 const CASES = [
   { ...USUAL, algorithms: ALGORITHMS.filter((algorithm) => algorithm !== 'sliding-log') },
-  { ...USUAL, algorithms: ['sliding-log'], target: 2.5 },
-  { ...USUAL, kind: 'ids', count: 100_000, calls: 50_000, target: 2.5 },
+  { ...USUAL, algorithms: ['sliding-log'] },
+  { ...USUAL, kind: 'ids', count: 100_000, calls: 50_000 },
   { ...USUAL, rules: 3, calls: 10_000 },
   { ...USUAL, rules: 30, calls: 1000 },
   { ...USUAL, callers: 1, calls: 5000, target: 1 },
