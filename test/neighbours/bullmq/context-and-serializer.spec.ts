@@ -50,6 +50,23 @@ describe.each(ADAPTERS)('a durable route on %s', (adapter) => {
     expect(stored).not.toContain('the-hash');
   });
 
+  it('lets a job read a hidden field of its argument, but not return it', async () => {
+    class User {
+      name = 'Ann';
+      @Exclude() passwordHash = 'the-hash';
+    }
+    class Users {
+      @Backpressure({ name: 'jobs', durable: true })
+      async audit(user: User) {
+        return { user, hashLength: user.passwordHash.length };
+      }
+    }
+    const app = await bootApp({ adapter, resilience: rig.resilience, providers: [Users] });
+    const user = new User();
+    expect(await app.get(Users).audit(user)).toEqual({ user: { name: 'Ann' }, hashLength: 8 });
+    expect(user.passwordHash).toBe('the-hash');
+  });
+
   it("runs in its own request's nestjs-cls context, on another instance", async () => {
     const boot = (worker: boolean) => {
       @Controller()

@@ -25,6 +25,8 @@ export interface Payload extends Envelope {
   readonly within?: string[];
   /** What `jobContext` captured. */
   readonly context?: Envelope;
+  /** Fields of the arguments that class-transformer hides. */
+  readonly hidden?: string[];
   readonly trace?: TraceHeaders;
   readonly putBacks?: number;
 }

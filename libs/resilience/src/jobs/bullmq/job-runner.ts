@@ -6,6 +6,7 @@ import { OverloadedError } from '../../core/errors.js';
 import { DrainRate } from '../../policies/backpressure/drain-rate.js';
 import { outcomeOfError } from '../../policies/backpressure/outcome.js';
 import type { QueueCounts } from '../../policies/backpressure/queue.js';
+import { hidingFields } from '../class-transformer.js';
 import { JobCall, putBackOf, reportJob, runJob } from '../job-run.js';
 import type { QueuedMethod } from '../queue.js';
 import type { AwaitingCallers } from './awaiting-callers.js';
@@ -213,7 +214,9 @@ export class JobRunner {
     }
     for (const arg of args) call.args.push(arg);
     const job = { queue: identity.name, id, caller: data.trace };
-    const start = () => runJob(environment, job, this.target.run, call);
+    const run = () => runJob(environment, job, this.target.run, call);
+    const { hidden } = data;
+    const start = hidden ? () => hidingFields(hidden, args, run) : run;
     const { jobContext } = environment.settings;
     return jobContext && data.context ? jobContext.restore(unpack(data.context), start) : start();
   }

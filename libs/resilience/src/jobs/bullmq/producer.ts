@@ -6,6 +6,7 @@ import type { ProtectedMethod } from '../../core/policy.js';
 import { PRIORITIES } from '../../core/priority.js';
 import type { Placement } from '../../policies/backpressure/queue.js';
 import { RedisUnavailableError } from '../../redis/redis-unavailable.error.js';
+import { hiddenFieldsIn } from '../class-transformer.js';
 import type { JobKeys } from '../queue.js';
 import { BatchSender } from './batch-sender.js';
 import { retryAfterMs, type QueueContext } from './bullmq-backend.js';
@@ -118,6 +119,7 @@ export class Producer {
       patient: call.origin && awaited,
       within: within?.map(([name]) => name),
       context: jobContext && pack(jobContext.capture(), 'jobContext.capture()', true),
+      hidden: json === args ? undefined : hiddenFieldsIn(args),
       trace: environment.tracer?.capture(),
     });
   }
