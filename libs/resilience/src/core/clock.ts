@@ -81,18 +81,26 @@ export class SystemClock implements Clock {
 /** The time of the global timers, so it follows a test's fake ones, whenever they are installed. */
 export class AppClock extends SystemClock {
   private offsetMs = 0;
-  private lastMs = 0;
 
   override now(): number {
-    if (globalThis.performance !== this.source.performance) this.followGlobals();
-    return (this.lastMs = this.source.performance.now() + this.offsetMs);
+    // The global `performance` is a slow getter, and fake timers replace both.
+    if (globalThis.setTimeout !== this.source.setTimeout || this.isFake) this.followGlobals();
+    return this.source.performance.now() + this.offsetMs;
   }
 
-  /** Fake time starts at zero, and timers that were set on the other source would not move. */
+  private get isFake(): boolean {
+    return this.source.performance !== performance;
+  }
+
+  /** Timers that were set on the other source would not move. */
   private followGlobals(): void {
     const { performance, setTimeout, clearTimeout } = globalThis;
+    const before = this.source.performance;
     this.source = { performance, setTimeout, clearTimeout };
-    this.offsetMs = Math.ceil(this.lastMs - performance.now());
+    if (performance === before) return;
+    const now = before.now() + this.offsetMs;
+    // Fake time starts at zero, and a test may have advanced it before anything here looked.
+    this.offsetMs = Math.ceil(this.isFake ? now : now - performance.now());
     for (const arm of this.pending) arm();
   }
 }

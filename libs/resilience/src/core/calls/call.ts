@@ -24,7 +24,7 @@ export interface Hold {
 
 interface HoldLink {
   readonly owner: object;
-  readonly hold: Hold;
+  hold: Hold;
   outer: HoldLink | undefined;
 }
 
@@ -36,6 +36,7 @@ export interface CallContext {
   readonly entry?: object | undefined;
   readonly cancellation?: Cancellation | undefined;
   readonly request?: CallRequest | undefined;
+  readonly call?: Call | undefined;
 }
 
 /** Where a result goes that turns out to be a stream. */
@@ -53,13 +54,15 @@ export type Stream = Observable<unknown> | AsyncGenerator;
 /** Tells a policy whom a call that gives many values is waiting for. */
 export interface ProgressWatcher {
   /** The method has given a value, and the wait is now the caller's. */
-  gave(): void;
+  gave(value: unknown): void;
   /** The method is being waited for again. */
   resumed(): void;
 }
 
 /** The rest of a method's pipeline. It settles when the call ends, and never throws. */
 export type Invoke = (call: Call) => Promise<unknown>;
+
+const RELEASED: Hold = { released: true };
 
 const storage = new AsyncLocalStorage<CallContext | undefined>();
 
@@ -71,9 +74,37 @@ export function runInContext<Result>(context: CallContext | undefined, run: () =
   return storage.run(context, run);
 }
 
+/** The context inside a call. Timers and sockets that were made there keep it, but not the call. */
+export class CallScope implements CallContext {
+  readonly origin: Origin | undefined;
+  readonly holds: HoldLink | undefined;
+  call: Call | undefined;
+
+  constructor(
+    call: Call,
+    readonly entry?: object,
+  ) {
+    this.call = call;
+    this.origin = call.origin;
+    this.holds = call.holds;
+  }
+
+  get cancellation(): Cancellation | undefined {
+    return this.call?.cancellation;
+  }
+
+  get request(): CallRequest | undefined {
+    return this.call?.request;
+  }
+
+  end(): void {
+    this.call = undefined;
+  }
+}
+
 /**
  * The signal of the protected call that is running, which fires on a timeout or when its caller
- * leaves. It is `undefined` outside one, and under rate limits alone.
+ * leaves. It is `undefined` outside one, after its end, and under rate limits alone.
  *
  * @example
  * const getRates = policies.wrap({ circuit: 'rates' }, () => fetch(url, { signal: currentSignal() }));
@@ -83,7 +114,7 @@ export function currentSignal(): AbortSignal | undefined {
 }
 
 /** One call of a protected method, on its way through the policies. */
-export class Call implements CallContext {
+export class Call {
   /** Set when nobody could be told of a refusal. Such a call waits where another is refused. */
   origin: Origin | undefined = undefined;
   /** Set on a handler's own call. */
@@ -95,7 +126,6 @@ export class Call implements CallContext {
   /** Whether the method itself has been reached. */
   hasRun = false;
   holds: HoldLink | undefined = undefined;
-  entry: object | undefined = undefined;
 
   constructor(
     readonly self: object,
@@ -125,11 +155,11 @@ export class Call implements CallContext {
 
   /** Lets the calls that are made inside this one find `hold`, until it is released. */
   hold(owner: object, hold: Hold): void {
-    // Calls that each start the next one would otherwise make an endless chain.
-    for (let link = this.holds; link; link = link.outer) {
-      while (link.outer?.hold.released) link.outer = link.outer.outer;
-    }
     this.holds = { owner, hold, outer: this.holds };
+    // Calls that each start the next one would otherwise keep each other alive, without end.
+    for (let link: HoldLink | undefined = this.holds; link; link = link.outer) {
+      for (; link.outer?.hold.released; link.outer = link.outer.outer) link.outer.hold = RELEASED;
+    }
   }
 
   /** What the nearest call around this one holds of `owner`. */
@@ -151,10 +181,10 @@ export class Call implements CallContext {
     this.parent?.markRun();
   }
 
-  report(progress: keyof ProgressWatcher): void {
-    this.watcher?.[progress]();
+  report(progress: keyof ProgressWatcher, value?: unknown): void {
+    this.watcher?.[progress](value);
     // Beyond another library's decorator, the stream is read again and reported there.
-    if (this.parent?.receiver === this.receiver) this.parent?.report(progress);
+    if (this.parent?.receiver === this.receiver) this.parent?.report(progress, value);
   }
 }
 

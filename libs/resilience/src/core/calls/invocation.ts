@@ -1,6 +1,6 @@
 import { setImmediate } from 'node:timers';
 import { isObservable } from 'rxjs';
-import { runInContext, type Call, type Receiver, type Stream } from './call.js';
+import { currentContext, runInContext, type Call, type Receiver, type Stream } from './call.js';
 import { WITHDRAWN } from './cancellation.js';
 import { isStream, pour, toGenerator, toObservable, type Open, type Sink } from './streams.js';
 
@@ -47,40 +47,25 @@ export class Invocation implements Receiver {
   answer(): Promise<unknown> {
     return new Promise((resolve, reject) => {
       this.resolve = resolve;
-      this.ended = this.source.run(this.call).then(
-        (result) => {
-          if (this.sink) return this.finish(this.sink, result);
-          resolve(result);
-          return undefined;
-        },
-        (error: unknown) => {
-          if (this.sink) this.fail(this.sink, error);
-          else reject(error);
-        },
-      );
+      this.start(reject);
     });
   }
 
   /** Runs the call for a caller who reads it as a stream. */
-  open(sink: Sink): ReturnType<Open> {
+  open(sink: Sink): void {
     this.sink = sink;
-    if (this.accept) this.accept();
-    else {
-      this.ended = this.source.run(this.call).then(
-        (result) => this.finish(sink, result),
-        (error: unknown) => {
-          this.fail(sink, error);
-        },
-      );
-    }
-    return async () => {
+    sink.opened(async () => {
       if (this.isOver) return;
       this.call.cancellation.cancel(new DOMException('The reader went away', 'AbortError'));
       await this.ended;
-    };
+    });
+    if (this.accept) this.accept();
+    else this.start();
   }
 
   receive(stream: Stream, call: Call): Promise<unknown> {
+    // An attempt that has timed out must not answer in place of the next one.
+    if (call.cancellation.cancelled) return Promise.reject(call.cancellation.reason);
     if (!this.sink) return this.handOver({ stream, call });
     return this.deliver(stream, call, this.sink);
   }
@@ -94,6 +79,22 @@ export class Invocation implements Receiver {
     return leftover.stream;
   }
 
+  private start(reject?: (error: unknown) => void): void {
+    this.ended = this.source.run(this.call).then(
+      (result) => {
+        if (this.sink) return this.finish(this.sink, result);
+        this.isOver = true;
+        this.resolve?.(result);
+        return undefined;
+      },
+      (error: unknown) => {
+        this.isOver = true;
+        if (this.sink) this.sink.error(error);
+        else reject?.(error);
+      },
+    );
+  }
+
   /** The call waits for a reader until the end of this turn. A later one starts it again. */
   private handOver(offer: Offer): Promise<unknown> {
     const { stream, call } = offer;
@@ -101,17 +102,18 @@ export class Invocation implements Receiver {
     const open: Open = (sink) => {
       const leftover = isFirst || this.source.runsOnce ? offer : undefined;
       isFirst = false;
-      return (this.accept ? this : new Invocation(this.source, leftover)).open(sink);
+      (this.accept && !this.isOver ? this : new Invocation(this.source, leftover)).open(sink);
     };
     this.handedOver = isObservable(stream) ? toObservable(open) : toGenerator(open);
     this.source.gave(stream);
     this.resolve?.(this.handedOver);
 
     return new Promise((resolve, reject) => {
+      const context = currentContext();
       const deliver = () => this.receive(stream, call);
       this.accept = () => {
         this.accept = undefined;
-        resolve(call.entry ? runInContext(call, deliver) : deliver());
+        resolve(context ? runInContext(context, deliver) : deliver());
       };
       setImmediate(() => {
         if (!this.accept) return;
@@ -144,12 +146,8 @@ export class Invocation implements Receiver {
       this.isOver = true;
       sink.complete(this.streamEnd?.returned);
     } catch (error) {
-      this.fail(sink, error);
+      this.isOver = true;
+      sink.error(error);
     }
-  }
-
-  private fail(sink: Sink, error: unknown): void {
-    this.isOver = true;
-    sink.error(error);
   }
 }

@@ -1,5 +1,5 @@
 import { isThenable } from '../maybe-promise.js';
-import { runInContext, type Call } from './call.js';
+import { CallScope, runInContext, type Call, type Stream } from './call.js';
 import { isStream, pour } from './streams.js';
 
 export type Method = (this: object, ...args: unknown[]) => unknown;
@@ -23,21 +23,26 @@ export class MethodRunner {
 
   readonly invoke = (call: Call): Promise<unknown> => {
     if (call.cancellation.cancelled) return Promise.reject(call.cancellation.reason);
-    if (!this.settings.setsContext) return this.run(call);
-    call.entry = this;
-    return runInContext(call, () => this.run(call));
+    const scope = new CallScope(call, this);
+    if (!this.settings.setsContext) return this.run(call, scope);
+    return runInContext(scope, () => this.run(call, scope));
   };
 
-  private run(call: Call): Promise<unknown> {
+  private run(call: Call, scope: CallScope): Promise<unknown> {
+    const fail = (error: unknown): never => {
+      scope.end();
+      throw error;
+    };
     try {
       const result = call.receiver?.takeLeftover(call) ?? this.apply(call);
       if (!isThenable(result)) {
         if (!isStream(result)) this.promisesSeen++;
-        return Promise.resolve(this.conclude(call, result));
+        return Promise.resolve(conclude(call, scope, result));
       }
       if (!('subscribe' in result)) this.promisesSeen++;
-      return Promise.resolve(result).then((value) => this.conclude(call, value));
+      return Promise.resolve(result).then((value) => conclude(call, scope, value), fail);
     } catch (error) {
+      scope.end();
       return Promise.reject(error);
     }
   }
@@ -51,14 +56,19 @@ export class MethodRunner {
     args[signalIndex] = call.cancellation.signal;
     return original.apply(call.self, args);
   }
+}
 
-  private conclude(call: Call, result: unknown): unknown {
-    if (isStream(result)) {
-      if (call.receiver) return call.receiver.receive(result, call);
-      return pour(result, call, () => undefined).then(({ last }) => last);
-    }
-    const streaming = call.request?.streaming(result);
-    if (streaming) call.abandon(streaming);
-    return result;
+function conclude(call: Call, scope: CallScope, result: unknown): unknown {
+  if (isStream(result)) {
+    const ended = call.receiver?.receive(result, call) ?? lastValueOf(result, call);
+    return ended.finally(scope.end.bind(scope));
   }
+  const streaming = call.request?.streaming(result);
+  if (streaming) call.abandon(streaming.finally(scope.end.bind(scope)));
+  else scope.end();
+  return result;
+}
+
+async function lastValueOf(stream: Stream, call: Call): Promise<unknown> {
+  return (await pour(stream, call, () => undefined)).last;
 }

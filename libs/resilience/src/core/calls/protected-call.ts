@@ -75,7 +75,9 @@ export class ProtectedCall {
 }
 
 function opener(use: CallSource): Open {
-  return (sink) => new Invocation(use).open(sink);
+  return (sink) => {
+    new Invocation(use).open(sink);
+  };
 }
 
 class MethodUse implements CallSource {
@@ -96,8 +98,7 @@ class MethodUse implements CallSource {
     const context = this.context ?? (this.runsOnce ? undefined : currentContext());
     const outer = context?.entry && context.entry === pipeline.continues ? context : undefined;
     const cancellation = new Cancellation(outer?.cancellation);
-    const parent = outer instanceof Call ? outer : undefined;
-    const call = new Call(this.self, this.args, cancellation, receiver, parent);
+    const call = new Call(this.self, this.args, cancellation, receiver, outer?.call);
     call.origin = pipeline.method.unattended?.origin ?? context?.origin;
     call.holds = context?.holds;
     call.request = outer?.request;

@@ -6,14 +6,16 @@ type Resume = (generator: AsyncGenerator) => Promise<IteratorResult<unknown>>;
 
 /** The reading end of a stream. */
 export interface Sink {
+  /** Comes before any value, with the function by which the reader leaves and awaits the end. */
+  opened(leave: () => Promise<unknown>): void;
   /** A generator is held back until a promise from here fulfils. */
   next(value: unknown): Promise<Resume> | undefined;
   complete(returned: unknown): void;
   error(error: unknown): void;
 }
 
-/** Starts a stream. Returns the function by which the reader leaves, which waits for the end. */
-export type Open = (sink: Sink) => () => Promise<unknown>;
+/** Starts a stream. */
+export type Open = (sink: Sink) => void;
 
 export interface StreamEnd {
   readonly last: unknown;
@@ -49,7 +51,7 @@ function pourObservable(source: Observable<unknown>, call: Call, next: Sink['nex
     source.pipe(takeUntil(cancelled)).subscribe({
       next: (last) => {
         end = { last };
-        call.report('gave');
+        call.report('gave', last);
         void next(last);
         call.report('resumed');
       },
@@ -74,10 +76,12 @@ async function pourGenerator(source: AsyncGenerator, call: Call, next: Sink['nex
     if (step.done) return { last: end?.last, returned: step.value as unknown };
     if (isCancelled()) break;
     end = { last: step.value };
-    call.report('gave');
+    call.report('gave', step.value);
     resume = await new Promise<Resume>((resolve) => {
       wake = resolve;
-      void (next(step.value)?.then(resolve) ?? wake(pull));
+      const asked = next(step.value);
+      if (asked) void asked.then(resolve);
+      else resolve(pull);
     });
   }
   await source.return(undefined);
@@ -90,12 +94,16 @@ export function toObservable(open: Open): Observable<unknown> {
   return new Observable((subscriber) => {
     // The subscriber is not inside the call, though it is told from there.
     const context = currentContext();
-    const leave = open({
-      next: (value) =>
+    open({
+      opened: (leave) => {
+        subscriber.add(() => void leave());
+      },
+      next: (value) => {
         runInContext(context, () => {
           subscriber.next(value);
-          return undefined;
-        }),
+        });
+        return undefined;
+      },
       complete: () => {
         subscriber.complete();
       },
@@ -103,14 +111,13 @@ export function toObservable(open: Open): Observable<unknown> {
         if (!subscriber.closed) subscriber.error(error);
       },
     });
-    return () => void leave();
   });
 }
 
 type Step = { value: unknown; resume?: (resume: Resume) => void } | { error: unknown };
 
 interface Reader {
-  leave?: ReturnType<Open>;
+  leave?: () => Promise<unknown>;
 }
 
 /** A reader that drops a generator half read would otherwise hold its slot for good. */
@@ -131,7 +138,8 @@ async function* read(open: Open, reader: Reader): AsyncGenerator {
     steps.push(step);
     wake?.();
   };
-  reader.leave = open({
+  open({
+    opened: (leave) => (reader.leave = leave),
     next: (value) =>
       new Promise((resume) => {
         push({ value, resume });
@@ -159,6 +167,6 @@ async function* read(open: Open, reader: Reader): AsyncGenerator {
       }
     }
   } finally {
-    await reader.leave();
+    await reader.leave?.();
   }
 }

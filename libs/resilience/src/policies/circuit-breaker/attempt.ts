@@ -72,12 +72,14 @@ export class Attempt implements ProgressWatcher, Hold {
     this.inner.cancellation.cancel(error);
   }
 
-  gave(): void {
+  gave(value: unknown): void {
     this.firstValueAt ??= this.host.clock.now();
     this.awaitsReader = true;
     this.clearDeadline();
     // A stream may never end, and the circuit cannot wait for that.
-    if (this.admission.isProbe) this.judge('success');
+    if (!this.admission.isProbe) return;
+    if (this.host.isFailedResult(value)) this.judge('failure', new FailedResultError(value));
+    else this.judge('success');
   }
 
   resumed(): void {

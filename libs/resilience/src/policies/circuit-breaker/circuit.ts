@@ -107,6 +107,7 @@ export class Circuit implements BreakerListener {
   get opossum(): CircuitOpossum {
     const opossum = this.breaker.expose();
     if (opossum.closed && !this.isClosed) this.openBreaker();
+    if (this.phase.state === 'half-open') this.breaker.halfOpen();
     return opossum;
   }
 
@@ -277,6 +278,7 @@ export class Circuit implements BreakerListener {
       if (from !== 'open' || this.forced) this.openReason = cause.reason;
       this.openBreaker();
     }
+    if (to === 'half-open') this.breaker.halfOpen();
     if (from === to) return;
     const resetMs = forMs === Infinity ? undefined : Math.ceil(forMs);
     this.host.announce({ key: this.id, from, to, failures: 0, resetMs, ...cause });

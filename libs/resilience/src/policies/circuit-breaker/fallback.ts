@@ -1,4 +1,4 @@
-import { runInContext, type Call, type Invoke } from '../../core/calls/call.js';
+import { CallScope, runInContext, type Call, type Invoke } from '../../core/calls/call.js';
 import { hasBegunResponse } from '../../core/calls/stream-arguments.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import { isRefusal } from '../../core/errors.js';
@@ -42,13 +42,18 @@ export function withFallback(
     !call.hasOutput &&
     (isRefusal(error) || !hasBegunResponse(call.args));
 
-  const fallBack = (call: Call, error: unknown): unknown => {
+  const fallBack = async (call: Call, error: unknown): Promise<unknown> => {
     const { breaker } = circuitOf(call);
+    const scope = new CallScope(call);
     policy.counters.fallbacks++;
-    const answer = runInContext(call, () => recover(call, error));
-    breaker.touch(policy.clock.now());
-    breaker.report('fallback', answer, error);
-    return answer;
+    try {
+      const answer = runInContext(scope, () => recover(call, error));
+      breaker.touch(policy.clock.now());
+      breaker.report('fallback', answer, error);
+      return await answer;
+    } finally {
+      scope.end();
+    }
   };
 
   const replace = async (call: Call, result: unknown): Promise<unknown> => {

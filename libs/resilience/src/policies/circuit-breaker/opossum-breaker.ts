@@ -43,9 +43,63 @@ const noRequest = new AsyncResource('BreakwaterCircuit');
 
 const runAction = (run: () => Promise<unknown>): Promise<unknown> => run();
 
+/** An opossum that can be given to the app: it survives its listeners, and follows any clock. */
+class GuardedOpossum extends Opossum<[run: () => Promise<unknown>]> {
+  /** Half-open before its own timer, by a test's clock or the fleet's. */
+  private isEarly = false;
+  private isMuted = false;
+
+  /** Put off until the app can listen, since it slows every call. */
+  guard(failed: (error: unknown) => void): void {
+    this.emit = (event, ...details: unknown[]) => {
+      const isLateTimer = this.isEarly && event === 'halfOpen' && this.pendingClose;
+      if (this.isMuted || isLateTimer) return false;
+      try {
+        return super.emit(event, ...details);
+      } catch (error) {
+        failed(error);
+        return true;
+      }
+    };
+  }
+
+  // @ts-expect-error -- its types call these two getters properties
+  override get opened(): boolean {
+    // @ts-expect-error -- as above
+    return !this.isEarly && super.opened;
+  }
+
+  // @ts-expect-error -- as above
+  override get halfOpen(): boolean {
+    // @ts-expect-error -- as above
+    return this.isEarly || super.halfOpen;
+  }
+
+  halfOpenNow(resetTimeout: number): void {
+    if (!this.opened) return;
+    this.isEarly = true;
+    this.emit('halfOpen', resetTimeout);
+  }
+
+  override open(): void {
+    if (this.isEarly) {
+      // Only closing stops its timer.
+      this.isMuted = true;
+      this.close();
+      this.isMuted = false;
+    }
+    super.open();
+  }
+
+  override close(): void {
+    this.isEarly = false;
+    super.close();
+  }
+}
+
 /** An opossum breaker whose window moves with the app's clock, and with no timer while idle. */
 export class OpossumBreaker {
-  private readonly opossum: CircuitOpossum;
+  private readonly opossum: GuardedOpossum;
   private readonly options: Opossum.Options;
   private readonly rotations = new EventEmitter();
   /** Slow calls, bucket by bucket, which opossum does not count. */
@@ -59,6 +113,7 @@ export class OpossumBreaker {
   /** Latencies of successes that must wait, since any one would close a half-open opossum. */
   private heldSuccesses: number[] | undefined;
   private timer: Timer | undefined;
+  private resetTimer: Timer | undefined;
   /** Whether the app has been given the opossum, and so may read it at any time. */
   isExposed = false;
   /** When it last counted something. */
@@ -66,7 +121,7 @@ export class OpossumBreaker {
 
   constructor(
     private readonly host: BreakerHost,
-    listener: BreakerListener,
+    private readonly listener: BreakerListener,
   ) {
     this.usedAt = this.bucketStartedAt = host.clock.now();
     this.options = {
@@ -83,7 +138,8 @@ export class OpossumBreaker {
       enableSnapshots: false,
     };
     // Where we act on an event, we wait until the app's listeners have heard it too.
-    this.opossum = new Opossum(runAction, this.options)
+    this.opossum = new GuardedOpossum(runAction, this.options);
+    this.opossum
       .on('success', listener.onSuccess.bind(listener))
       .on('failure', (error) => {
         if (!this.isReporting) void SETTLED.then(listener.onFailure.bind(listener, error));
@@ -96,6 +152,7 @@ export class OpossumBreaker {
   }
 
   expose(): CircuitOpossum {
+    if (!this.isExposed) this.opossum.guard(this.host.failed.bind(this.host));
     this.isExposed = true;
     this.advance(this.host.clock.now());
     if (!this.timer) this.keepMoving();
@@ -108,8 +165,8 @@ export class OpossumBreaker {
     this.touch(now);
     // It keeps every latency of the window, even with percentiles off.
     if (++this.fires % TRIM_EVERY === 0) opossum.status.window[0]?.latencyTimes.splice(0);
-    if (opossum.closed || opossum.pendingClose) return opossum.fire(run);
     if (opossum.isShutdown) return run();
+    if (opossum.closed || opossum.pendingClose) return opossum.fire(run);
     // It lets one probe through, and we may have admitted more, or a call inside one.
     opossum.disable();
     try {
@@ -132,13 +189,13 @@ export class OpossumBreaker {
   /** Tells opossum of what it cannot see by itself. Its statistics follow its events. */
   report(event: 'failure' | 'timeout' | 'reject' | 'fallback', ...details: unknown[]): void {
     this.isReporting = true;
-    this.guarded(() => this.opossum.emit(event, ...details));
+    this.opossum.emit(event, ...details);
     this.isReporting = false;
   }
 
   reportSuccess(value: unknown, latencyMs: number): void {
     if (this.opossum.halfOpen) (this.heldSuccesses ??= []).push(latencyMs);
-    else this.guarded(() => this.opossum.emit('success', value, latencyMs));
+    else this.opossum.emit('success', value, latencyMs);
   }
 
   countSlowCall(): void {
@@ -165,21 +222,26 @@ export class OpossumBreaker {
     if (this.opossum.isShutdown) return;
     this.options.resetTimeout = this.timerFor(forMs);
     this.isOpening = true;
-    this.guarded(() => {
-      noRequest.runInAsyncScope(() => {
-        this.opossum.open();
-      });
+    noRequest.runInAsyncScope(() => {
+      this.opossum.open();
     });
     this.isOpening = false;
     this.options.resetTimeout = this.timerFor(this.host.settings.resetTimeout);
     this.releaseSuccesses();
+    const { clock } = this.host;
+    this.resetTimer?.cancel();
+    if (clock instanceof SystemClock || forMs === Infinity) return;
+    this.resetTimer = clock.setTimer(this.listener.onHalfOpen.bind(this.listener), forMs);
+  }
+
+  halfOpen(): void {
+    if (this.isExposed) this.opossum.halfOpenNow(this.host.settings.resetTimeout);
   }
 
   close(): void {
     if (this.opossum.isShutdown) return;
-    this.guarded(() => {
-      this.opossum.close();
-    });
+    this.resetTimer?.cancel();
+    this.opossum.close();
     this.releaseSuccesses();
     const now = this.host.clock.now();
     this.advance(now);
@@ -191,9 +253,8 @@ export class OpossumBreaker {
   shutdown(): void {
     this.isExposed = false;
     this.timer?.cancel();
-    this.guarded(() => {
-      this.opossum.shutdown();
-    });
+    this.resetTimer?.cancel();
+    this.opossum.shutdown();
   }
 
   /** Under a manual clock the real timer must not fire. */
@@ -233,13 +294,5 @@ export class OpossumBreaker {
     };
     const dueInMs = this.bucketStartedAt + settings.window / BUCKETS - clock.now();
     this.timer = clock.setTimer(move, Math.max(1, dueInMs));
-  }
-
-  private guarded(emit: () => void): void {
-    try {
-      emit();
-    } catch (error) {
-      this.host.failed(error);
-    }
   }
 }
