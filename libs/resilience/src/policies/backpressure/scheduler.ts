@@ -111,7 +111,7 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
   }
 
   figures(): QueueFigures {
-    const { maxDepth, maxDeferred, key } = this.settings;
+    const { maxDepth, maxDeferred, key, concurrencyOf } = this.settings;
     const { pools, slots, shared } = this;
     const now = this.environment.clock.now();
     let [waiting, deferred, oldest] = [0, 0, now];
@@ -131,7 +131,7 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
       running: slots.running,
       deferred,
       oldestAgeMs: Math.round(now - oldest),
-      concurrency: slots.adaptive?.limit ?? pools.limit,
+      concurrency: concurrencyOf ? 0 : (slots.adaptive?.limit ?? pools.limit),
       maxDepth,
       stalledMs,
       meanRunMs: slots.drainRate.meanRunMs,

@@ -48,7 +48,8 @@ export class SlotPools {
       if (this.byKey.size >= this.maxKeys) return undefined;
       this.byKey.set(key, (pool = new SlotPool(key, this.limit)));
     }
-    if (concurrency !== undefined) pool.limit = concurrency;
+    // A look-up that began before an override must not undo it.
+    if (concurrency !== undefined && this.settings.concurrencyOf) pool.limit = concurrency;
     pool.entries++;
     return pool;
   }
