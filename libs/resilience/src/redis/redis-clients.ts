@@ -114,6 +114,29 @@ export function copyClient(
   return adopt(client, owner);
 }
 
+/**
+ * A plain connection to one node, which ends when the Cluster's own does. Every node has every
+ * message, and a `Cluster` would move its subscriptions in silence, in a tight loop if no node is up.
+ */
+export function copyOfAnyNode(
+  cluster: Cluster,
+  overrides: RedisOptions,
+  owner: RedisClient,
+): RedisClient | undefined {
+  const masters = cluster.nodes('master');
+  const ready = masters.filter(({ status }) => status === 'ready');
+  const nodes = ready.length > 0 ? ready : masters;
+  const node = nodes[Math.floor(Math.random() * nodes.length)];
+  if (!node) return undefined;
+  const client = copyClient(node, { ...overrides, retryStrategy: null }, owner);
+  const end = (): void => {
+    client.disconnect();
+  };
+  node.once('end', end);
+  client.once('end', () => node.off('end', end));
+  return client;
+}
+
 /** BullMQ makes copies of its own, which need the same care. */
 function adopt(client: RedisClient, owner: RedisClient): RedisClient {
   followCredentials(client, owner);

@@ -4,7 +4,9 @@ import { SystemClock, type Clock } from '../core/clock.js';
 import type { Environment } from '../core/environment.js';
 import {
   copyClient,
+  copyOfAnyNode,
   hidePassword,
+  isCluster,
   keyPrefixOf,
   serverOptionsOf,
   shardedTemplateOf,
@@ -90,7 +92,7 @@ export class RedisConnection {
   private readonly identifying = new Promise<void>((resolve) => (this.endIdentifying = resolve));
   private link: RedisLink | undefined;
   private writer: ReplicatedWriter | undefined;
-  private openSubscriber: (() => RedisClient) | undefined;
+  private openSubscriber: (() => RedisClient | undefined) | undefined;
 
   constructor(
     private readonly settings: RedisSettings,
@@ -147,7 +149,7 @@ export class RedisConnection {
     return reason && link ? { ...status, reason: hidePassword(reason, link.client) } : status;
   }
 
-  /** Calls back when Redis starts to work, the first time too, and when all subscriptions do again. */
+  /** Calls back when Redis or all subscriptions start to work, and when a Cluster node is lost. */
   onRecovery(listener: () => void): () => void {
     this.recoveryListeners.add(listener);
     return () => void this.recoveryListeners.delete(listener);
@@ -288,11 +290,20 @@ export class RedisConnection {
         },
       },
     );
+    // A node that fails over between two calls causes no outage, and may still lose writes.
+    client.on('-node', () => {
+      if (this.available) this.recovered();
+    });
     this.link = link;
     this.writer = new ReplicatedWriter(link, this.clock, this.refusals, () =>
       this.openSideClient(source, AT_MOST_ONCE),
     );
-    this.openSubscriber = () => this.openSideClient(source, { autoResubscribe: false });
+    this.openSubscriber = () => {
+      const overrides = { autoResubscribe: false };
+      if (!isCluster(client)) return this.openSideClient(source, overrides);
+      const node = copyOfAnyNode(client, overrides, source.owner);
+      return node && this.reportRefusals(node, source);
+    };
   }
 
   private async moveToCluster(source: Source, link: RedisLink): Promise<void> {
@@ -305,8 +316,11 @@ export class RedisConnection {
     this.openLink(source);
   }
 
-  private openSideClient({ template, owner }: Source, overrides: RedisOptions): RedisClient {
-    const client = copyClient(template, overrides, owner);
+  private openSideClient(source: Source, overrides: RedisOptions): RedisClient {
+    return this.reportRefusals(copyClient(source.template, overrides, source.owner), source);
+  }
+
+  private reportRefusals(client: RedisClient, { template }: Source): RedisClient {
     client.on('error', (error: unknown) => {
       if (this.available && isRefusal(error)) this.refusals.add(template, error.message);
     });
@@ -317,8 +331,8 @@ export class RedisConnection {
   }
 
   private connectSubscriber(): void {
-    const client = this.available && this.subscriber.needsClient && this.openSubscriber?.();
-    if (client) this.subscriber.attach(client);
+    const { available, subscriber, openSubscriber } = this;
+    if (available && subscriber.needsClient && openSubscriber) subscriber.connect(openSubscriber);
   }
 
   private change(state: 'up' | 'down', reason?: string): void {

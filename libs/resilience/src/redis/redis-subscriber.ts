@@ -1,7 +1,7 @@
 import type { Clock, Timer } from '../core/clock.js';
 import { atEndOfTurn, coalesced } from '../core/coalesced.js';
 import { Heartbeat } from './heartbeat.js';
-import { isCluster, isConnected, reconnect, type RedisClient } from './redis-clients.js';
+import { isConnected, reconnect, type RedisClient } from './redis-clients.js';
 import type { RedisRefusals } from './redis-refusals.js';
 import { explainFailure, isRefusal } from './redis-unavailable.error.js';
 
@@ -25,6 +25,7 @@ export interface SubscriberHost {
 }
 
 const RETRY_DENIED_MS = 5000;
+const REOPEN_MS = 200;
 
 /** Subscriptions that outlive any one connection. */
 export class RedisSubscriber {
@@ -35,12 +36,14 @@ export class RedisSubscriber {
   private client: RedisClient | undefined;
   private heartbeat: Heartbeat<RedisClient> | undefined;
   private retry: Timer | undefined;
+  private reopening: Timer | undefined;
   private isRenewing = false;
+  private isClosed = false;
 
   constructor(private readonly host: SubscriberHost) {}
 
   get needsClient(): boolean {
-    return !this.client && this.channels.size > 0;
+    return !this.client && !this.reopening && this.channels.size > 0;
   }
 
   add(channel: string, subscription: Subscription): () => void {
@@ -58,11 +61,22 @@ export class RedisSubscriber {
     };
   }
 
-  attach(client: RedisClient): void {
-    this.client = client;
+  /** `open` is asked again whenever its client has ended, or it had none to give. */
+  connect(open: () => RedisClient | undefined): void {
+    const reopen = (): void => {
+      this.heartbeat?.stop();
+      if (this.isClosed) return;
+      this.reopening = this.host.clock.setTimer(() => {
+        this.connect(open);
+      }, REOPEN_MS);
+    };
+    const client = (this.client = open());
+    if (!client) {
+      reopen();
+      return;
+    }
+    client.once('end', reopen);
     client.on('ready', this.renewAll);
-    // A Cluster moves its subscriptions to another node without a word.
-    if (isCluster(client)) client.on('-node', this.renewAll);
     client.on('message', (channel: string, message: string) => {
       for (const { listener } of this.channels.get(channel) ?? []) {
         this.host.notify(() => {
@@ -72,11 +86,7 @@ export class RedisSubscriber {
     });
     this.heartbeat = new Heartbeat(this.host.clock, {
       connections: () => [client].filter(isConnected),
-      ping: async () => {
-        // On Cluster, a PING would not travel on the connection that holds the subscriptions.
-        const [channel] = this.channels.keys();
-        if (channel !== undefined) await client.subscribe(channel);
-      },
+      ping: () => client.ping(),
       replace: reconnect,
       isBusy: () => this.host.isBusy(),
     });
@@ -89,9 +99,11 @@ export class RedisSubscriber {
   };
 
   close(): void {
+    this.isClosed = true;
     this.channels.clear();
     this.due.clear();
     this.retry?.cancel();
+    this.reopening?.cancel();
     this.heartbeat?.stop();
     this.client?.disconnect();
   }

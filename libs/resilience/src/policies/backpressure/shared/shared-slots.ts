@@ -66,7 +66,11 @@ export class SharedSlots<Holder> {
     if (this.isListening) return;
     this.isListening = true;
     this.redis.subscribe(this.channel + this.instance, this.hear, this.catchUp);
-    this.redis.onRecovery(this.catchUp);
+    this.redis.onRecovery(() => {
+      // A replica or a snapshot may have the lease, and yet lack the last writes under it.
+      this.step = 'reset';
+      this.catchUp();
+    });
   }
 
   /** Asks for a slot. With no priority, the claim takes a free one or nothing. */
