@@ -117,6 +117,18 @@ it('bans a user where a rule is keyed by user', async () => {
   expect(await app.control.bans()).toMatchObject([{ user: '42' }]);
 });
 
+it('refuses a ban on a proxy that is trusted by hop count, once it has been seen', async () => {
+  const { control, status } = await instance({ trustProxy: 2 });
+  const headers = { 'x-forwarded-for': '192.0.2.1, 203.0.113.7, 198.51.100.20' };
+  await status('/login', { headers });
+  for (const address of ['127.0.0.1', '198.51.100.0/24']) {
+    await expect(control.ban({ address })).rejects.toThrow('covers a trusted proxy');
+  }
+  await control.ban({ address: '192.0.2.1' });
+  await control.ban({ address: '203.0.113.7' });
+  expect(await status('/open', { headers })).toBe(429);
+});
+
 it('refuses a ban that covers everybody, a trusted proxy or no client', async () => {
   const { control } = await instance({ trustProxy: ['198.51.100.16/28', 'uniquelocal'] });
   for (const address of ['0.0.0.0/0', '128.0.0.0/1', '::/0', '2000::/3', '::ffff:0:0/96']) {
