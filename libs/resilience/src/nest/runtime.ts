@@ -12,7 +12,7 @@ import { PolicyCatalogs } from '../core/policy-catalog.js';
 import { OverloadGate } from '../policies/overload/overload-gate.js';
 import { RedisStores } from '../redis/redis-stores.js';
 import { EventLog } from '../telemetry/event-log.js';
-import { appClasses, discoverHandlers } from './binding/app-classes.js';
+import { appClasses, discoverHandlers } from './internals/container.js';
 import { Binder } from './binding/binder.js';
 import { openHost } from './decorators/policy-host.js';
 import { Shutdown } from './lifecycle/shutdown.js';

@@ -2,7 +2,7 @@ import type { Type } from '@nestjs/common';
 import { PATH_METADATA } from '@nestjs/common/constants.js';
 import type { ModulesContainer } from '@nestjs/core';
 import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
-import { appClasses, singletonOf, type AppClass } from '../nest/binding/app-classes.js';
+import { appClasses, singletonOf, type AppClass } from '../nest/internals/container.js';
 import { prototypeChain } from '../nest/decorators/class-methods.js';
 import { sitesAt } from '../nest/decorators/method-site.js';
 import { isDecorated } from '../nest/decorators/policy-host.js';

@@ -16,7 +16,7 @@ import {
   type PolicyHost,
 } from '../decorators/policy-host.js';
 import type { HandlerRef } from '../transports/handler-plan.js';
-import { appClasses, singletonOf, type AppClass } from './app-classes.js';
+import { appClasses, singletonOf, type AppClass } from '../internals/container.js';
 import {
   bindClass,
   type BindingServices,

@@ -8,14 +8,15 @@ import { oneOf, parseOptions } from '../../core/option-schemas.js';
 import type { PolicyCatalogs } from '../../core/policy-catalog.js';
 import type { ProtectedMethod } from '../../core/policy.js';
 import { PRIORITIES, type PriorityLevel } from '../../core/priority.js';
-import { methodsOf, prototypeChain, transportsOf } from '../decorators/class-methods.js';
+import { methodsOf, prototypeChain } from '../decorators/class-methods.js';
 import { coverClass, ownClassDeclarations, wrapOn } from '../decorators/declarations.js';
 import { sitesAt } from '../decorators/method-site.js';
 import { signalIndexAt, type Declaration, type MethodSite } from '../decorators/policy-host.js';
+import { transportsOf, takesHttpObjects } from '../internals/metadata.js';
 import { markHandler } from '../transports/handler-plan.js';
 import { isOperational } from '../transports/http/operational-route.js';
 import { unattendedOf } from '../transports/unattended.js';
-import { returnsAt, signatureOf, takesHttpObjects } from './method-signature.js';
+import { returnsAt, signatureOf } from './method-signature.js';
 import { nearest, resolveUses, type DeclaredUse, type Levels } from './policy-resolver.js';
 
 export interface BoundMethod extends ProtectedMethod {

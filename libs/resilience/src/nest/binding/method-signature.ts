@@ -1,13 +1,9 @@
 import type { Type } from '@nestjs/common';
-import { ROUTE_ARGS_METADATA } from '@nestjs/common/constants.js';
-import { RouteParamtypes } from '@nestjs/common/enums/route-paramtypes.enum.js';
 import { Observable } from 'rxjs';
 import { returnKindOf } from '../../core/calls/pipeline.js';
 import type { ReturnKind } from '../../core/calls/protected-call.js';
 import type { ProtectedMethod } from '../../core/policy.js';
 import { signalIndexAt, type MethodSite } from '../decorators/policy-host.js';
-
-const { REQUEST, RESPONSE, NEXT } = RouteParamtypes;
 
 /** `innermost` is the wrapper that is nearest to the method as it was written. */
 export function signatureOf(
@@ -32,19 +28,4 @@ export function returnsAt(
   const isObservable = type === Observable || type?.prototype instanceof Observable;
   const declared = type === Promise ? 'promise' : isObservable ? 'observable' : 'unknown';
   return forms.find((form) => form !== 'unknown') ?? declared;
-}
-
-export function takesHttpObjects(owner: object, key: string): boolean {
-  return takesAny(owner, key, [REQUEST, RESPONSE, NEXT]);
-}
-
-export function takesResponse(owner: object, key: string): boolean {
-  return takesAny(owner, key, [RESPONSE, NEXT]);
-}
-
-function takesAny(owner: object, key: string, types: RouteParamtypes[]): boolean {
-  const parameters = Reflect.getMetadata(ROUTE_ARGS_METADATA, owner, key) as object | undefined;
-  return Object.keys(parameters ?? {}).some((id) =>
-    types.some((type) => id.startsWith(`${type}:`)),
-  );
 }

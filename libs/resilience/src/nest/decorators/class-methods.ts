@@ -1,8 +1,7 @@
 import type { Method } from '../../core/calls/method-runner.js';
 import { standInFor } from '../../core/calls/pipeline.js';
+import { transportsOf } from '../internals/metadata.js';
 import { sitesAt, withMetadataOf } from './method-site.js';
-
-export type Transport = 'http' | 'rpc' | 'ws' | 'graphql';
 
 /** A method as an instance sees it. */
 export interface ClassMethod {
@@ -13,7 +12,6 @@ export interface ClassMethod {
 }
 
 const FORWARDER = 'nestjs-breakwater:forwarder';
-const GRAPHQL_ROOTS: unknown[] = ['Query', 'Mutation', 'Subscription'];
 
 export function* prototypeChain(prototype: object): Generator<object> {
   let link: object | null = prototype;
@@ -40,21 +38,6 @@ export function methodsOf(prototype: object): ClassMethod[] {
 
 function isBareForwarder({ holder, key }: ClassMethod): boolean {
   return Reflect.hasOwnMetadata(FORWARDER, holder, key) && sitesAt(holder, key).length === 0;
-}
-
-/** The transports through which Nest calls a method, with guards around it. */
-export function transportsOf(method: Method): Transport[] {
-  const has = (key: string): boolean => Reflect.hasMetadata(key, method);
-  const transports: Transport[] = [];
-  if (has('path') && has('method')) transports.push('http');
-  if (has('microservices:handler_type')) transports.push('rpc');
-  if (has('websockets:message_mapping')) transports.push('ws');
-  // By default Nest runs no guard for a field resolver, so that is treated as a plain method.
-  const graphqlType: unknown = Reflect.getMetadata('graphql:resolver_type', method);
-  if (GRAPHQL_ROOTS.includes(graphqlType) && !has('graphql:resolve_property')) {
-    transports.push('graphql');
-  }
-  return transports;
 }
 
 export function handlersOf(prototype: object): ClassMethod[] {

@@ -1,10 +1,11 @@
 import { Inject, Module, type OnApplicationBootstrap, type OnModuleDestroy } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
+import { makeOutermost } from '../internals/container.js';
 import { Runtime } from '../runtime.js';
 
 /**
  * Its hooks run last at boot and first at closing, so jobs run only while all of the app is up.
- * Nest has no hook for either moment: it orders modules by their distance from the root.
+ * Nest has no hook for either moment.
  */
 @Module({})
 export class OutermostModule implements OnApplicationBootstrap, OnModuleDestroy {
@@ -12,9 +13,7 @@ export class OutermostModule implements OnApplicationBootstrap, OnModuleDestroy 
     @Inject(Runtime) private readonly runtime: Runtime,
     @Inject(ModulesContainer) modules: ModulesContainer,
   ) {
-    for (const module of modules.values()) {
-      if (module.metatype === OutermostModule) module.distance = -1;
-    }
+    makeOutermost(OutermostModule, modules);
   }
 
   onApplicationBootstrap(): Promise<void> {

@@ -4,7 +4,7 @@ import type { Origin } from '../../core/calls/call.js';
 import type { PriorityLevel } from '../../core/priority.js';
 import type { Rule } from '../../policies/rate-limit/rules/rule.js';
 import { stageRules, type StagedRules } from '../../policies/rate-limit/rules/staged-rules.js';
-import type { Transport } from '../decorators/class-methods.js';
+import type { Transport } from '../internals/metadata.js';
 
 /** A handler of one class. It is the same object in every application. */
 export interface HandlerRef {

@@ -9,9 +9,9 @@ import {
 } from '../../policies/rate-limit/rules/staged-rules.js';
 import type { Binder } from '../binding/binder.js';
 import type { BoundMethod } from '../binding/class-binder.js';
-import { takesResponse } from '../binding/method-signature.js';
+import { takesResponse } from '../internals/metadata.js';
 import { unroutedPlan, type HandlerPlan, type HandlerRef } from './handler-plan.js';
-import { routeMetadataOf } from './nest-internals.js';
+import { routeMetadataOf } from '../internals/handlers.js';
 
 /** Works out, once for each handler, what the gate and the guards do for it. */
 export class HandlerPlans {

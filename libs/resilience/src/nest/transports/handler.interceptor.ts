@@ -11,7 +11,7 @@ import { runInContext } from '../../core/calls/call.js';
 import type { HandlerLimits } from './handler-limits.js';
 import type { HandlerPlan } from './handler-plan.js';
 import type { HandlerState } from './handler-state.js';
-import { before } from './nest-internals.js';
+import { before } from '../internals/handlers.js';
 import { HANDLER_LIMITS } from './rate-limit.guard.js';
 
 /** Ties a handler's call to its request or message, and tells that how the call ended. */

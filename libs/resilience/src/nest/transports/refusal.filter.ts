@@ -4,7 +4,7 @@ import { ResilienceError } from '../../core/errors.js';
 import type { HandlerLimits } from './handler-limits.js';
 import type { Request, Response } from './http/messages.js';
 import { RequestState } from './http/request-state.js';
-import { catches } from './nest-internals.js';
+import { catches } from '../internals/handlers.js';
 
 /**
  * Adds `Retry-After` and the app's body shape to a refusal thrown anywhere, then hands it to the

@@ -7,10 +7,11 @@ import type { OverloadGate } from '../../policies/overload/overload-gate.js';
 import { RateLimits } from '../../policies/rate-limit/rate-limits.js';
 import { isByAddress } from '../../policies/rate-limit/rules/rule.js';
 import { POINT } from '../../policies/rate-limit/rules/staged-rules.js';
-import { appClasses } from '../binding/app-classes.js';
-import { handlersOf, methodsOf, transportsOf } from '../decorators/class-methods.js';
+import { appClasses } from '../internals/container.js';
+import { handlersOf, methodsOf } from '../decorators/class-methods.js';
 import { sitesAt } from '../decorators/method-site.js';
 import { isDecorated } from '../decorators/policy-host.js';
+import { transportsOf } from '../internals/metadata.js';
 import { Policies } from '../policies.js';
 import { graphqlTransport } from './graphql.js';
 import { HandlerLimits } from './handler-limits.js';
@@ -33,7 +34,7 @@ import {
   pipesOf,
   precedeGlobalGuards,
   routeMetadataOf,
-} from './nest-internals.js';
+} from '../internals/handlers.js';
 import { LastRateLimitGuard, RateLimitGuard } from './rate-limit.guard.js';
 import { RefusalFilter } from './refusal.filter.js';
 import { rpcTransport } from './rpc/rpc.js';

@@ -7,9 +7,10 @@ import type { Environment } from '../../core/environment.js';
 import { isRefusal, type ResilienceError } from '../../core/errors.js';
 import { loadPeer } from '../../core/optional-peer.js';
 import type { Unattended } from '../../core/policy.js';
-import { methodsOf, transportsOf } from '../decorators/class-methods.js';
+import { methodsOf } from '../decorators/class-methods.js';
 import { sitesAt, withMetadataOf } from '../decorators/method-site.js';
-import { isBullProcessor, originOf } from './nest-internals.js';
+import { isBullProcessor, originOf } from '../internals/handlers.js';
+import { transportsOf } from '../internals/metadata.js';
 
 /** A job that is refused after it began repeats its first steps, so not for ever. */
 const MOST_RESTARTS = 10;

@@ -2,7 +2,7 @@ import type { IncomingHttpHeaders } from 'node:http';
 import type { ApplicationConfig } from '@nestjs/core';
 import { loadPeer } from '../../core/optional-peer.js';
 import type { MessageTransport } from './message-state.js';
-import { onSocketClient } from './nest-internals.js';
+import { onSocketClient } from '../internals/handlers.js';
 
 /** Socket.IO's handshake, or the HTTP request that opened a `ws` connection. */
 interface Opening {

@@ -1,5 +1,5 @@
 import { SetMetadata, type Type } from '@nestjs/common';
-import { headerValuesOf } from '../nest-internals.js';
+import { headerValuesOf } from '../../internals/handlers.js';
 
 const OPERATIONAL = 'nestjs-breakwater:operational';
 const TERMINUS_SERVICE = 'HealthCheckService';

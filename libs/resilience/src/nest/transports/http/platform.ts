@@ -1,7 +1,7 @@
 import type { Server } from 'node:http';
 import { pathToRegexp } from 'path-to-regexp';
 import type { HandlerRef } from '../handler-plan.js';
-import { routeMetadataOf } from '../nest-internals.js';
+import { routeMetadataOf } from '../../internals/handlers.js';
 import type { Gate } from './gate.js';
 import type { Request } from './messages.js';
 

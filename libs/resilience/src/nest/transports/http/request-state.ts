@@ -12,7 +12,7 @@ import { StagedLedger, type Point } from '../../../policies/rate-limit/rules/sta
 import type { HandlerPlan } from '../handler-plan.js';
 import type { HandlerState } from '../handler-state.js';
 import { isInvalidInput } from '../invalid-input.js';
-import { executionContextOf } from '../nest-internals.js';
+import { executionContextOf } from '../../internals/handlers.js';
 import type { ClientAddress } from './client-address.js';
 import {
   clientWentAway,

@@ -1,6 +1,6 @@
 import type { Server } from 'node:http';
 import type { AbstractHttpAdapter, ApplicationConfig } from '@nestjs/core';
-import { before } from '../../nest-internals.js';
+import { before } from '../../../internals/handlers.js';
 import type { Gate } from '../gate.js';
 import type { Platform } from '../platform.js';
 import {

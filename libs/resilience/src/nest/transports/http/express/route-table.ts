@@ -1,7 +1,7 @@
 import type { VersioningOptions } from '@nestjs/common';
 import type { AbstractHttpAdapter } from '@nestjs/core';
 import { handlerRefOf, type HandlerPlan, type HandlerRef } from '../../handler-plan.js';
-import { routeMetadataOf } from '../../nest-internals.js';
+import { routeMetadataOf } from '../../../internals/handlers.js';
 import type { Gate } from '../gate.js';
 import { hostFilterOf, type RequestFilter } from '../platform.js';
 import { RequestState } from '../request-state.js';

@@ -1,7 +1,7 @@
 import type { Server, ServerResponse } from 'node:http';
 import type { AbstractHttpAdapter } from '@nestjs/core';
 import type { HandlerPlan, HandlerRef } from '../../handler-plan.js';
-import { addRouteConfig, before } from '../../nest-internals.js';
+import { addRouteConfig, before } from '../../../internals/handlers.js';
 import type { Gate, Next } from '../gate.js';
 import type { Request, Response } from '../messages.js';
 import { hostFilterOf, type Platform } from '../platform.js';

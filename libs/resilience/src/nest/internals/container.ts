@@ -1,12 +1,12 @@
+// What is used of Nest's module container.
 import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
 import type { Module } from '@nestjs/core/injector/module.js';
-import { adopt, handlersOf, transportsOf } from '../decorators/class-methods.js';
+import { adopt, handlersOf } from '../decorators/class-methods.js';
 import { isDecorated } from '../decorators/policy-host.js';
 import { markHandler, type DiscoveredHandler } from '../transports/handler-plan.js';
-
-const GATEWAY_METADATA = 'websockets:is_gateway';
+import { isGateway, transportsOf } from './metadata.js';
 
 /** A class of which the application has, or will make, instances. */
 export interface AppClass {
@@ -42,10 +42,15 @@ export function singletonOf({ wrapper }: AppClass): object | undefined {
   return isSingleton ? ((wrapper.instance as object | null) ?? undefined) : undefined;
 }
 
+/** Nest runs bootstrap hooks from the furthest module in, and destroy hooks the other way. */
+export function makeOutermost(type: Type, modules: ModulesContainer): void {
+  for (const module of modules.values()) if (module.metatype === type) module.distance = -1;
+}
+
 /** Marks every handler, unprotected ones too, since the gate must know which route wins. */
 export function discoverHandlers(classes: readonly AppClass[]): DiscoveredHandler[] {
   return classes.flatMap(({ owner, module, isController }) => {
-    if (!isController && !isDecorated(owner) && !Reflect.hasMetadata(GATEWAY_METADATA, owner)) {
+    if (!isController && !isDecorated(owner) && !isGateway(owner)) {
       return [];
     }
     const prototype = owner.prototype as object;

@@ -16,7 +16,7 @@ import {
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
 import type { Origin } from '../../core/calls/call.js';
-import { methodOf, type DiscoveredHandler, type HandlerRef } from './handler-plan.js';
+import { methodOf, type DiscoveredHandler, type HandlerRef } from '../transports/handler-plan.js';
 
 const ENHANCER_KEYS = { guard: GUARDS_METADATA, interceptor: INTERCEPTORS_METADATA };
 const FASTIFY_ROUTE_CONFIG = '__fastify_route_config__';
