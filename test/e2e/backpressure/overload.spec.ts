@@ -89,20 +89,26 @@ describe.each(ADAPTERS)('overload, on %s', (adapter) => {
     const app = await bootApp({ adapter, controllers: [Routes], resilience: { overload } });
     const limiter = app.get(RateLimiter);
     await limiter.block('search', '127.0.0.1', '1m');
-    const other = { from: '127.0.0.2' };
     const stop = saturate(app.request);
+    let clients = 1;
     try {
-      await eventually(async () => expect((await app.request('GET', '/report')).status).toBe(503));
-      expect(await statusesOf(app, 2, 'GET', '/search', other)).toEqual([503, 503]);
-      expect((await limiter.peek('search', other.from)).remaining).toBe(1000);
+      // Shedding can let any one request through, so a round that it spoils is played again.
+      await eventually(async () => {
+        const other = { from: `127.0.0.${++clients}` };
+        await eventually(async () =>
+          expect((await app.request('GET', '/report')).status).toBe(503),
+        );
+        expect(await statusesOf(app, 2, 'GET', '/search', other)).toEqual([503, 503]);
+        expect((await limiter.peek('search', other.from)).remaining).toBe(1000);
 
-      const flooder = await RawClient.connect(app.url);
-      flooder.send('GET /search HTTP/1.1\r\nhost: localhost\r\n\r\n'.repeat(200));
-      await eventually(async () =>
-        expect((await flooder.answer()).match(/HTTP\/1.1 429/g)).toHaveLength(200),
-      );
-      flooder.close();
-      expect(await statusesOf(app, 3, 'GET', '/search', other)).toEqual([200, 200, 503]);
+        const flooder = await RawClient.connect(app.url);
+        flooder.send('GET /search HTTP/1.1\r\nhost: localhost\r\n\r\n'.repeat(200));
+        await eventually(async () =>
+          expect((await flooder.answer()).match(/HTTP\/1.1 429/g)).toHaveLength(200),
+        );
+        flooder.close();
+        expect(await statusesOf(app, 3, 'GET', '/search', other)).toEqual([200, 200, 503]);
+      }, 30_000);
     } finally {
       await stop();
     }
