@@ -7,6 +7,7 @@ import { RedisStores } from '../../redis/redis-stores.js';
 import { AdaptiveLimit } from './adaptive/adaptive-limit.js';
 import type { QueueSettings } from './backpressure.settings.js';
 import { drainTimeMs } from './drain-rate.js';
+import { figuresOf } from './figures.js';
 import { newQueueCounts } from './outcome.js';
 import type { Eviction, QueueEntry, SlotPool } from './queue-entry.js';
 import type { QueueFigures } from './queue.js';
@@ -111,31 +112,10 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
   }
 
   figures(): QueueFigures {
-    const { maxDepth, maxDeferred, key, concurrencyOf } = this.settings;
-    const { pools, slots, shared } = this;
-    const now = this.environment.clock.now();
-    let [waiting, deferred, oldest] = [0, 0, now];
-    for (const { depth, room } of pools.crowded) {
-      waiting += depth;
-      // Deferred calls stand in the same line, behind the first `maxDepth`.
-      deferred += Math.min(Math.max(0, depth - maxDepth), maxDeferred);
-      for (const first of room?.oldestOfEachLine() ?? [])
-        oldest = Math.min(oldest, first.arrivedAt);
-    }
-    const stalledMs = Math.round(now - Math.max(oldest, slots.lastStartAt));
-    for (const { arrivedAt } of this.putBacks.entries()) oldest = Math.min(oldest, arrivedAt);
+    const { pools, slots, putBacks, shared } = this;
     return {
       name: this.identity.name,
-      durable: false,
-      depth: waiting - deferred,
-      running: slots.running,
-      deferred,
-      oldestAgeMs: Math.round(now - oldest),
-      concurrency: concurrencyOf ? 0 : (slots.adaptive?.limit ?? pools.limit),
-      maxDepth,
-      stalledMs,
-      meanRunMs: slots.drainRate.meanRunMs,
-      ...(key && { keys: pools.keys }),
+      ...figuresOf(pools, slots, putBacks, this.environment.clock.now()),
       ...(shared && { storeErrors: shared.errors }),
       ...this.counts,
     };
