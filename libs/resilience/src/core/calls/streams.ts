@@ -71,7 +71,8 @@ async function pourGenerator(source: AsyncGenerator, call: Call, next: Sink['nex
   let end: StreamEnd | undefined;
   cancellation.onCancel(() => wake?.(pull));
 
-  for (let resume = pull; !isCancelled(); call.report('resumed')) {
+  let resume = pull;
+  while (!isCancelled()) {
     const step = await resume(source);
     if (step.done) return { last: end?.last, returned: step.value as unknown };
     if (isCancelled()) break;
@@ -83,6 +84,7 @@ async function pourGenerator(source: AsyncGenerator, call: Call, next: Sink['nex
       if (asked) void asked.then(resolve);
       else resolve(pull);
     });
+    call.report('resumed');
   }
   await source.return(undefined);
   if (end) return end;

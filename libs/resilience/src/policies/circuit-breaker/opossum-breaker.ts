@@ -3,8 +3,9 @@ import { EventEmitter } from 'node:events';
 import Opossum from 'opossum';
 import { SystemClock, type Clock, type Timer } from '../../core/clock.js';
 
-// All that is known of opossum is in this file. Two things here are not in its manual: it reads
-// `resetTimeout` from our options object at each opening, and `status.window` has the live buckets.
+// All that is known of opossum is in this file. Three things here are not in its manual: it reads
+// `resetTimeout` from our options object at each opening, `status.window` has the live buckets, and
+// it uses its own public members, so it follows a subclass.
 
 /** A circuit's opossum breaker. Its action runs the function that it is fired with. */
 export type CircuitOpossum = Opossum<[run: () => Promise<unknown>]>;
