@@ -1,15 +1,12 @@
 import slotOf from 'cluster-key-slot';
-import type { Redis, RedisOptions } from 'ioredis';
+import type { RedisOptions } from 'ioredis';
 import { SystemClock, type Clock } from '../core/clock.js';
 import type { Environment } from '../core/environment.js';
+import { ClientSource } from './client-source.js';
 import {
-  copyClient,
-  copyOfAnyNode,
   hidePassword,
-  isCluster,
   keyPrefixOf,
   serverOptionsOf,
-  shardedTemplateOf,
   templateOf,
   type RedisClient,
 } from './redis-clients.js';
@@ -37,12 +34,6 @@ export interface RedisSettings {
   target: RedisTarget;
   prefix: string;
   timeoutMs: number;
-}
-
-/** Where new clients get their address, and where their credentials. */
-interface Source {
-  template: RedisClient;
-  readonly owner: RedisClient;
 }
 
 const LONGEST_START_MS = 2000;
@@ -85,7 +76,7 @@ export class RedisConnection {
   private outageReason: string | undefined;
   private errors = 0;
   private callsSincePing = 0;
-  private source: Promise<Source> | undefined;
+  private source: Promise<ClientSource> | undefined;
   private started: Promise<void> | undefined;
   private endStart: (() => void) | undefined;
   private endIdentifying: (() => void) | undefined;
@@ -209,7 +200,7 @@ export class RedisConnection {
   async duplicate(overrides: RedisOptions = {}): Promise<RedisClient> {
     const source = await this.loadSource();
     await this.identified();
-    return this.openSideClient(source, overrides);
+    return source.openFurther(overrides);
   }
 
   private async send(path: 'link' | 'writer', request: ScriptRequest): Promise<unknown> {
@@ -240,11 +231,10 @@ export class RedisConnection {
     return `ResilienceModule option ${this.settings.store}`;
   }
 
-  private loadSource(): Promise<Source> {
-    return (this.source ??= templateOf(this.settings.target, this.place).then((template) => ({
-      template,
-      owner: template,
-    })));
+  private loadSource(): Promise<ClientSource> {
+    return (this.source ??= templateOf(this.settings.target, this.place).then(
+      (owner) => new ClientSource(owner, this.reportRefusals),
+    ));
   }
 
   private async connect(): Promise<void> {
@@ -266,8 +256,8 @@ export class RedisConnection {
     return [`${this.prefix}:probe`, `${this.prefix}:probe2`];
   }
 
-  private openLink(source: Source): void {
-    const client = copyClient(source.template, AT_MOST_ONCE, source.owner);
+  private openLink(source: ClientSource): void {
+    const client = source.openFirst(AT_MOST_ONCE);
     const [key, otherKey] = this.probeKeys;
     const link = new RedisLink(
       client,
@@ -296,19 +286,14 @@ export class RedisConnection {
     });
     this.link = link;
     this.writer = new ReplicatedWriter(link, this.clock, this.refusals, () =>
-      this.openSideClient(source, AT_MOST_ONCE),
+      source.openFurther(AT_MOST_ONCE),
     );
-    this.openSubscriber = () => {
-      const overrides = { autoResubscribe: false };
-      if (!isCluster(client)) return this.openSideClient(source, overrides);
-      const node = copyOfAnyNode(client, overrides, source.owner);
-      return node && this.reportRefusals(node, source);
-    };
+    this.openSubscriber = () => source.openSubscriber(client);
   }
 
-  private async moveToCluster(source: Source, link: RedisLink): Promise<void> {
+  private async moveToCluster(source: ClientSource, link: RedisLink): Promise<void> {
     this.layout = 'changing';
-    source.template = await shardedTemplateOf(source.owner as Redis, link.client, this.place);
+    await source.followSlots(link.client, this.place);
     if (this.state === 'closed') return;
     // Under a `keyPrefix` with a hash tag all keys share one slot, whichever node was reached.
     this.layout = new Set(this.probeKeys.map((key) => slotOf(key))).size > 1 ? 'cluster' : 'single';
@@ -316,19 +301,14 @@ export class RedisConnection {
     this.openLink(source);
   }
 
-  private openSideClient(source: Source, overrides: RedisOptions): RedisClient {
-    return this.reportRefusals(copyClient(source.template, overrides, source.owner), source);
-  }
-
-  private reportRefusals(client: RedisClient, { template }: Source): RedisClient {
+  private readonly reportRefusals = (client: RedisClient): void => {
     client.on('error', (error: unknown) => {
-      if (this.available && isRefusal(error)) this.refusals.add(template, error.message);
+      if (this.available && isRefusal(error)) this.refusals.add(this.settings, error.message);
     });
     client.on('ready', () => {
-      this.refusals.end(template);
+      this.refusals.end(this.settings);
     });
-    return client;
-  }
+  };
 
   private connectSubscriber(): void {
     const { available, subscriber, openSubscriber } = this;
