@@ -53,7 +53,8 @@ export class SystemClock implements Clock {
       const timeout = setTimeout(fire, waitMs);
       if (!awaited) timeout.unref();
       clear = () => {
-        clearTimeout(timeout);
+        // Node keeps the emptied list of a cleared timer until it was due, unless it is referenced.
+        clearTimeout(timeout.ref());
       };
     };
     const arm = (): void => {
