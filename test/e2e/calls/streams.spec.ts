@@ -184,6 +184,20 @@ describe('an async generator', () => {
     await expect(tokens.next()).rejects.toThrow('enough');
   });
 
+  it('that fails to clean up tells the reader who left', async () => {
+    const { provider, running } = await boot();
+    const tokens = provider.tokens(async function* () {
+      try {
+        yield 1;
+      } finally {
+        await Promise.reject(new Error('no rollback'));
+      }
+    });
+    await tokens.next();
+    await expect(tokens.return(undefined)).rejects.toThrow('no rollback');
+    expect(await running()).toBe(0);
+  });
+
   it('that is dropped half read gives its slot back', async () => {
     const { provider, running } = await boot();
     await provider.tokens(count).next();

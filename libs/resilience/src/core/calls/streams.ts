@@ -169,6 +169,15 @@ async function* read(open: Open, reader: Reader): AsyncGenerator {
       }
     }
   } finally {
-    await reader.leave?.();
+    await stopReading(reader, steps);
+  }
+}
+
+/** What the generator throws as it cleans up reaches the reader, as it would unprotected. */
+async function stopReading({ leave }: Reader, steps: Step[]): Promise<void> {
+  steps.length = 0;
+  await leave?.();
+  for (const step of steps) {
+    if ('error' in step && (Object(step.error) as Error).name !== 'AbortError') throw step.error;
   }
 }
