@@ -34,10 +34,7 @@ export function by(label: string, values: Record<string, number>): Reading {
 /** Defines metrics that have a series for each of some things: each queue, say. */
 export function metricsOf<Thing>(labelsOf: (thing: Thing) => Labels) {
   const definer =
-    <Value>(
-      type: Metric<never>['type'],
-      toSamples: (value: Value, labels: Labels) => Sample[],
-    ) =>
+    <Value>(type: Metric<never>['type'], toSamples: (value: Value, labels: Labels) => Sample[]) =>
     (name: string, help: string, valueOf: (thing: Thing) => Value): Metric<readonly Thing[]> => ({
       name: `breakwater_${name}`,
       type,
