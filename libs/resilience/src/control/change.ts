@@ -1,5 +1,5 @@
 import * as v from 'valibot';
-import type { ControlEvent } from '../core/events.js';
+import { CONTROL_ACTIONS, type ControlEvent } from '../core/events.js';
 
 const options = v.record(v.string(), v.unknown());
 
@@ -7,17 +7,7 @@ const options = v.record(v.string(), v.unknown());
 const changeSchema = v.object({
   /** What it decides, such as `ban:203.0.113.7`. A later change to the same key replaces it. */
   key: v.string(),
-  action: v.picklist([
-    'override',
-    'revert',
-    'ban',
-    'unban',
-    'force-open',
-    'reset',
-    'pause',
-    'resume',
-    'retry-job',
-  ]),
+  action: v.picklist(CONTROL_ACTIONS),
   target: v.string(),
   at: v.number(),
   by: v.optional(v.string()),

@@ -58,20 +58,23 @@ export interface JobEvent {
   error: unknown;
 }
 
+/** They are stored in Redis, so none may be renamed. */
+export const CONTROL_ACTIONS = [
+  'override',
+  'revert',
+  'ban',
+  'unban',
+  'force-open',
+  'reset',
+  'pause',
+  'resume',
+  'retry-job',
+] as const;
+
 /** A change made through `ResilienceControl`, here or on another instance, or its lapse. */
 export interface ControlEvent {
   type: 'control';
-  action:
-    | 'override'
-    | 'revert'
-    | 'ban'
-    | 'unban'
-    | 'force-open'
-    | 'reset'
-    | 'pause'
-    | 'resume'
-    | 'retry-job'
-    | 'lapse';
+  action: (typeof CONTROL_ACTIONS)[number] | 'lapse';
   /** What it acts on: policies' names, an override's id, an address, or a digest of a user's id. */
   target: string;
   /** Who made it, if that was said. */

@@ -1,6 +1,7 @@
 import * as v from 'valibot';
 import { Fleet } from '../control/fleet.js';
 import { ResilienceConfigError } from '../core/config-error.js';
+import { CONTROL_ACTIONS } from '../core/events.js';
 import { oneOf, parseOptions, show } from '../core/option-schemas.js';
 import { backpressure } from '../jobs/backpressure.kind.js';
 import type { Runtime } from '../nest/runtime.js';
@@ -13,17 +14,7 @@ const text = v.string('must be text');
 /** Any other field is an option to override, or the client of a ban. */
 const actionSchema = v.looseObject(
   {
-    action: oneOf([
-      'override',
-      'revert',
-      'ban',
-      'unban',
-      'force-open',
-      'reset',
-      'pause',
-      'resume',
-      'retry-job',
-    ]),
+    action: oneOf(CONTROL_ACTIONS),
     /** A policy's name, or an override's id. */
     target: v.optional(text, ''),
     /** For an override, such as `rateLimits`. */
