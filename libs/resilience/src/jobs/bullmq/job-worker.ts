@@ -2,6 +2,8 @@ import { performance } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Job, Worker } from 'bullmq';
 import type { Timer } from '../../core/clock.js';
+import { backoffMs } from '../../policies/retry/retry-policy.js';
+import { DEFAULT_BACKOFF } from '../../policies/retry/retry.settings.js';
 import { newJobId } from '../job.js';
 import type { AwaitingCallers } from './awaiting-callers.js';
 import type { QueueContext } from './bullmq-backend.js';
@@ -15,9 +17,8 @@ const STORE_AGAIN_AFTER_MS = 200;
 /** In a fleet, all workers hear of a job and one gets it. The others then hold back this long. */
 const HOLD_BACK_MS = 20;
 
-function backoffMs(attemptsMade: number): number {
-  const ceilingMs = Math.min(100 * 2 ** attemptsMade, 5000);
-  return Math.round((ceilingMs * (1 + Math.random())) / 2);
+function pauseBeforeRetryMs(attemptsMade: number): number {
+  return Math.round(backoffMs(DEFAULT_BACKOFF, attemptsMade, Math.random()));
 }
 
 /**
@@ -233,7 +234,7 @@ export class JobWorker {
       stalledInterval: Math.min(Math.ceil(settings.stallTimeoutMs / 2), 1000),
       // The runner decides when a job has lost too many workers.
       maxStalledCount: 1_000_000,
-      settings: { backoffStrategy: backoffMs },
+      settings: { backoffStrategy: pauseBeforeRetryMs },
     });
     worker.on('stalled', () => {
       this.take(1);

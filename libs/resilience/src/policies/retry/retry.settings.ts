@@ -32,7 +32,7 @@ export interface RetrySettings {
   readonly budget?: BudgetSettings;
 }
 
-const DEFAULT_BACKOFF: Backoff = { min: 100, max: 5000 };
+export const DEFAULT_BACKOFF: Backoff = { min: 100, max: 5000 };
 
 const pause = duration(0);
 const range = optionsObject({ min: v.optional(pause), max: v.optional(pause) });
