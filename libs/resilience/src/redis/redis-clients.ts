@@ -2,7 +2,7 @@ import slotOf from 'cluster-key-slot';
 import type { Cluster, Redis, RedisOptions } from 'ioredis';
 import { loadPeer } from '../core/optional-peer.js';
 import { isRedisClient, type RedisTarget } from './redis-target.js';
-import { isRefusal } from './redis-unavailable.error.js';
+import { isReplyError } from './redis-unavailable.error.js';
 
 export type RedisClient = Redis | Cluster;
 
@@ -40,7 +40,7 @@ export async function shardedTemplateOf(
 ): Promise<RedisClient> {
   const slots = await connection.cluster('SLOTS').catch((error: unknown) => {
     // A sharding proxy routes by itself, and does not know this command.
-    if (isRefusal(error) && error.message.startsWith('ERR')) return undefined;
+    if (isReplyError(error) && error.message.startsWith('ERR')) return undefined;
     throw error;
   });
   if (slots?.length === 0) throw new Error('CLUSTERDOWN no node has any slot');

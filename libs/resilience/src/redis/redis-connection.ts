@@ -15,7 +15,7 @@ import { RedisRefusals } from './redis-refusals.js';
 import type { RedisScript } from './redis-script.js';
 import { RedisSubscriber, type MessageListener } from './redis-subscriber.js';
 import type { RedisTarget } from './redis-target.js';
-import { isRefusal, RedisUnavailableError } from './redis-unavailable.error.js';
+import { isReplyError, RedisUnavailableError } from './redis-unavailable.error.js';
 import { ReplicatedWriter } from './replicated-writer.js';
 import type { ScriptArgument, ScriptRequest } from './script-call.js';
 import { ServerClock } from './server-clock.js';
@@ -303,7 +303,7 @@ export class RedisConnection {
 
   private readonly reportRefusals = (client: RedisClient): void => {
     client.on('error', (error: unknown) => {
-      if (this.available && isRefusal(error)) this.refusals.add(this.settings, error.message);
+      if (this.available && isReplyError(error)) this.refusals.add(this.settings, error.message);
     });
     client.on('ready', () => {
       this.refusals.end(this.settings);

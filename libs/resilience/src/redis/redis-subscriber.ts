@@ -3,7 +3,7 @@ import { atEndOfTurn, coalesced } from '../core/coalesced.js';
 import { Heartbeat } from './heartbeat.js';
 import { isConnected, reconnect, type RedisClient } from './redis-clients.js';
 import type { RedisRefusals } from './redis-refusals.js';
-import { explainFailure, isRefusal } from './redis-unavailable.error.js';
+import { explainFailure, isReplyError } from './redis-unavailable.error.js';
 
 export type MessageListener = (message: string) => void;
 
@@ -133,13 +133,13 @@ export class RedisSubscriber {
       await client.subscribe(...channels);
       for (const channel of channels) this.allow(channel);
     } catch (error) {
-      if (isRefusal(error) && channels.size > 1) {
+      if (isReplyError(error) && channels.size > 1) {
         // Redis denies them all for the sake of one.
         await Promise.all(batch.map((entry) => this.send(client, [entry])));
         return;
       }
       for (const channel of channels) this.tryLater(channel);
-      if (!isRefusal(error)) return;
+      if (!isReplyError(error)) return;
       const cause = `cannot subscribe to ${[...channels].join()}: ${explainFailure(error).message}`;
       this.host.refusals.add(this, cause);
     }

@@ -16,13 +16,13 @@ const OUTAGE_REPLY =
   /\b(OOM|READONLY|LOADING|BUSY|MISCONF|MASTERDOWN|NOREPLICAS|CLUSTERDOWN|NOAUTH)\b/;
 
 /** Whether Redis itself said no, as opposed to not being reached. */
-export function isRefusal(error: unknown): error is Error {
+export function isReplyError(error: unknown): error is Error {
   return (error as Error | undefined)?.name === 'ReplyError';
 }
 
 /** Drops the command's arguments, which ioredis's error holds and Redis may quote. */
 export function explainFailure(error: Error): Error {
   const message = error.message.replace(/, with args beginning with.*/s, '');
-  if (!isRefusal(error)) return new RedisUnavailableError(message, true);
+  if (!isReplyError(error)) return new RedisUnavailableError(message, true);
   return OUTAGE_REPLY.test(message) ? new RedisUnavailableError(message) : new Error(message);
 }

@@ -4,7 +4,7 @@ import { connectionTo, serverOf, type RedisClient } from './redis-clients.js';
 import type { RedisLink } from './redis-link.js';
 import type { RedisRefusals } from './redis-refusals.js';
 import { RedisScript } from './redis-script.js';
-import { explainFailure, isRefusal, RedisUnavailableError } from './redis-unavailable.error.js';
+import { explainFailure, isReplyError, RedisUnavailableError } from './redis-unavailable.error.js';
 import type { ScriptRequest } from './script-call.js';
 
 const WAIT_MS = 1000;
@@ -98,7 +98,7 @@ export class ReplicatedWriter {
     } catch (error) {
       const failure = explainFailure(error as Error);
       // Redis ends a wait this way when it stops being the master.
-      if (!isRefusal(error) || /UNBLOCKED|replica instances/.test(failure.message)) {
+      if (!isReplyError(error) || /UNBLOCKED|replica instances/.test(failure.message)) {
         throw new RedisUnavailableError(failure.message, true);
       }
       this.excuse(server, 0, failure.message);
