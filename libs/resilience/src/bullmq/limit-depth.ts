@@ -5,10 +5,10 @@ import { OverloadedError } from '../core/errors.js';
 import { parseOptions, wholeNumber, type Numeric } from '../core/option-schemas.js';
 import { BatchSender } from '../jobs/bullmq/batch-sender.js';
 import {
-  BULLMQ_KEYS,
+  BULLMQ_READS,
   clientOf,
   divertAdds,
-  readAddScripts,
+  readScripts,
   type AddCall,
 } from '../jobs/bullmq/bullmq-internals.js';
 
@@ -25,7 +25,7 @@ while ARGV[at] do
   local needed = tonumber(ARGV[at])
   local first, last = at + 1, at + 4 * needed
   -- A duplicate takes no place, so the running count may be too low.
-  if needed > room then room = math.max(maxDepth - depth(), 0) end
+  if needed > room then room = math.max(maxDepth - countWaiting(), 0) end
   if needed > room then
     for i = first, last, 4 do
       if isDuplicate(ARGV[i + 1]) then needed = needed - 1 end
@@ -89,9 +89,9 @@ async function boundedTwinOf(
   connecting: NonNullable<ReturnType<typeof clientOf>>,
   maxDepth: number,
 ): Promise<Queue> {
-  const scripts = await readAddScripts(queue.constructor as typeof Queue, PLACE);
+  const { adds } = await readScripts(queue.constructor as typeof Queue, PLACE);
   const client = await connecting;
-  const lua = BULLMQ_KEYS + scripts + ADD_WITHIN_DEPTH;
+  const lua = BULLMQ_READS + adds + ADD_WITHIN_DEPTH;
   const command = `breakwaterAdd:${digest(lua)}`;
   client.defineCommand(command, { numberOfKeys: 1, lua });
 

@@ -9,18 +9,14 @@ import type { QueueCounts } from '../../policies/backpressure/queue.js';
 import { Heartbeat } from '../../redis/heartbeat.js';
 import { isCluster, isConnected, reconnect, type RedisClient } from '../../redis/redis-clients.js';
 import type { RedisConnection } from '../../redis/redis-connection.js';
-import type { RedisScript } from '../../redis/redis-script.js';
 import { RedisStores } from '../../redis/redis-stores.js';
-import { markerOf, readAddScripts, withoutCopies } from './bullmq-internals.js';
+import { readScripts, signsOfJobs, withoutCopies } from './bullmq-internals.js';
 import { ignoreFailure, type JobStore } from './job-store.js';
-import { ADD } from './lua/add.js';
-import { COUNT_KEYS, queueScript } from './lua/scripts.js';
+import { COUNT_KEYS, queueScripts, type QueueScripts } from './lua/scripts.js';
 import { Quarantine } from './quarantine.js';
 
 const PLACE = '@Backpressure({ durable: true })';
 const SWEEP_EVERY_MS = 5000;
-
-export type BullMq = typeof import('bullmq');
 
 /** What the parts of one durable queue share. */
 export interface QueueContext {
@@ -39,6 +35,12 @@ export function retryAfterMs({ figures, limits }: JobStore): number {
   return drainTimeMs(figures.depth + figures.deferred, limits.concurrency, figures.meanRunMs);
 }
 
+/** Rejects if BullMQ is missing, or is not one whose jobs we can count. It needs no Redis. */
+async function load(): Promise<{ bullmq: typeof import('bullmq'); scripts: QueueScripts }> {
+  const bullmq = await loadPeer('bullmq', PLACE, () => import('bullmq'));
+  return { bullmq, scripts: queueScripts(await readScripts(bullmq.Queue, PLACE)) };
+}
+
 /** What all of an application's durable queues share: BullMQ, its one connection, and the sweep. */
 export class BullMqBackend {
   readonly redis: RedisConnection;
@@ -46,7 +48,7 @@ export class BullMqBackend {
   /** Those that are empty, and send Redis nothing. */
   readonly idleQueues = new Set<QueueContext>();
   readonly quarantine = new Quarantine();
-  private loaded: Promise<{ bullmq: BullMq; addScript: RedisScript }> | undefined;
+  private loaded: ReturnType<typeof load> | undefined;
   private connection: Promise<RedisClient> | undefined;
   private heartbeat: Heartbeat<RedisClient> | undefined;
   private readonly workers: Worker[] = [];
@@ -58,15 +60,7 @@ export class BullMqBackend {
     this.sweepTimer = this.redis.clock.setTimer(this.sweep, SWEEP_EVERY_MS);
   }
 
-  /** Rejects if BullMQ is missing, or is not one whose jobs we can count. It needs no Redis. */
-  load(): Promise<{ bullmq: BullMq; addScript: RedisScript }> {
-    return (this.loaded ??= loadPeer('bullmq', PLACE, () => import('bullmq')).then(
-      async (bullmq) => ({
-        bullmq,
-        addScript: queueScript((await readAddScripts(bullmq.Queue, PLACE)) + ADD),
-      }),
-    ));
-  }
+  readonly load = (): ReturnType<typeof load> => (this.loaded ??= load());
 
   /** A worker with no processor, from which jobs are fetched by hand. */
   async openWorker(name: string, options: Omit<WorkerOptions, 'connection'>): Promise<Worker> {
@@ -101,8 +95,8 @@ export class BullMqBackend {
     if (!next) return;
     // On Cluster, each queue has a slot of its own, and so its own turn.
     const queues = redis.isCluster ? [next] : idle;
-    const markers = queues.map(({ store }) => markerOf(store.address.base));
-    redis.run(COUNT_KEYS, markers, [], next.store.timeoutMs).then((found) => {
+    const keys = queues.flatMap(({ store }) => signsOfJobs(store.address.base));
+    redis.run(COUNT_KEYS, keys, [], next.store.timeoutMs).then((found) => {
       if (found) for (const queue of queues) queue.wake();
     }, ignoreFailure);
   };

@@ -1,27 +1,46 @@
-// What this library relies on that BullMQ does not document: the names of its keys and of a job's
-// fields, the names and arguments of its add scripts, and when it copies a connection. The first
-// two are checked against the installed BullMQ at boot, and all are tested on each supported one.
+// All that this library relies on that BullMQ does not document: the names and types of its keys,
+// the names of a job's fields, the arguments of its add scripts, and when it copies a connection.
+// A dry run checks the add scripts and their keys at boot. All is tested on each supported version.
 import { EventEmitter } from 'node:events';
 import type { IRedisClient, Queue, QueueOptions } from 'bullmq';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { RedisClient } from '../../redis/redis-clients.js';
 
-/** Lua that names the keys of the queue at `KEYS[1]`, and holds the one count of its depth. */
-export const BULLMQ_KEYS = `
+/** Lua that reads the queue at `KEYS[1]`, and holds the one count of its depth. */
+export const BULLMQ_READS = `
 local call, base = redis.call, KEYS[1]
 local WAIT, PRIORITIZED, DELAYED = base .. 'wait', base .. 'prioritized', base .. 'delayed'
-local ACTIVE, COMPLETED, FAILED = base .. 'active', base .. 'completed', base .. 'failed'
-local META, EVENTS, MARKER = base .. 'meta', base .. 'events', base .. 'marker'
+local ACTIVE, META = base .. 'active', base .. 'meta'
 -- BullMQ 5 keeps a paused queue's jobs here.
 local PAUSED = base .. 'paused'
-local STARTS, PRIORITY_SPAN = 'ats', 0x100000000
+-- Fields of a job's hash.
+local NAME, DATA, PRIORITY, ADDED_AT, STARTS = 'name', 'data', 'priority', 'timestamp', 'ats'
+local ENDED_AT, RESULT, REASON = 'finishedOn', 'returnvalue', 'failedReason'
+-- A prioritized job's score is its priority times this, and then its turn.
+local PRIORITY_SPAN = 0x100000000
 
-local function depth()
-  return call('LLEN', WAIT) + call('LLEN', PAUSED) + call('ZCARD', PRIORITIZED)
-    + call('ZCARD', DELAYED) + call('ZCARD', base .. 'waiting-children')
+-- How many jobs wait, and how many of them a worker could take now.
+local function countWaiting()
+  local ready = call('LLEN', WAIT) + call('ZCARD', PRIORITIZED)
+  return ready + call('LLEN', PAUSED) + call('ZCARD', DELAYED) + call('ZCARD', base .. 'waiting-children'), ready
 end
 
+local function countRunning() return call('LLEN', ACTIVE) end
 local function isRunning(id) return call('EXISTS', base .. id .. ':lock') == 1 end
+local function hasDelayed() return call('EXISTS', DELAYED) == 1 end
+local function lastPrioritized() return unpack(call('ZRANGE', PRIORITIZED, -1, -1, 'WITHSCORES')) end
+local function pausedAndConcurrency() return unpack(call('HMGET', META, 'paused', 'concurrency')) end
+local function countEverAdded() return tonumber(call('GET', base .. 'id')) or 0 end
+
+local function firstsInLine()
+  return call('LINDEX', WAIT, -1), call('ZRANGE', PRIORITIZED, 0, 0)[1], call('ZRANGE', DELAYED, 0, 0)[1]
+end
+
+-- The state is 'completed' or 'failed'.
+local function countFinished(state) return call('ZCARD', base .. state) end
+local function isFinishedAs(state, id) return call('ZSCORE', base .. state, id) end
+local function finishedAt(state, position) return unpack(call('ZRANGE', base .. state, position, position, 'WITHSCORES')) end
+local function latestFinished(state, most) return call('ZREVRANGE', base .. state, 0, most - 1) end
 
 -- The first argument of an add script.
 local function describeJob(id, name, timestamp) return cmsgpack.pack({ base, id, name, timestamp }) end
@@ -33,12 +52,61 @@ local function isDuplicate(description)
 end
 `;
 
+/** Our only writes to BullMQ's keys. None of its scripts can make them, for the reason at each. */
+export const BULLMQ_WRITES = `
+-- As Queue.setGlobalConcurrency, which has no script. Gives way to an earlier value if told to.
+local function setConcurrency(concurrency, ifUnset)
+  call(ifUnset and 'HSETNX' or 'HSET', META, 'concurrency', concurrency)
+end
+
+-- BullMQ has no state for a job that waits outside the depth. \`from\` is the end to search a list from.
+local function takeOutOfLine(id, from)
+  return call('ZREM', PRIORITIZED, id) == 1 or call('ZREM', DELAYED, id) == 1
+    or call('LREM', WAIT, from, id) == 1 or call('LREM', PAUSED, from, id) == 1
+end
+
+-- It puts a job only first or last of its priority, and tenants' turns fall between.
+local function putInLine(id, score)
+  if score then call('ZADD', PRIORITIZED, score, id) else call('LPUSH', WAIT, id) end
+end
+
+-- Moves the plain list's jobs, in order, to just before this score.
+local function prioritizeAll(score)
+  for _, list in ipairs({ WAIT, PAUSED }) do
+    local ids = call('LRANGE', list, 0, -1)
+    for i, id in ipairs(ids) do putInLine(id, score - i / (#ids + 1)) end
+    call('DEL', list)
+  end
+end
+
+-- It fails only a job that has a slot, and a full queue has none to give.
+local function failUnstarted(id, reason, score)
+  call('HSET', base .. id, REASON, reason, ENDED_AT, now)
+  call('ZADD', base .. 'failed', score, id)
+  call('XADD', base .. 'events', '*', 'event', 'failed', 'jobId', id, REASON, reason, 'prev', 'waiting')
+end
+
+-- It orders results by each worker's clock, and those of one millisecond by their random ids.
+local function setEndTime(state, id, score) call('ZADD', base .. state, 'XX', score, id) end
+
+-- Its events hold results too, and it trims them only by number. Gives whether any are left.
+local function forgetEventsBefore(time)
+  call('XTRIM', base .. 'events', 'MINID', math.max(time, 0))
+  return call('XLEN', base .. 'events') > 0
+end
+`;
+
 /**
  * An add script spends most of its time deciding what to write, which for new jobs with the same
  * name and options is the same. `recordAdd` adds one, and gives a function that repeats those
- * commands for another. That function leaves the job counter to its caller.
+ * commands for another. `countRepeats` then moves the job counter on, once for all.
  */
 export const RECORD_ADD = `
+local repeats = 0
+local function countRepeats()
+  if repeats > 0 then call('INCRBY', base .. 'id', repeats) end
+end
+
 local function recordAdd(add, id, name, data, options)
   local commands = {}
   local function spyOn(run)
@@ -58,6 +126,7 @@ local function recordAdd(add, id, name, data, options)
   add(describeJob(id, name, now), data, options)
   bullmq.redis = redis
   return function(nextId, nextData)
+    repeats = repeats + 1
     for i = 1, #commands do
       local args, blanks = commands[i][1], commands[i][2]
       for j = 1, #blanks do
@@ -70,8 +139,10 @@ local function recordAdd(add, id, name, data, options)
 end
 `;
 
-/** BullMQ sets this key when a queue may have work. */
-export const markerOf = (base: string): string => `${base}marker`;
+/** One of these keys exists while a queue has jobs to run or running. */
+export function signsOfJobs(base: string): string[] {
+  return ['wait', 'prioritized', 'delayed', 'active'].map((key) => base + key);
+}
 
 /** Each add script, a job's options that lead to it, and the key in which it must put the job. */
 const ADD_SCRIPTS = [
@@ -137,47 +208,88 @@ function queueOn(
   return new Class(name, { ...options, ...quiet, connection });
 }
 
-/**
- * BullMQ's own add scripts as the Lua functions `bullmq.<name>(description, data, options)`, so
- * that a depth check and the add are one atomic step. They are read from a dry run with no Redis.
- */
-export async function readAddScripts(Class: QueueClass, place: string): Promise<string> {
-  const base = 'dry:run:';
-  const sources = new Map<string, string>();
-  let sent: { command: string; args: unknown[] } | undefined;
+/** BullMQ's own scripts as Lua functions, so that a check of ours and their write are one step. */
+export interface BullMqScripts {
+  /** `bullmq.<script>(description, data, options)` for each add script. */
+  readonly adds: string;
+  /** `removeJob(id)` and `removeOldest(count, state)`, which are `Queue.remove` and `Queue.clean`. */
+  readonly removals: string;
+}
+
+const DRY_BASE = 'dry:run:';
+const ANY_AGE = -(2 ** 50);
+
+/** Values of a dry run, and the Lua variable that takes the place of each. */
+type Blanks = Record<string, string>;
+
+function toLua(args: string[], blanks: Blanks = {}): string {
+  const expression = (arg: string): string => {
+    if (arg.startsWith(DRY_BASE)) return `base .. ${expression(arg.slice(DRY_BASE.length))}`;
+    return blanks[arg] ?? `'${arg}'`;
+  };
+  return `{ ${args.map(expression).join(', ')} }`;
+}
+
+/** Reads the scripts and their arguments from a dry run of BullMQ's public methods, with no Redis. */
+export async function readScripts(Class: QueueClass, place: string): Promise<BullMqScripts> {
+  const defined = new Map<string, { numberOfKeys: number; lua: string }>();
+  let sent: [command: string, args: unknown[]] | undefined;
   const recorder = {
-    defineCommand: (command: string, { lua }: { lua: string }) => sources.set(command, lua),
+    defineCommand: defined.set.bind(defined),
     runCommand(command: string, args: unknown[]) {
-      sent = { command, args };
-      return 'id';
+      sent = [command, args];
+      return '';
     },
   };
   const queue = queueOn(inertClient(), recorder, [Class, 'run', { prefix: 'dry' }]);
-  let lua = 'local bullmq = { redis = redis }';
+  const unknownLayout = () => {
+    const cause = 'the installed bullmq stores jobs in a way that maxDepth cannot count';
+    return new ResilienceConfigError(place, `${cause}. Run: npm install bullmq@6`);
+  };
+  const dryRun = async (act: () => Promise<unknown>) => {
+    sent = undefined as typeof sent;
+    await act();
+    const script = sent && defined.get(sent[0]);
+    if (!sent || !script) throw unknownLayout();
+    const args = sent[1].map(String);
+    return { command: sent[0], lua: script.lua, keys: args.splice(0, script.numberOfKeys), args };
+  };
+
+  let adds = 'local bullmq = { redis = redis }';
   for (const { name, options, key } of ADD_SCRIPTS) {
-    await queue.add('name', 'data', { ...options, jobId: 'id' });
-    const { command = '', args = [] } = sent ?? {};
-    const keys = args.slice(0, -ADD_ARGUMENTS).map(String);
-    const [description, data] = args.slice(-ADD_ARGUMENTS).map(String);
+    const add = () => queue.add('name', 'data', { ...options, jobId: 'id' });
+    const { command, lua, keys, args } = await dryRun(add);
     const isKnown =
       addScriptOf(command) === name &&
-      [key, 'meta', 'events', 'marker'].every((needed) => keys.includes(base + needed)) &&
-      /dry:run:.id.name/s.test(description ?? '') &&
-      data === '"data"';
-    if (!isKnown) {
-      const cause = 'the installed bullmq stores jobs in a way that maxDepth cannot count';
-      throw new ResilienceConfigError(place, `${cause}. Run: npm install bullmq@6`);
-    }
-    lua += `
+      [key, 'meta', 'events', 'id'].every((needed) => keys.includes(DRY_BASE + needed)) &&
+      args.length === ADD_ARGUMENTS &&
+      /dry:run:.id.name/s.test(args[0] ?? '') &&
+      args[1] === '"data"';
+    if (!isKnown) throw unknownLayout();
+    adds += `
 do
-  local KEYS = { ${keys.map((full) => `base .. '${full.slice(base.length)}'`).join(', ')} }
+  local KEYS = ${toLua(keys)}
   function bullmq.${name}(...)
     local ARGV, redis = { ... }, bullmq.redis
-${sources.get(command) ?? ''}
+${lua}
   end
 end`;
   }
-  return lua;
+
+  const asFunction = async (name: string, blanks: Blanks, act: () => Promise<unknown>) => {
+    const { lua, keys, args } = await dryRun(act);
+    if (!Object.keys(blanks).every((value) => args.includes(value))) throw unknownLayout();
+    return `
+local function ${name}(${Object.values(blanks).join(', ')})
+  local KEYS, ARGV = ${toLua(keys, blanks)}, ${toLua(args, blanks)}
+${lua}
+end`;
+  };
+  const remove = await asFunction('removeJob', { JOB: 'id' }, () => queue.remove('JOB'));
+  const clean = await asFunction('removeOldest', { 77: 'count', failed: 'state' }, () =>
+    queue.clean(ANY_AGE, 77, 'failed'),
+  );
+  return { adds, removals: remove + clean };
 }
 
 /** `undefined` for a queue that is not on Redis. BullMQ 6 keeps the client in its backend. */

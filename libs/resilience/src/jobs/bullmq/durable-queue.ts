@@ -47,7 +47,13 @@ export class DurableQueue implements Queue {
     }
     const { counts, wake, onRetired } = this;
     const backend = environment.service(BullMqBackend);
-    const store = new JobStore(backend.redis, identity.publicName, limitsOf(settings), onRetired);
+    const store = new JobStore(
+      backend.redis,
+      backend.load,
+      identity.publicName,
+      limitsOf(settings),
+      onRetired,
+    );
     this.context = {
       environment,
       backend,

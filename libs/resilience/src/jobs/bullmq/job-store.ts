@@ -1,9 +1,8 @@
 import type { RedisConnection } from '../../redis/redis-connection.js';
-import type { RedisScript } from '../../redis/redis-script.js';
 import type { ScriptArgument } from '../../redis/script-call.js';
 import type { JobKeys } from '../queue.js';
 import type { JobResult } from './job-result.js';
-import { LIST_FAILED, LOOK_UP, READ_FAILED, REPORT, UPKEEP, WITHDRAW } from './lua/scripts.js';
+import type { QueueScripts } from './lua/scripts.js';
 
 /** The settings that the scripts read. */
 export interface StoreLimits {
@@ -84,6 +83,7 @@ export class JobStore {
   /** `onRetired` hears of the waiting jobs that this instance's scripts ended. */
   constructor(
     readonly redis: RedisConnection,
+    private readonly load: () => Promise<{ scripts: QueueScripts }>,
     queueName: string,
     public limits: StoreLimits,
     private readonly onRetired: (job: RetiredJob) => void,
@@ -133,7 +133,7 @@ export class JobStore {
   }
 
   /** With `replicated`, it resolves only when the master's replicas have the jobs too. */
-  add(script: RedisScript, jobs: readonly NewJob[], replicated: boolean): Promise<Admission[]> {
+  add(jobs: readonly NewJob[], replicated: boolean): Promise<Admission[]> {
     const args: ScriptArgument[] = [];
     let runTraits: string | undefined;
     let lengthAt = 0;
@@ -141,48 +141,49 @@ export class JobStore {
       if (traits !== runTraits) lengthAt = args.push((runTraits = traits), 0) - 1;
       args[lengthAt] = (args.push(id, payload) - lengthAt - 1) / 2;
     }
-    return this.run(script, args, replicated ? 'runReplicated' : 'run');
+    return this.run('add', args, replicated ? 'runReplicated' : 'run');
   }
 
   lookUp(ids: readonly string[]): Promise<JobStatus[]> {
-    return this.run(LOOK_UP, ids);
+    return this.run('lookUp', ids);
   }
 
   listFailed(limit: number): Promise<[id: string, reason: string, failedAt: number][]> {
-    return this.run(LIST_FAILED, [limit]);
+    return this.run('listFailed', [limit]);
   }
 
   readFailed(id: string): Promise<[payload: string, traits: string] | 0> {
-    return this.run(READ_FAILED, [id]);
+    return this.run('readFailed', [id]);
   }
 
   withdraw(withdrawals: readonly Withdrawal[]): Promise<string[]> {
-    return this.run(WITHDRAW, withdrawals.flat());
+    return this.run('withdraw', withdrawals.flat());
   }
 
   report(
     events: readonly WorkerEvent[],
     meanRunMs: number,
   ): Promise<[cancelled: string[], unheard: string[]]> {
-    return this.run(REPORT, [meanRunMs, ...events.flat()]);
+    return this.run('report', [meanRunMs, ...events.flat()]);
   }
 
   async upkeep(...presence: [] | [workerId: string, takesJobs: 0 | 1]): Promise<void> {
     const { figures } = this;
-    const details = await this.run<[number, number, number, number]>(UPKEEP, presence);
+    const details = await this.run<[number, number, number, number]>('upkeep', presence);
     [figures.oldestAgeMs, figures.stalledMs, this.workers] = details;
     this.upkeepDueAt = this.redis.clock.now() + details[3];
   }
 
   private async run<Details>(
-    script: RedisScript,
+    script: keyof QueueScripts,
     args: readonly ScriptArgument[],
     way: 'run' | 'runReplicated' = 'run',
   ): Promise<Details> {
     const { redis, figures } = this;
+    const { scripts } = await this.load();
     if (!redis.isIdentified) await redis.start();
     const reply = await redis[way](
-      script,
+      scripts[script],
       [this.address.base],
       [this.limitsJson, ...args],
       this.timeoutMs,

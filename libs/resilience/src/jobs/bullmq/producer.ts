@@ -145,12 +145,11 @@ export class Producer {
 
   /** Settles each job, but for those that did not fit and may wait, with which it resolves. */
   private async send(jobs: PendingJob[]): Promise<PendingJob[]> {
-    const { identity, store, backend } = this.context;
+    const { identity, store } = this.context;
     let admissions: Admission[];
     try {
-      const { addScript } = await backend.load();
       // A caller that awaits a job learns of its loss. One that is given an id does not.
-      admissions = await store.add(addScript, jobs, !jobs.every(({ isAwaited }) => isAwaited));
+      admissions = await store.add(jobs, !jobs.every(({ isAwaited }) => isAwaited));
     } catch (cause) {
       // Only a reply that names an outage proves that nothing was stored.
       const mayExist = !(cause instanceof RedisUnavailableError) || cause.mayHaveRun;

@@ -40,14 +40,14 @@ local FULL, ADDED, NOT_FAILED = 0, 1, 2
 local LONGEST_WAIT_MS = 30 * 86400000
 
 -- The first write must be one that a full Redis refuses.
-call('HSETNX', META, 'concurrency', queue.concurrency)
-local sequence, uncounted = tonumber(call('GET', base .. 'id')) or 0, 0
+setConcurrency(queue.concurrency, true)
+local sequence = countEverAdded()
 expireOverdue()
 refill()
-local waiting = depth() + call('ZCARD', PARKED)
-local room = roomInLine()
+local depth = countWaiting()
+local waiting, room = depth + call('ZCARD', PARKED), roomInLine(depth)
 local places = queue.maxDepth + queue.maxDeferred + spareSlots() - waiting
-if waiting == 0 and call('EXISTS', ACTIVE) == 0 then
+if waiting == 0 and countRunning() == 0 then
   mustWake = true
   callRoll()
 end
@@ -57,7 +57,6 @@ local function store(id, payload, traits)
   local add = ranked and bullmq.addPrioritizedJob or bullmq.addStandardJob
   if traits.addAlike then
     traits.addAlike(id, payload)
-    uncounted = uncounted + 1
   elseif traits.count > 2 then
     traits.addAlike = recordAdd(add, id, traits.name, payload, traits.options)
   else
@@ -73,9 +72,9 @@ local function store(id, payload, traits)
     or traits.rank * PRIORITY_SPAN + sequence % PRIORITY_SPAN
   if room > 0 then
     room, mayHaveWork = room - 1, true
-    if ranked then call('ZADD', PRIORITIZED, score, id) end
+    if ranked then putInLine(id, score) end
   else
-    pull(id, 1)
+    takeOutOfLine(id, 1)
     call('ZADD', PARKED, score, id)
   end
 end
@@ -90,7 +89,7 @@ end
 
 local function admit(id, payload, traits)
   if traits.isRetry then
-    if not call('ZSCORE', FAILED, id) then return NOT_FAILED end
+    if not isFinishedAs('failed', id) then return NOT_FAILED end
   elseif traits.idempotencyKey then
     forgetFinished()
     local first = call('GET', IDEMPOTENT .. traits.idempotencyKey)
@@ -98,10 +97,7 @@ local function admit(id, payload, traits)
   end
   traits.isFull = traits.isFull or not (places > 0 or makePlace(traits))
   if traits.isFull then return FULL end
-  if traits.isRetry then
-    call('ZREM', FAILED, id)
-    call('DEL', base .. id)
-  end
+  if traits.isRetry then removeJob(id) end
   places = places - 1
   store(id, payload, traits)
   return ADDED
@@ -129,7 +125,7 @@ while ARGV[at] do
   for i = at + 2, last, 2 do admissions[#admissions + 1] = admit(ARGV[i], ARGV[i + 1], traits) end
   at = last + 2
 end
-if uncounted > 0 then call('INCRBY', base .. 'id', uncounted) end
+countRepeats()
 refill()
 if retired[1] then forgetFinished() end
 return answer(admissions)

@@ -9,7 +9,7 @@ local function sizesKey(rank) return OWN .. 'tenants:' .. rank end
 local function tenantKey(rank, tenant) return OWN .. 'lane:' .. rank .. ':' .. tenant end
 
 local function neverStarted(id)
-  local job = call('HMGET', base .. id, 'timestamp', STARTS, 'finishedOn')
+  local job = call('HMGET', base .. id, ADDED_AT, STARTS, ENDED_AT)
   return job[1] and not job[2] and not job[3]
 end
 
@@ -23,7 +23,7 @@ end
 
 -- Returns the job's rank, and its score if it has a tenant.
 local function unindex(id)
-  local job = call('HMGET', base .. id, 'priority', 'tenant')
+  local job = call('HMGET', base .. id, PRIORITY, 'tenant')
   local rank = tonumber(job[1])
   if not rank or rank == 0 then rank = NORMAL end
   call('ZREM', arrivalsKey(rank), id)

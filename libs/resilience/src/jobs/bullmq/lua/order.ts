@@ -3,32 +3,15 @@
  * A queue uses BullMQ's plain list until it sees a priority or a tenant, and its sorted set after.
  */
 export const ORDER = `
-local function roomInLine()
-  return (queue.maxDepth > 0 and queue.maxDepth or spareSlots()) - depth()
-end
-
--- Takes a waiting job out of BullMQ's keys. Lists are searched from the end that \`from\` names.
-local function pull(id, from)
-  return call('ZREM', PRIORITIZED, id) == 1 or call('ZREM', DELAYED, id) == 1
-    or call('LREM', WAIT, from, id) == 1 or call('LREM', PAUSED, from, id) == 1
-end
-
-local function makeReady(id, score)
-  if ranked then call('ZADD', PRIORITIZED, score, id) else call('LPUSH', WAIT, id) end
-  mayHaveWork = true
+local function roomInLine(depth)
+  return (queue.maxDepth > 0 and queue.maxDepth or spareSlots()) - (depth or countWaiting())
 end
 
 -- BullMQ serves its list before any priority, so the list's jobs must move.
 local function startRanking()
   ranked = true
   call('HSET', SHARED, 'ranked', 1)
-  for _, list in ipairs({ WAIT, PAUSED }) do
-    local ids = call('LRANGE', list, 0, -1)
-    for i, id in ipairs(ids) do
-      call('ZADD', PRIORITIZED, NORMAL * PRIORITY_SPAN - i / (#ids + 1), id)
-    end
-    call('DEL', list)
-  end
+  prioritizeAll(NORMAL * PRIORITY_SPAN)
 end
 
 -- A tenant's job goes in the round after its last, and never in the round being served.
@@ -60,12 +43,13 @@ local function refill()
       if room > 0 then
         room = room - 1
       else
-        local worst = call('ZRANGE', PRIORITIZED, -1, -1, 'WITHSCORES')
-        if not worst[1] or tonumber(worst[2]) <= tonumber(best[2]) then return end
-        call('ZREM', PRIORITIZED, worst[1])
-        call('ZADD', PARKED, worst[2], worst[1])
+        local worst, score = lastPrioritized()
+        if not worst or tonumber(score) <= tonumber(best[2]) then return end
+        takeOutOfLine(worst, 1)
+        call('ZADD', PARKED, score, worst)
       end
-      makeReady(best[1], best[2])
+      putInLine(best[1], ranked and best[2])
+      mayHaveWork = true
     end
     call('ZREM', PARKED, best[1])
   end

@@ -2,9 +2,9 @@
 export const RESULTS = `
 -- The state and text of a job that has its answer; otherwise nothing.
 local function resultOf(id)
-  local job = call('HMGET', base .. id, 'finishedOn', 'returnvalue', 'failedReason', 'answer')
+  local job = call('HMGET', base .. id, ENDED_AT, RESULT, REASON, 'answer')
   if job[1] then
-    if call('ZSCORE', COMPLETED, id) then return 'completed', job[2] end
+    if isFinishedAs('completed', id) then return 'completed', job[2] end
     return 'failed', job[3] or ''
   end
   if job[4] then return string.match(job[4], '^(%a+) (.*)$') end
@@ -29,10 +29,8 @@ end
 -- Ends a waiting job as 'dropped', 'expired' or 'cancelled'. False if it is not waiting.
 local function retire(id, reason)
   unindex(id)
-  if call('ZREM', PARKED, id) == 0 and not pull(id, -1) then return false end
-  call('HSET', base .. id, 'failedReason', reason, 'finishedOn', now)
-  call('ZADD', FAILED, nextEndTime(), id)
-  call('XADD', EVENTS, '*', 'event', 'failed', 'jobId', id, 'failedReason', reason, 'prev', 'waiting')
+  if call('ZREM', PARKED, id) == 0 and not takeOutOfLine(id, -1) then return false end
+  failUnstarted(id, reason, nextEndTime())
   retired[#retired + 1] = { id, reason, tellCaller(id) and 1 or 0 }
   return true
 end
@@ -46,22 +44,23 @@ end
 -- BullMQ's own retention counts completed and failed jobs apart, and stops when the queue is idle.
 -- Gives the time at which the next job is to be forgotten.
 local function forgetFinished()
-  local kept = call('ZCARD', COMPLETED) + call('ZCARD', FAILED)
-  for _ = 1, MOST_AT_ONCE do
-    if kept == 0 then return math.huge end
-    local key, oldest = COMPLETED, call('ZRANGE', COMPLETED, 0, 0, 'WITHSCORES')
-    local failed = call('ZRANGE', FAILED, 0, 0, 'WITHSCORES')
-    if not oldest[1] or (failed[1] and tonumber(failed[2]) < tonumber(oldest[2])) then
-      key, oldest = FAILED, failed
+  local excess = countFinished('completed') + countFinished('failed') - queue.keepCount
+  local due, dueAt = { completed = 0, failed = 0 }
+  for count = 1, MOST_AT_ONCE do
+    local state, id, time = 'completed', finishedAt('completed', due.completed)
+    local failedId, failedTime = finishedAt('failed', due.failed)
+    if failedId and (not id or tonumber(failedTime) < tonumber(time)) then
+      state, id, time = 'failed', failedId, failedTime
     end
-    local dueAt = oldest[2] + queue.keepMs
-    if kept <= queue.keepCount and dueAt > now then return dueAt end
-    local idempotencyKey = call('HGET', base .. oldest[1], 'idempotencyKey')
+    dueAt = id and time + queue.keepMs or math.huge
+    if count > excess and dueAt > now then break end
+    local idempotencyKey = call('HGET', base .. id, 'idempotencyKey')
     if idempotencyKey then call('DEL', IDEMPOTENT .. idempotencyKey) end
-    call('ZREM', key, oldest[1])
-    call('DEL', base .. oldest[1], base .. oldest[1] .. ':logs')
-    kept = kept - 1
+    due[state], dueAt = due[state] + 1, now
   end
-  return now
+  for state, count in pairs(due) do
+    if count > 0 then removeOldest(count, state) end
+  end
+  return dueAt
 end
 `;

@@ -1,17 +1,13 @@
 import { RedisScript } from '../../../redis/redis-script.js';
-import { BULLMQ_KEYS } from '../bullmq-internals.js';
+import { BULLMQ_READS, BULLMQ_WRITES, type BullMqScripts } from '../bullmq-internals.js';
+import { ADD } from './add.js';
 import { INDEXES } from './indexes.js';
 import { ORDER } from './order.js';
 import { RESULTS } from './results.js';
 import { STATE } from './state.js';
 
-/** A script on one queue. Its own arguments start at ARGV[2], and it returns `answer(details)`. */
-export function queueScript(body: string): RedisScript {
-  return new RedisScript(BULLMQ_KEYS + STATE + INDEXES + ORDER + RESULTS + body);
-}
-
 /** Gives a `JobStatus` for each id. */
-export const LOOK_UP = queueScript(`
+const LOOK_UP = `
 expireOverdue()
 refill()
 forgetFinished()
@@ -19,43 +15,43 @@ local notRunning = attended() and 'waiting' or 'stranded'
 local found = {}
 for i = 2, #ARGV do
   local id = ARGV[i]
-  local job = call('HMGET', base .. id, 'timestamp', STARTS, 'owner')
+  local job = call('HMGET', base .. id, ADDED_AT, STARTS, 'owner')
   local state, text = resultOf(id)
   if not job[1] then state = 'missing'
   elseif not state then state = isRunning(id) and 'running' or notRunning end
   found[i - 1] = { state, text or job[2] or '', job[3] or nil }
 end
 return answer(found)
-`);
+`;
 
 /** Gives the id, reason and time of the latest jobs that failed, as many as ARGV[2]. */
-export const LIST_FAILED = queueScript(`
+const LIST_FAILED = `
 forgetFinished()
 local found, most = {}, tonumber(ARGV[2])
-for _, id in ipairs(call('ZREVRANGE', FAILED, 0, 10 * MOST_AT_ONCE)) do
-  local job = call('HMGET', base .. id, 'failedReason', 'finishedOn')
+for _, id in ipairs(latestFinished('failed', 10 * MOST_AT_ONCE)) do
+  local job = call('HMGET', base .. id, REASON, ENDED_AT)
   if job[1] and job[1] ~= 'dropped' and job[1] ~= 'expired' then
     found[#found + 1] = { id, job[1], tonumber(job[2]) }
     if #found == most then break end
   end
 end
 return answer(found)
-`);
+`;
 
 /** Gives the payload and traits of a job that has failed, and otherwise 0. */
-export const READ_FAILED = queueScript(`
+const READ_FAILED = `
 forgetFinished()
 local id = ARGV[2]
-local job = call('HMGET', base .. id, 'failedReason', 'data', 'name', 'priority', 'tenant', 'owner', 'idempotencyKey')
-if not call('ZSCORE', FAILED, id) or job[1] == 'dropped' or job[1] == 'expired' then return answer(0) end
+local job = call('HMGET', base .. id, REASON, DATA, NAME, PRIORITY, 'tenant', 'owner', 'idempotencyKey')
+if not isFinishedAs('failed', id) or job[1] == 'dropped' or job[1] == 'expired' then return answer(0) end
 return answer({ job[2], cjson.encode({
   isRetry = true, name = job[3], rank = job[4] == '0' and NORMAL or math.min(job[4], LOWEST),
   tenant = job[5] or nil, owner = job[6] or nil, idempotencyKey = job[7] or nil,
 }) })
-`);
+`;
 
 /** Takes `Withdrawal`s. The details are the ids of the jobs that never started, and now never will. */
-export const WITHDRAW = queueScript(`
+const WITHDRAW = `
 local unstarted = {}
 for i = 2, #ARGV, 2 do
   local id, reason = ARGV[i], ARGV[i + 1]
@@ -75,13 +71,13 @@ end
 refill()
 forgetFinished()
 return answer(unstarted)
-`);
+`;
 
 /**
  * Takes a worker's mean run time and its `WorkerEvent`s. The details are the started jobs that are
  * already cancelled, and the failed ones of which no caller heard.
  */
-export const REPORT = queueScript(`
+const REPORT = `
 local cancelled, unheard, hasStarted = {}, {}, false
 for i = 3, #ARGV, 3 do
   local event, id = ARGV[i], ARGV[i + 1]
@@ -97,7 +93,7 @@ for i = 3, #ARGV, 3 do
     -- A worker that is above its share, or closing, leaves the slot to another.
     mayHaveWork = true
     if event ~= 'returned' then
-      call('ZADD', base .. event, 'XX', nextEndTime(), id)
+      setEndTime(event, id, nextEndTime())
       local isHeard = ARGV[i + 2] == 'told' or tellCaller(id)
       if not isHeard and event == 'failed' then table.insert(unheard, id) end
     end
@@ -111,48 +107,62 @@ end
 refill()
 forgetFinished()
 return answer({ cancelled, unheard })
-`);
+`;
 
 /**
  * Does what time alone calls for, and makes up for reports that were lost. A worker gives its id
  * and whether it takes jobs. The details are the oldest waiting job's age, how long no job has
  * started, the number of workers, and the time until an empty queue next needs this.
  */
-export const UPKEEP = queueScript(`
+const UPKEEP = `
 local LONGEST_SLEEP_MS = 1800000
 local worker, takesJobs = ARGV[2], ARGV[3] == '1'
 if takesJobs then
-  meta[2] = queue.concurrency
-  call('HSET', META, 'concurrency', queue.concurrency)
+  concurrency = queue.concurrency
+  setConcurrency(concurrency)
 end
 expireOverdue()
 refill()
 local sleepMs = math.min(forgetFinished() - now, LONGEST_SLEEP_MS)
--- BullMQ's events hold results too.
-call('XTRIM', EVENTS, 'MINID', math.max(0, now - queue.keepMs))
+if forgetEventsBefore(now - queue.keepMs) then sleepMs = math.min(sleepMs, queue.keepMs) end
 
-local noneWaits = depth() == 0 and call('EXISTS', PARKED) == 0
-local isIdle = noneWaits and call('EXISTS', ACTIVE) == 0
+local noneWaits = countWaiting() == 0 and call('EXISTS', PARKED) == 0
+local isIdle = noneWaits and countRunning() == 0
 if noneWaits then clearIndexes() end
 if takesJobs then call('ZADD', WORKERS, now + (isIdle and 4 * LONGEST_SLEEP_MS or PRESENT_MS), worker)
 elseif worker then mayHaveWork = call('ZREM', WORKERS, worker) == 1 or mayHaveWork end
 call('ZREMRANGEBYSCORE', WORKERS, 0, now)
-if isIdle then call('DEL', MARKER) else callRoll() end
+if not isIdle then callRoll() end
 
 local oldest = now
 local function consider(id)
-  local timestamp = id and tonumber(call('HGET', base .. id, 'timestamp'))
+  local timestamp = id and tonumber(call('HGET', base .. id, ADDED_AT))
   if timestamp and timestamp < oldest then oldest = timestamp end
 end
 if not noneWaits then
   for rank = 1, LOWEST do consider(waiterAt(arrivalsKey(rank), 0)) end
-  consider(call('LINDEX', WAIT, -1))
-  consider(call('ZRANGE', PRIORITIZED, 0, 0)[1])
-  consider(call('ZRANGE', DELAYED, 0, 0)[1])
+  for _, id in pairs({ firstsInLine() }) do consider(id) end
 end
 local stalledMs = now - math.max(oldest, tonumber(shared[3]) or 0)
 return answer({ now - oldest, stalledMs, call('ZCARD', WORKERS), math.ceil(sleepMs) })
-`);
+`;
+
+export type QueueScripts = ReturnType<typeof queueScripts>;
+
+/** Each works on one queue. Its own arguments start at ARGV[2], and it returns `answer(details)`. */
+export function queueScripts({ adds, removals }: BullMqScripts) {
+  const start = BULLMQ_READS + BULLMQ_WRITES + removals + STATE + INDEXES + ORDER + RESULTS;
+  const script = (body: string) => new RedisScript(start + body);
+  return {
+    add: script(adds + ADD),
+    lookUp: script(LOOK_UP),
+    listFailed: script(LIST_FAILED),
+    readFailed: script(READ_FAILED),
+    withdraw: script(WITHDRAW),
+    report: script(REPORT),
+    upkeep: script(UPKEEP),
+  };
+}
 
 /** Counts the keys that exist. */
 export const COUNT_KEYS = new RedisScript(`return redis.call('EXISTS', unpack(KEYS))`);

@@ -13,8 +13,8 @@ local NORMAL, LOWEST, MOST_AT_ONCE, PRESENT_MS = 3, 4, 1000, ${PRESENT_MS}
 
 local shared = call('HMGET', SHARED, 'ranked', 'meanRunMs', 'startedAt')
 local ranked = shared[1]
-local meta = call('HMGET', META, 'paused', 'concurrency')
-local paused = meta[1]
+local paused, concurrency = pausedAndConcurrency()
+concurrency = tonumber(concurrency) or queue.concurrency
 local retired = {}
 local mayHaveWork, mustWake = false, false
 
@@ -22,14 +22,10 @@ local function attended()
   return not paused and call('ZCOUNT', WORKERS, now, '+inf') > 0
 end
 
-local function freeSlots()
-  return (tonumber(meta[2]) or queue.concurrency) - call('LLEN', ACTIVE)
-end
-
 -- Slots that a worker is about to fill. In a line of delayed jobs they would make no room.
 local function spareSlots()
-  if queue.maxDepth > 0 and call('EXISTS', DELAYED) == 1 then return 0 end
-  return attended() and math.max(freeSlots(), 0) or 0
+  if queue.maxDepth > 0 and hasDelayed() then return 0 end
+  return attended() and math.max(concurrency - countRunning(), 0) or 0
 end
 
 -- The workers of an empty queue send nothing. Now that there is work, each must show it is alive.
@@ -42,10 +38,9 @@ end
 
 -- Ends every script: wakes the workers, and gives the figures and what the script has to say.
 local function answer(details)
-  local ready = mayHaveWork and not paused
-    and math.min(freeSlots(), call('LLEN', WAIT) + call('ZCARD', PRIORITIZED)) or 0
-  if ready > 0 then call('ZADD', MARKER, 0, '0') end
+  local running, depth, ready = countRunning(), countWaiting()
+  ready = mayHaveWork and not paused and math.min(concurrency - running, ready) or 0
   if ready > 0 or mustWake then call('PUBLISH', OWN .. 'wake', ready) end
-  return { depth(), call('ZCARD', PARKED), call('LLEN', ACTIVE), shared[2] or '0', retired, details }
+  return { depth, call('ZCARD', PARKED), running, shared[2] or '0', retired, details }
 end
 `;
