@@ -17,7 +17,7 @@ import { toFailedReason } from './job-result.js';
 import { JobSlot } from './job-slot.js';
 import { ignoreFailure, type WorkerEvent } from './job-store.js';
 
-type TakenJob = Job<Payload, Envelope>;
+export type TakenJob = Job<Payload, Envelope>;
 
 interface Failure {
   readonly kind: 'failed' | 'retry';
@@ -46,7 +46,7 @@ interface Run {
 const SUSPECT_AFTER = 2;
 const FAIL_AFTER = 3;
 const SUSPECTS_APART_MS = 250;
-const REPORT_START_WITHIN_MS = 5;
+const REPORT_WITHIN_MS = 5;
 /** Long enough for a rolling deploy to bring a worker that knows the format. */
 const NEWER_FORMAT_DELAY_MS = 5000;
 
@@ -67,8 +67,8 @@ function failure(error: unknown, count: Failure['count'] = 'failed'): Failure {
 /** Runs a job's method, says what becomes of the job, and tells the fleet. */
 export class JobRunner {
   private readonly runs = new Set<Run>();
-  private readonly starts: string[] = [];
-  private startsTimer: Timer | undefined;
+  private readonly unreported: WorkerEvent[] = [];
+  private reportTimer: Timer | undefined;
   private readonly drainRate = new DrainRate();
   private readonly events = new BatchSender<[WorkerEvent, unlessHeard?: () => void]>((events) =>
     this.send(events),
@@ -90,14 +90,14 @@ export class JobRunner {
   }
 
   get reporting(): boolean {
-    return this.events.busy;
+    return this.events.busy || this.unreported.length > 0;
   }
 
   /** Resolves when the slot is free. */
   run(job: TakenJob): NextStep | Promise<NextStep> {
     const { id = '', stalledCounter, deferredFailure } = job;
     const { backend, settings, identity } = this.context;
-    this.noteStart(id);
+    this.reportSoon(['started', id, '']);
     const data = Object(job.data) as Payload;
     if (data.v > FORMAT_VERSION) return { kind: 'put-back', delayMs: NEWER_FORMAT_DELAY_MS };
     if (stalledCounter >= FAIL_AFTER || deferredFailure) {
@@ -124,11 +124,11 @@ export class JobRunner {
   /** Called once BullMQ has stored the step. */
   stored({ id = '', data }: TakenJob, step: NextStep): void {
     const { environment, identity, counts } = this.context;
-    this.reportStarts();
     if (step.kind === 'completed') {
       counts.completed++;
       // A caller in this process need not wait for the message.
-      this.events.add([['completed', id, this.callers.has(id) ? 'told' : '']]);
+      if (this.callers.has(id)) this.reportSoon(['completed', id, 'told']);
+      else this.reportNow(['completed', id, '']);
       this.callers.settle(id, ['completed', step.text]);
     } else if (step.kind === 'failed') {
       const { count, error } = step;
@@ -141,9 +141,9 @@ export class JobRunner {
       const mayBeHeard = (data as Payload | null)?.awaited;
       if (!mayBeHeard) report();
       const unlessHeard = mayBeHeard && count !== 'cancelled' && !this.callers.has(id);
-      this.events.add([['failed', id, ''], unlessHeard ? report : undefined]);
+      this.reportNow(['failed', id, ''], unlessHeard ? report : undefined);
     } else {
-      this.events.add([['returned', id, '']]);
+      this.reportNow(['returned', id, '']);
     }
   }
 
@@ -157,21 +157,24 @@ export class JobRunner {
     this.runs.clear();
   }
 
-  /** A quick job's start and end go in one report, unless deferred jobs wait for its place. */
-  private noteStart(id: string): void {
+  /** What nobody waits for goes with the next report, unless deferred jobs wait for a place. */
+  private reportSoon(event: WorkerEvent): void {
     const { figures, redis } = this.context.store;
-    this.starts.push(id);
-    if (figures.deferred > 0) this.reportStarts();
-    else this.startsTimer ??= redis.clock.setTimer(this.onStartsDue, REPORT_START_WITHIN_MS);
+    this.unreported.push(event);
+    if (figures.deferred > 0) this.flush();
+    this.reportTimer ??= redis.clock.setTimer(() => {
+      this.reportTimer = undefined;
+      this.flush();
+    }, REPORT_WITHIN_MS);
   }
 
-  private readonly onStartsDue = (): void => {
-    this.startsTimer = undefined;
-    this.reportStarts();
-  };
+  private reportNow(event: WorkerEvent, unlessHeard?: () => void): void {
+    this.flush();
+    this.events.add([event, unlessHeard], event[2].length);
+  }
 
-  private reportStarts(): void {
-    for (const id of this.starts.splice(0)) this.events.add([['started', id, '']]);
+  private flush(): void {
+    for (const event of this.unreported.splice(0)) this.events.add([event]);
   }
 
   private cancel(id: string): void {
@@ -254,8 +257,7 @@ export class JobRunner {
   private answerEarly(id: string, step: NextStep): void {
     if (step.kind !== 'completed' && step.kind !== 'failed') return;
     const text = step.kind === 'completed' ? step.text : step.reason;
-    this.reportStarts();
-    this.events.add([['answered', id, `${step.kind} ${text}`]], text.length);
+    this.reportNow(['answered', id, `${step.kind} ${text}`]);
   }
 
   private async send(batch: [WorkerEvent, unlessHeard?: () => void][]): Promise<void> {

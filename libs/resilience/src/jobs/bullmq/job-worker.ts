@@ -7,11 +7,10 @@ import { DEFAULT_BACKOFF } from '../../policies/retry/retry.settings.js';
 import { newJobId } from '../job.js';
 import type { AwaitingCallers } from './awaiting-callers.js';
 import type { QueueContext } from './bullmq-backend.js';
-import type { Envelope, Payload } from './envelope.js';
-import type { JobRunner, NextStep } from './job-runner.js';
+import type { JobRunner, NextStep, TakenJob } from './job-runner.js';
 import { ignoreFailure } from './job-store.js';
 
-type PayloadJob = Job<Payload, Envelope>;
+type JobJson = Parameters<typeof Job.fromJSON>[1];
 
 const STORE_AGAIN_AFTER_MS = 200;
 /** In a fleet, all workers hear of a job and one gets it. The others then hold back this long. */
@@ -29,12 +28,13 @@ export class JobWorker {
   private readonly id = newJobId();
   /** Each is fetching, running or storing a job. */
   private slots = 0;
-  private readonly locked = new Map<PayloadJob, string>();
+  private readonly locked = new Map<TakenJob, string>();
   private worker: Promise<Worker> | undefined;
   /** Whether the fleet's concurrency and this worker's share of it are known. */
   private isBriefed = false;
   private isActive = false;
-  private missedWork = false;
+  /** Jobs that came while no slot was free. One that is about to end may have looked before. */
+  private missed = 0;
   private holdBackUntil = 0;
   private retake: Timer | undefined;
   private renewal: Timer | undefined;
@@ -75,8 +75,7 @@ export class JobWorker {
       return;
     }
     const taken = Math.min(count, this.share - this.slots);
-    // A slot that is about to end may have looked before these jobs came.
-    this.missedWork = taken < count;
+    this.missed = count - Math.max(taken, 0);
     for (let left = taken; left > 0; left--) void this.fillSlot();
   }
 
@@ -125,52 +124,58 @@ export class JobWorker {
       if (!job && store.workers > 2) this.holdBackUntil = performance.now() + HOLD_BACK_MS;
       while (job) job = await this.process(worker, job, token);
     } catch (error) {
-      this.missedWork = false;
+      this.missed = 0;
       this.report(error);
     }
     this.slots--;
     backend.quarantine.jobsInHand--;
-    if (this.missedWork) this.take(1);
+    this.take(this.missed);
   }
 
-  private async fetch(worker: Worker, token: string): Promise<PayloadJob | undefined> {
+  private async fetch(worker: Worker, token: string): Promise<TakenJob | undefined> {
     return this.keepsSlot
-      ? (worker.getNextJob(token, { block: false }) as Promise<PayloadJob>)
+      ? (worker.getNextJob(token, { block: false }) as Promise<TakenJob>)
       : undefined;
   }
 
   /** Resolves with the slot's next job. */
   private async process(
     worker: Worker,
-    job: PayloadJob,
+    job: TakenJob,
     token: string,
-  ): Promise<PayloadJob | undefined> {
+  ): Promise<TakenJob | undefined> {
     this.locked.set(job, token);
     this.scheduleRenewal();
     try {
       const unwanted = this.context.phase !== 'serving' && !this.takesJobs;
       const step: NextStep = unwanted ? { kind: 'hand-back' } : await this.runner.run(job);
-      const next = await this.insisting(() => this.store(job, token, step));
+      // BullMQ looks for the next job in the step that ends this one.
+      const looksOn = (step.kind === 'completed' || step.kind === 'failed') && this.keepsSlot;
+      const next = await this.insisting(() => this.store(job, token, step, looksOn));
       this.runner.stored(job, step);
       if (step.kind === 'retry' || step.kind === 'put-back') {
         this.context.store.redis.clock.setTimer(() => {
           this.take(1);
         }, job.delay + 1);
       }
-      if (!Array.isArray(next)) return await this.fetch(worker, token);
-      const { bullmq } = await this.context.backend.load();
-      const [data, id] = next as [Parameters<typeof Job.fromJSON>[1] | null, string];
-      return data ? bullmq.Job.fromJSON(worker, data, id) : undefined;
+      if (!looksOn) return await this.fetch(worker, token);
+      const [data, id] = (Array.isArray(next) ? next : []) as [JobJson?, string?];
+      if (!data) return undefined;
+      return (await this.context.backend.load()).bullmq.Job.fromJSON(worker, data, id);
     } finally {
       this.locked.delete(job);
     }
   }
 
-  /** BullMQ gives the next job in the same step where it can. */
-  private async store(job: PayloadJob, token: string, step: NextStep): Promise<unknown> {
+  private async store(
+    job: TakenJob,
+    token: string,
+    step: NextStep,
+    looksOn: boolean,
+  ): Promise<unknown> {
     switch (step.kind) {
       case 'completed':
-        return job.moveToCompleted(step.result, token, this.keepsSlot);
+        return job.moveToCompleted(step.result, token, looksOn);
       case 'put-back':
         if (step.putBacks) await job.updateData({ ...job.data, putBacks: step.putBacks });
         return job.moveToDelayed(Date.now() + step.delayMs, token);
@@ -183,7 +188,7 @@ export class JobWorker {
           step.reason,
         );
         failure.stack = (step.error as Error | undefined)?.stack;
-        return job.moveToFailed(failure, token, this.keepsSlot);
+        return job.moveToFailed(failure, token, looksOn);
       }
     }
   }
