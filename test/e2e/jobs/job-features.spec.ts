@@ -1,6 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { describe, expect, it } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
+import { Exclude } from 'class-transformer';
 import {
   Backpressure,
   CircuitOpenError,
@@ -185,6 +186,20 @@ it('runs a failed job again once, however many instances ask, and within the dep
   await untilJob(queue, jobs[0], { state: 'completed', result: 'a' });
   expect([await queue.retry(a), await queue.retry('meta')]).toEqual([false, false]);
   expect(await queue.failed()).toMatchObject([jobs[1]]);
+});
+
+it("keeps an argument's hidden fields out of the result of a job that is run again", async () => {
+  class User {
+    name = 'Ann';
+    @Exclude() passwordHash = 'secret';
+  }
+  let runs = 0;
+  const { queue } = await rig.boot({}, (user) => (runs++ ? user : Promise.reject(new Error('no'))));
+  const job = await queue.enqueue(new User());
+  await untilJob(queue, job, { state: 'failed' });
+  await queue.retry(job.jobId);
+  await untilJob(queue, job, { state: 'completed' });
+  expect((await queue.job(job.jobId)).result).toEqual({ name: 'Ann' });
 });
 
 it("carries the caller's context to another instance", async () => {

@@ -72,8 +72,8 @@ export class Producer {
   /** Adds a failed job anew, as one that nobody awaits. Gives `false` if it is no longer failed. */
   async retry(id: string, [data, traits]: [payload: string, traits: string]): Promise<boolean> {
     this.checkOpen();
-    const { v, json, seroval, context, trace } = Object(JSON.parse(data)) as Payload;
-    const payload = JSON.stringify({ v, json, seroval, context, trace });
+    const { v, json, seroval, context, hidden, trace } = Object(JSON.parse(data)) as Payload;
+    const payload = JSON.stringify({ v, json, seroval, context, hidden, trace });
     const added = await new Promise<string>((resolve, reject) => {
       this.batches.add({
         id,
