@@ -13,6 +13,12 @@ import {
   Scope,
 } from '@nestjs/common';
 import {
+  GrpcNotFoundException,
+  KafkaRetriableException,
+  RpcException,
+} from '@nestjs/microservices';
+import { WsException } from '@nestjs/websockets';
+import {
   Backpressure,
   CallTimeoutError,
   CircuitBreaker,
@@ -88,11 +94,17 @@ describe('values', () => {
 
 describe('errors', () => {
   class OutOfStock extends ConflictException {}
+  class NotInRoom extends WsException {}
 
   it.each([
     [new NotFoundException('No such order'), NotFoundException],
     [new HttpException({ reason: ['a'] }, 418), HttpException],
     [new OutOfStock(), ConflictException],
+    [new RpcException('No such order'), RpcException],
+    [new RpcException({ code: 5, message: 'No such order', ids: [{ id: 7 }] }), RpcException],
+    [new KafkaRetriableException('Later'), KafkaRetriableException],
+    [new GrpcNotFoundException('No such order'), GrpcNotFoundException],
+    [new NotInRoom({ room: 'lobby' }), WsException],
     [new CircuitOpenError('payments', 4000), CircuitOpenError],
     [new RateLimitedError('mail', 2000, '5/1m'), RateLimitedError],
     [Object.assign(new TypeError('dropped'), { code: 'E_ODD' }), TypeError],
@@ -102,6 +114,19 @@ describe('errors', () => {
     const error = await call().catch((caught) => caught);
     expect(error).toBeInstanceOf(errorClass);
     expect(error).toMatchObject({ ...thrown, name: thrown.name, message: thrown.message });
+  });
+
+  it.each([
+    ['an instance', { code: 5, metadata: new Map([['a', 'b']]) }, { code: 5 }],
+    [
+      "a client's error",
+      Object.assign(new Error('no'), { code: 5, config: { token: 'secret' } }),
+      { code: 5, message: 'no' },
+    ],
+    ['too much', { message: 'no', rows: 'x'.repeat(2 ** 20) }, 'no'],
+  ])('carries what it can of an RpcException that holds %s', async (_, answer, carried) => {
+    const { call } = await bootPair({}, throwing(new RpcException(answer)));
+    expect((await call().catch((caught) => caught)).getError()).toEqual(carried);
   });
 
   it('runs a job that throws up to its attempts', async () => {

@@ -1,6 +1,5 @@
 import { types } from 'node:util';
-import { ResilienceConfigError } from '../core/config-error.js';
-import { loadPeer } from '../core/optional-peer.js';
+import { findPeer } from './find-peer.js';
 
 /** class-transformer's record of its decorators, which it does not document. */
 interface Metadata {
@@ -69,11 +68,7 @@ function objectsIn(root: unknown): object[] {
 }
 
 async function load() {
-  const library = await loadPeer('class-transformer', 'jobs', () => import('class-transformer'))
-    // An app without it has no fields to hide.
-    .catch((error: unknown) => {
-      if (!(error instanceof ResilienceConfigError)) throw error;
-    });
+  const library = await findPeer('class-transformer', () => import('class-transformer'));
   if (!library) return undefined;
   const { defaultMetadataStorage: metadata } = (await import(METADATA_MODULE)) as {
     defaultMetadataStorage: Metadata;

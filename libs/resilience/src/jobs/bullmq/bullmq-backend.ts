@@ -10,9 +10,11 @@ import { Heartbeat } from '../../redis/heartbeat.js';
 import { isCluster, isConnected, reconnect, type RedisClient } from '../../redis/redis-clients.js';
 import type { RedisConnection } from '../../redis/redis-connection.js';
 import { RedisStores } from '../../redis/redis-stores.js';
+import { loadClassTransformer } from '../class-transformer.js';
 import { readScripts, signsOfJobs, withoutCopies } from './bullmq-internals.js';
 import { ignoreFailure, type JobStore } from './job-store.js';
 import { COUNT_KEYS, queueScripts, type QueueScripts } from './lua/scripts.js';
+import { loadTransportErrors } from './portable-error.js';
 import { Quarantine } from './quarantine.js';
 
 const PLACE = '@Backpressure({ durable: true })';
@@ -38,6 +40,7 @@ export function retryAfterMs({ figures, limits }: JobStore): number {
 /** Rejects if BullMQ is missing, or is not one whose jobs we can count. It needs no Redis. */
 async function load(): Promise<{ bullmq: typeof import('bullmq'); scripts: QueueScripts }> {
   const bullmq = await loadPeer('bullmq', PLACE, () => import('bullmq'));
+  await Promise.all([loadTransportErrors(), loadClassTransformer()]);
   return { bullmq, scripts: queueScripts(await readScripts(bullmq.Queue, PLACE)) };
 }
 

@@ -8,7 +8,6 @@ import type { QueueSettings } from '../../policies/backpressure/backpressure.set
 import { newQueueCounts, outcomeOfError } from '../../policies/backpressure/outcome.js';
 import type { Placement, QueueFigures } from '../../policies/backpressure/queue.js';
 import { RedisStores } from '../../redis/redis-stores.js';
-import { loadClassTransformer } from '../class-transformer.js';
 import { reportJob } from '../job-run.js';
 import { newJobId, toJobError, type FailedJob } from '../job.js';
 import type { JobKeys, Queue, QueuedMethod, StoredJob } from '../queue.js';
@@ -185,7 +184,7 @@ export class DurableQueue implements Queue {
   async start(): Promise<void> {
     const { backend } = this.context;
     if (this.target) singletonOf(this.target.method);
-    await Promise.all([backend.load(), backend.redis.start(), loadClassTransformer()]);
+    await Promise.all([backend.load(), backend.redis.start()]);
     this.listen();
   }
 

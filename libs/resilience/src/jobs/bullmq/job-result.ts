@@ -26,7 +26,7 @@ export function toFailedReason(thrown: unknown): string {
     const response = failure.thrown?.response && message;
     const brief = {
       ...failure.thrown,
-      fields: { status: error.status },
+      fields: { status: error.status, error: failure.thrown?.fields.error && message },
       response,
       cause: undefined,
     };

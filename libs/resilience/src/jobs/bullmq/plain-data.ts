@@ -8,7 +8,7 @@ export const DEEPEST_NESTING = 100;
 const MOST_VALUES = 1_000_000;
 
 /** Also true of an object from another realm, such as Jest's. */
-function isPlainObject(value: object): boolean {
+export function isPlainObject(value: object): boolean {
   const prototype: unknown = Object.getPrototypeOf(value);
   if (prototype === Object.prototype || prototype === null) return true;
   return Object.getPrototypeOf(prototype) === null;

@@ -1,9 +1,12 @@
+import { types } from 'node:util';
 import * as nest from '@nestjs/common';
 import { attachVerdict, type ErrorVerdict } from '../../core/failures/error-verdict.js';
+import { isA } from '../../core/failures/error-fields.js';
 import { verdictForCopy } from '../../core/failures/failure-classification.js';
 import * as ours from '../../core/errors.js';
+import { findPeer } from '../find-peer.js';
 import { toJobError } from '../job.js';
-import { simpleFieldsOf } from './plain-data.js';
+import { isPlainObject, simpleFieldsOf } from './plain-data.js';
 
 /** An error as plain data, from which another process can make one that is handled the same way. */
 export interface PortableError {
@@ -21,12 +24,39 @@ const MOST_CAUSES = 4;
 
 type ErrorClass = abstract new (...args: never[]) => Error;
 
-const CLASSES = new Map(
-  Object.entries<unknown>({ ...nest, ...ours, TypeError, RangeError, SyntaxError }).filter(
-    (entry): entry is [string, ErrorClass] =>
-      typeof entry[1] === 'function' && entry[1].prototype instanceof Error,
-  ),
-);
+const CLASSES = new Map<string, ErrorClass>();
+
+function addErrorClasses(exports: object): void {
+  for (const [name, value] of Object.entries(exports) as [string, unknown][]) {
+    if (typeof value === 'function' && value.prototype instanceof Error) {
+      CLASSES.set(name, value as ErrorClass);
+    }
+  }
+}
+addErrorClasses({ ...nest, ...ours, TypeError, RangeError, SyntaxError });
+
+/** Adds the exceptions of the transports that the app has installed, which Nest has loaded. */
+export async function loadTransportErrors(): Promise<void> {
+  const rpc = await findPeer('@nestjs/microservices', () => import('@nestjs/microservices'));
+  const ws = await findPeer('@nestjs/websockets', () => import('@nestjs/websockets'));
+  addErrorClasses({ ...rpc, ...ws });
+}
+
+/**
+ * The answer that an `RpcException` or `WsException` holds. An instance in it, such as gRPC's
+ * `Metadata` or a client's socket, would arrive broken or give secrets away, so it stays behind.
+ */
+function answerOf(answer: object): object {
+  if (Array.isArray(answer)) return answer;
+  if (!isPlainObject(answer))
+    return { ...simpleFieldsOf(answer), message: (answer as Error).message };
+  const isData = (value: unknown) =>
+    Object(value) !== value ||
+    Array.isArray(value) ||
+    types.isDate(value) ||
+    isPlainObject(value as object);
+  return Object.fromEntries(Object.entries(answer).filter(([, value]) => isData(value)));
+}
 
 function nearestClassOf(error: object | null): string {
   if (!error) return 'Error';
@@ -36,10 +66,13 @@ function nearestClassOf(error: object | null): string {
 }
 
 export function toPortableError(thrown: unknown, causesLeft = MOST_CAUSES): PortableError {
-  const error = typeof thrown === 'object' && thrown !== null ? thrown : {};
-  const { cause, response } = error as { cause?: unknown; response?: unknown };
+  const error = (typeof thrown === 'object' ? (thrown ?? {}) : {}) as Record<string, unknown>;
+  const { cause, response, error: answer } = error;
   const fields = simpleFieldsOf(error);
   if (causesLeft < MOST_CAUSES) Object.assign(fields, toJobError(thrown));
+  if (typeof answer === 'object' && answer && isA(error, /^(Rpc|Ws)Exception$/)) {
+    fields.error = answerOf(answer);
+  }
   const body = error instanceof nest.HttpException ? error.getResponse() : undefined;
   if (body === undefined && typeof response === 'object' && response !== null) {
     // An HTTP client's response also holds headers and a body, which may be secret.
