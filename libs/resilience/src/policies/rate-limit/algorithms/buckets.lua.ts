@@ -1,13 +1,18 @@
 import { CLEAR_USAGE, LATEST, type LuaAlgorithm } from './algorithm.js';
 import { LONGEST_REFILL_MS } from './buckets.js';
 
+/** Calling `ceil` and `min` would add a tenth to the cost of a decision. */
+const roundUp = (variable: string, value: string, most = '1e300'): string => `
+  ${variable} = ${value}
+  if ${variable} >= ${most} then ${variable} = ${most} else ${variable} = ${variable} + -${variable} % 1 end`;
+
 const FIND_DEBT = `
   local debt = now > mark and amount - (now - mark) * rate or amount
   if debt < 0 then debt = 0 end`;
 
 const SET_DEBT = `
-  amount = debt
-  expiresAt = mark + min(ceil(debt / rate), ${LONGEST_REFILL_MS})`;
+  ${roundUp('expiresAt', 'debt / rate', `${LONGEST_REFILL_MS}`)}
+  amount, expiresAt = debt, mark + expiresAt`;
 
 const ADD_DEBT = `
   -- A mark far ahead is no margin: it was written by another server's clock, before a failover.
@@ -17,10 +22,10 @@ const ADD_DEBT = `
 
 export const TOKEN_BUCKET_LUA: LuaAlgorithm = {
   used: `${FIND_DEBT}
-    used = ceil(debt / window)`,
+    ${roundUp('used', 'debt / window')}`,
 
   msUntil: `${FIND_DEBT}
-    ms = min(ceil((debt - target * window) / rate), expiresAt - now)`,
+    ${roundUp('ms', '(debt - target * window) / rate', 'expiresAt - now')}`,
 
   msUntilTurn: `${FIND_DEBT}
     ms = max(0, ceil((debt - (capacity - cost - ahead) * window) / rate))`,
@@ -39,7 +44,7 @@ export const LEAKY_BUCKET_LUA: LuaAlgorithm = {
     ms = ceil((debt + ahead * window) / rate)`,
 
   take: `${FIND_DEBT}
-    delay = ceil(debt / rate)
+    if debt > 0 then delay = ceil(debt / rate) end
     ${ADD_DEBT}
     if delay > 0 then delay = delay + mark - now end`,
 

@@ -5,7 +5,7 @@ import type { RateLimitDecision } from '../../rate-limit.options.js';
 import type { RateLimitSettings } from '../../rate-limit.settings.js';
 import { KeyTable } from '../memory/key-table.js';
 import type { StepBatcher } from './step-batcher.js';
-import { decisionAt, type Order, type Terms } from './steps.js';
+import { Step, type Order, type Terms } from './steps.js';
 
 /** The most of a quota that one instance may have admitted without Redis's answer. */
 const SHARE_OF_QUOTA = 1 / 10;
@@ -143,8 +143,9 @@ export class Allowances implements ChargeHolder {
     if (unsent === 0) return;
     allowance.unsent = 0;
     const terms = this.shared.termsOf(allowance, { action: 'record', amount: unsent });
-    this.batcher.add([{ redisKey, terms }], (reply, at) => {
-      allowance.answered(unsent, reply && decisionAt(reply, at, terms), this.now());
+    const step = new Step(redisKey, terms);
+    this.batcher.add([step], () => {
+      allowance.answered(unsent, step.decision, this.now());
     });
   }
 }

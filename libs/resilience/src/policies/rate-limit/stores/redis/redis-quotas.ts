@@ -8,7 +8,7 @@ import type { MemoryQuotas } from '../memory/memory-store.js';
 import { Allowances, type Allowance } from './allowances.js';
 import { KnownRefusals } from './known-refusals.js';
 import type { StepBatcher } from './step-batcher.js';
-import { decisionAt, isBlockedAt, STEP_SIZE, Terms, type Order, type Step } from './steps.js';
+import { Step, Terms, type Order } from './steps.js';
 
 /** Ends the key that tallies the charges which were kept when their call ended. */
 const CONFIRMED = ':kept';
@@ -20,9 +20,15 @@ export interface RedisQuotasContext {
   readonly maxKeys: number;
 }
 
-export interface TakeStep extends Step {
-  readonly charge: Charge;
-  readonly allowance: Allowance | undefined;
+export class TakeStep extends Step {
+  constructor(
+    redisKey: string,
+    terms: Terms,
+    readonly charge: Charge,
+    readonly allowance: Allowance | undefined,
+  ) {
+    super(redisKey, terms);
+  }
 }
 
 /** One policy's quotas in Redis. */
@@ -89,25 +95,29 @@ export class RedisQuotas implements Quotas, ChargeHolder {
       if (!turn) this.lastTake = terms;
     }
     const allowance = this.allowances?.beforeAsking(charge, amount);
-    return {
-      redisKey: allowance?.redisKey ?? this.redisKeyOf(charge.key),
+    return new TakeStep(
+      allowance?.redisKey ?? this.redisKeyOf(charge.key),
       terms,
       charge,
       allowance,
-    };
+    );
   }
 
-  /** Reads Redis's answer to a call, and remembers a refusal that only time will lift. */
-  hear(step: TakeStep, reply: number[], at: number, stage: readonly Charge[]): void {
-    const { charge, terms } = step;
-    const decision = (charge.decision = decisionAt(reply, at, terms));
-    if (charge.turn) return;
-    const blocked = isBlockedAt(reply, at);
-    // Unless every call counts, a refund may be moments away.
-    if (blocked || (!decision.allowed && charge.settings.count === 'all')) {
-      this.refusals.remember(charge.key, { decision, cost: charge.cost, blocked }, stage);
+  /** Gives a charge Redis's answer, and remembers a refusal that only time will lift. */
+  hear(step: TakeStep, stage: readonly Charge[]): void {
+    const { charge, decision, isBlocked: blocked } = step;
+    const { key, cost, turn } = charge;
+    charge.decision = decision;
+    step.allowance?.answered(cost, decision, Math.floor(this.context.redis.clock.now()));
+    if (!decision) {
+      charge.storeFailed = true;
+    } else if (turn) {
+      turn.ticket = step.ticket || turn.ticket;
+    } else if (blocked || (!decision.allowed && charge.settings.count === 'all')) {
+      // Unless every call counts, a refund may be moments away.
+      this.refusals.remember(key, { decision, cost, blocked }, stage);
     } else {
-      this.refusals.forget(charge.key);
+      this.refusals.forget(key);
     }
   }
 
@@ -186,17 +196,15 @@ export class RedisQuotas implements Quotas, ChargeHolder {
   ): Promise<RateLimitDecision | undefined> {
     const { batcher, redis } = this.context;
     const redisKey = this.redisKeyOf(charge.key);
-    const terms = this.termsOf(charge, order);
-    const steps = [{ redisKey, terms }];
-    if (onConfirmed) {
-      steps.unshift({ redisKey: redisKey + CONFIRMED, terms: this.termsOf(charge, onConfirmed) });
-    }
+    const step = new Step(redisKey, this.termsOf(charge, order));
+    const steps = [step];
+    if (onConfirmed)
+      steps.unshift(new Step(redisKey + CONFIRMED, this.termsOf(charge, onConfirmed)));
     const allowance = this.allowances?.beforeAsking(charge, 0);
     return new Promise((resolve) => {
-      batcher.add(steps, (reply, start) => {
-        const at = start + (steps.length - 1) * STEP_SIZE;
-        const decision = reply && decisionAt(reply, at, terms);
-        if (decision && isBlockedAt(reply, at)) {
+      batcher.add(steps, () => {
+        const { decision, isBlocked } = step;
+        if (decision && isBlocked) {
           this.refusals.remember(charge.key, { decision, cost: 1, blocked: true }, []);
         } else if (decision) {
           this.refusals.forget(charge.key);

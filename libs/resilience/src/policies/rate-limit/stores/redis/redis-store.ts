@@ -5,7 +5,6 @@ import type { RateLimitSettings } from '../../rate-limit.settings.js';
 import { MemoryStore } from '../memory/memory-store.js';
 import { RedisQuotas, type TakeStep } from './redis-quotas.js';
 import { StepBatcher } from './step-batcher.js';
-import { delayAt, STEP_SIZE, ticketAt } from './steps.js';
 
 /** What an instance remembers of Redis's answers lives on the heap, so it has a lower cap. */
 const MOST_REMEMBERED_KEYS = 100_000;
@@ -47,8 +46,8 @@ export class RedisStore implements QuotaStore {
     let open = groups.length;
     return new Promise((done) => {
       for (const group of groups) {
-        this.batcher.add(group, (reply, at) => {
-          this.hear(group, charges, reply, at);
+        this.batcher.add(group, (now) => {
+          this.hear(group, charges, now);
           if (--open > 0) return;
           this.standIn(charges);
           done();
@@ -94,29 +93,15 @@ export class RedisStore implements QuotaStore {
     return [...groups.values()];
   }
 
-  private hear(
-    steps: TakeStep[],
-    stage: readonly Charge[],
-    reply: number[] | undefined,
-    start: number,
-  ): void {
+  private hear(steps: TakeStep[], stage: readonly Charge[], now: number): void {
     let admitted = true;
-    let at = start;
     for (const step of steps) {
-      const { charge, allowance } = step;
-      if (reply) quotasOf(charge).hear(step, reply, at, stage);
-      else charge.storeFailed = true;
-      if (reply && charge.turn) charge.turn.ticket = ticketAt(reply, at) || charge.turn.ticket;
-      allowance?.answered(charge.cost, charge.decision, Math.floor(this.clock.now()));
-      admitted &&= !charge.refuses;
-      at += STEP_SIZE;
+      quotasOf(step.charge).hear(step, stage);
+      admitted &&= !step.charge.refuses;
     }
-    if (!reply || !admitted) return;
-    at = start;
-    for (const { charge } of steps) {
-      if (charge.decision?.allowed)
-        charge.hold(quotasOf(charge), reply[0] ?? 0, delayAt(reply, at));
-      at += STEP_SIZE;
+    if (!admitted) return;
+    for (const { charge, decision, delayMs } of steps) {
+      if (decision?.allowed) charge.hold(quotasOf(charge), now, delayMs);
     }
   }
 

@@ -2,11 +2,11 @@ import { atEndOfTurn, coalesced } from '../../../../core/coalesced.js';
 import { IdleWaiters } from '../../../../core/idle-waiters.js';
 import type { RedisConnection } from '../../../../redis/redis-connection.js';
 import { LINE_SUFFIX } from './line.lua.js';
-import { QUOTAS_SCRIPT } from './quotas.lua.js';
-import type { Step } from './steps.js';
+import { FIRST_TERMS, QUOTAS_SCRIPT } from './quotas.lua.js';
+import type { Answer, Step, Terms } from './steps.js';
 
-/** Gets the script's reply and where its own steps start in it; no reply if Redis failed. */
-export type OnReply = (reply: number[] | undefined, at: number) => void;
+/** Gets Redis's time. The steps have their decisions by then, unless Redis failed. */
+export type OnAnswer = (now: number) => void;
 
 /** A batch this full leaves at once, so Redis works on it while the next one fills. */
 const STEPS_PER_CALL = 128;
@@ -17,35 +17,47 @@ const MOST_STEPS_IN_FLIGHT = 3000;
 const MOST_STEPS_WAITING = 300_000;
 
 class Batch {
-  readonly keys: string[] = [];
-  readonly places: number[] = [];
-  readonly terms = new Map<string, number>();
-  readonly listeners: OnReply[] = [];
-  readonly starts: number[] = [];
+  readonly steps: Step[] = [];
+  readonly listeners: OnAnswer[] = [];
+  private readonly keys: string[] = [];
+  private readonly places: number[] = [];
+  private readonly terms = new Map<string, number>();
   /** The script finds these by itself, but Redis must be told of every key. */
-  lines: Set<string> | undefined;
+  private lines: Set<string> | undefined = undefined;
+  private hasLogs = false;
 
-  add(steps: readonly Step[], onReply: OnReply): void {
-    this.listeners.push(onReply);
-    this.starts.push(1 + 3 * this.keys.length);
+  add(steps: readonly Step[], listener: OnAnswer): void {
+    this.listeners.push(listener);
     let left = steps.length;
-    for (const { redisKey, terms } of steps) {
-      let place = this.terms.get(terms.json);
-      if (!place) this.terms.set(terms.json, (place = this.terms.size + 1));
+    for (const step of steps) {
+      const { redisKey, terms } = step;
+      const place = this.terms.get(terms.json) ?? this.addTerms(terms);
+      this.steps.push(step);
       this.keys.push(redisKey);
       this.places.push(--left > 0 && terms.order.action === 'take' ? -place : place);
       if (terms.order.turn) (this.lines ??= new Set()).add(redisKey + LINE_SUFFIX);
     }
   }
 
-  get json(): string {
-    return `[[${[...this.terms.keys()].join()}],${JSON.stringify(this.places)}]`;
+  run(redis: RedisConnection): Promise<unknown> {
+    const { keys, places, lines } = this;
+    while (places.at(-1) === FIRST_TERMS) places.pop();
+    const terms = [...this.terms.keys()].join();
+    const json = `[${keys.length},${this.hasLogs},[${places.join()}],${terms}]`;
+    return redis.run(QUOTAS_SCRIPT, lines ? [...keys, ...lines] : keys, [json]);
   }
 
-  answer(reply: number[] | undefined): void {
-    this.listeners.forEach((listener, index) => {
-      listener(reply, this.starts[index] ?? 0);
-    });
+  hear(reply: Answer[] | undefined): void {
+    if (reply) this.steps.forEach((step, index) => step.hear(reply[index] as Answer));
+    const now = Number(reply?.at(-1));
+    for (const listener of this.listeners) listener(now);
+  }
+
+  private addTerms({ json, settings }: Terms): number {
+    const place = FIRST_TERMS + this.terms.size;
+    this.terms.set(json, place);
+    this.hasLogs ||= settings.algorithm === 'sliding-log';
+    return place;
   }
 }
 
@@ -67,10 +79,10 @@ export class StepBatcher {
   }
 
   /** The steps run together, and their `take`s are all or nothing. Their keys share a slot. */
-  add(steps: readonly Step[], onReply: OnReply): void {
+  add(steps: readonly Step[], listener: OnAnswer): void {
     if (this.stepsWaiting >= MOST_STEPS_WAITING) {
       queueMicrotask(() => {
-        onReply(undefined, 0);
+        listener(NaN);
       });
       return;
     }
@@ -80,11 +92,11 @@ export class StepBatcher {
       this.filling.set(slot, (batch = new Batch()));
       this.waiting.push(batch);
     }
-    batch.add(steps, onReply);
+    batch.add(steps, listener);
     this.stepsWaiting += steps.length;
     const enough = this.stepsInFlight === 0 ? STEPS_FOR_IDLE_REDIS : STEPS_PER_CALL;
     const isAlone = this.lastWasAlone && this.stepsInFlight === 0;
-    if (isAlone || batch.keys.length >= enough) this.flush();
+    if (isAlone || batch.steps.length >= enough) this.flush();
     else this.flushAtEndOfTurn();
   }
 
@@ -106,17 +118,16 @@ export class StepBatcher {
   }
 
   private send(batch: Batch): void {
-    const steps = batch.keys.length;
+    const steps = batch.steps.length;
     this.lastWasAlone = batch.listeners.length === 1 && this.stepsInFlight === 0;
     this.stepsWaiting -= steps;
     this.stepsInFlight += steps;
     const finish = (reply: unknown): void => {
       this.stepsInFlight -= steps;
-      batch.answer(Array.isArray(reply) ? (reply as number[]) : undefined);
+      batch.hear(Array.isArray(reply) ? (reply as Answer[]) : undefined);
       if (this.stepsWaiting > 0) this.flushAtEndOfTurn();
       else this.idle.check();
     };
-    const keys = batch.lines ? [...batch.keys, ...batch.lines] : batch.keys;
-    this.redis.run(QUOTAS_SCRIPT, keys, [batch.json]).then(finish, finish);
+    batch.run(this.redis).then(finish, finish);
   }
 }

@@ -5,12 +5,7 @@ import { sliceOf } from '../../algorithms/sliding-log.js';
 import type { Adjustment, Turn } from '../../charge.js';
 import type { RateLimitDecision } from '../../rate-limit.options.js';
 import { capacityOf, type RateLimitSettings } from '../../rate-limit.settings.js';
-
-/** One thing for the script to do to one key. */
-export interface Step {
-  readonly redisKey: string;
-  readonly terms: Terms;
-}
+import { USED_UNIT } from './quotas.lua.js';
 
 export interface Order {
   /** `blockIfSpent` starts the block if the step before it left no room for its amount. */
@@ -39,38 +34,58 @@ export class Terms {
     const { tag } = period ? CALENDAR : ALGORITHMS[algorithm];
     const slice = algorithm === 'fixed-window' ? 1 : sliceOf(windowMs);
     this.capacity = capacityOf(settings, limit);
-    const terms: unknown[] = [tag, windowMs, slice, turn?.rate ?? limit, this.capacity];
-    terms.push(blockMs, shadow, action, amount, chargedAt);
-    if (period || lagMs !== undefined) {
-      terms.push(period ? [period.start, period.end, period.nextEnd] : 0, lagMs ?? 0);
-    }
+    const terms: unknown[] = [tag, windowMs, slice, turn?.rate ?? limit, this.capacity, amount];
+    terms.push(blockMs > 0 && blockMs, shadow, action !== 'take' && action);
+    terms.push(action === 'refund' && chargedAt);
+    terms.push(period ? [period.start, period.end, period.nextEnd] : false, lagMs ?? false);
     if (turn) terms.push(turn.patienceMs, turn.joins, turn.ticket);
+    while (terms.at(-1) === false) terms.pop();
     this.json = JSON.stringify(terms);
   }
 }
 
-/**
- * The reply is Redis's time, then three numbers a step: the permits in use (-1 less them if the key
- * is blocked), the time to reset (or a place in line, negated), and the wait (or a delay, negated).
- */
-export const STEP_SIZE = 3;
+export type Answer =
+  | number
+  | [
+      used: number,
+      resetMs: number,
+      waitMs: number,
+      blocked: 0 | 1,
+      delayMs: number,
+      ticket: number,
+    ];
 
-export function decisionAt(reply: number[], at: number, terms: Terms): RateLimitDecision {
-  const use = reply[at] ?? 0;
-  const reset = reply[at + 1] ?? 0;
-  const retryAfterMs = Math.max(0, reply[at + 2] ?? 0);
-  return {
-    allowed: retryAfterMs === 0,
-    limit: terms.limit,
-    used: use < 0 ? -1 - use : use,
-    remaining: use < 0 ? 0 : Math.max(0, terms.capacity - use),
-    resetMs: reset < 0 ? retryAfterMs : reset,
-    retryAfterMs,
-  };
+/** One thing for the script to do to one key, and what came of it. */
+export class Step {
+  /** Absent until Redis has answered, and if it failed. */
+  decision: RateLimitDecision | undefined = undefined;
+  isBlocked = false;
+  /** How long a leaky bucket holds the call. */
+  delayMs = 0;
+  /** The place that it was given in its key's line, or 0. */
+  ticket = 0;
+
+  constructor(
+    readonly redisKey: string,
+    readonly terms: Terms,
+  ) {}
+
+  hear(answer: Answer): void {
+    if (typeof answer === 'number') {
+      const used = Math.floor(answer / USED_UNIT);
+      this.decide(used, answer - used * USED_UNIT, 0);
+      return;
+    }
+    const [used, resetMs, waitMs, blocked, delayMs, ticket] = answer;
+    this.isBlocked = blocked === 1;
+    this.delayMs = delayMs;
+    this.ticket = ticket;
+    this.decide(used, resetMs, waitMs);
+  }
+
+  private decide(used: number, resetMs: number, retryAfterMs: number): void {
+    const { limit, capacity } = this.terms;
+    const remaining = this.isBlocked ? 0 : Math.max(0, capacity - used);
+    this.decision = { allowed: retryAfterMs === 0, limit, used, remaining, resetMs, retryAfterMs };
+  }
 }
-
-export const isBlockedAt = (reply: number[], at: number): boolean => (reply[at] ?? 0) < 0;
-
-export const ticketAt = (reply: number[], at: number): number => Math.max(0, -(reply[at + 1] ?? 0));
-
-export const delayAt = (reply: number[], at: number): number => Math.max(0, -(reply[at + 2] ?? 0));
