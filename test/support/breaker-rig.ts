@@ -1,5 +1,6 @@
 import { Call, type Invoke } from '../../libs/resilience/src/core/calls/call.js';
 import type { Cancellation } from '../../libs/resilience/src/core/calls/cancellation.js';
+import { completeWith, promised } from '../../libs/resilience/src/core/calls/completion.js';
 import type { Clock } from '../../libs/resilience/src/core/clock.js';
 import { Environment } from '../../libs/resilience/src/core/environment.js';
 import { PolicyCatalogs } from '../../libs/resilience/src/core/policy-catalog.js';
@@ -16,6 +17,8 @@ export const fine = () => Promise.resolve('fine');
 /** What a call came to: its value, a refusal's code, or an error's message. */
 export const outcomeOf = (call: Promise<unknown>) =>
   call.catch((error) => error?.code ?? error?.message ?? error);
+
+type Work = (call: Call) => Promise<unknown>;
 
 interface CallParts {
   key?: unknown;
@@ -46,16 +49,20 @@ export function rig(options: { breaker?: object; retry?: object }, otherClock?: 
     owner: class Client {},
     uses,
   } as unknown as ProtectedMethod;
-  const invoke = method.uses
+  const pipeline = method.uses
     .flatMap((use) => use.kind.stages([use], method, environment))
     .sort((a, b) => b.order - a.order)
     .reduce<Invoke>(
       (next, stage) => stage.wrap(next),
       // The method takes its signal.
-      (call) => (call.cancellation.observe(), (call.args[1] as Invoke)(call)),
+      (call, done) => (
+        call.cancellation.observe(),
+        completeWith(done, (call.args[1] as Work)(call))
+      ),
     );
+  const invoke = (call: Call) => promised(pipeline, call);
 
-  const call = (work: Invoke, { key, cancellation, receiver }: CallParts = {}) =>
+  const call = (work: Work, { key, cancellation, receiver }: CallParts = {}) =>
     outcomeOf(invoke(new Call({}, [key, work], cancellation, receiver)));
 
   return {
@@ -71,7 +78,7 @@ export function rig(options: { breaker?: object; retry?: object }, otherClock?: 
       if (changes.retry) catalogs.of(retry).prepareUpdate('dep', changes.retry, 'test')();
     },
     events: (type: string) => seen.filter((event) => event.type === type),
-    async repeat(times: number, work: Invoke, parts?: CallParts) {
+    async repeat(times: number, work: Work, parts?: CallParts) {
       const outcomes = [];
       for (let i = 0; i < times; i++) outcomes.push(await call(work, parts));
       return outcomes;

@@ -1,4 +1,5 @@
 import { Call } from '../../libs/resilience/src/core/calls/call.js';
+import { completeWith, promised } from '../../libs/resilience/src/core/calls/completion.js';
 import { Environment } from '../../libs/resilience/src/core/environment.js';
 import { parseOptions } from '../../libs/resilience/src/core/option-schemas.js';
 import { queueSchema } from '../../libs/resilience/src/policies/backpressure/backpressure.settings.js';
@@ -30,7 +31,9 @@ export function simulatedQueue(options: Record<string, unknown>, work: (call: Ca
   const queue = new MemoryQueue(identity, settings, context);
   const policy = new QueuePolicy(identity, settings, queue, context);
   const method: any = { name: 'Service.work', isRoute: false, singleton: () => ({}) };
-  const invoke = policy.protect({}, method, async (call) => work(call));
+  const run = async (call: Call) => work(call);
+  const pipeline = policy.protect({}, method, (call, done) => completeWith(done, run(call)));
+  const invoke = (call: Call) => promised(pipeline, call);
   return {
     clock,
     events,

@@ -110,20 +110,6 @@ export class OverloadedError extends ResilienceError {
   }
 }
 
-const SETTLED = Promise.resolve();
-
-/**
- * Rejects once the caller has had time to attach a handler. `Promise.reject` is tracked by Node as
- * a possible unhandled rejection, which costs more than building the error.
- */
-export function rejectSoon(error: unknown): Promise<never> {
-  return new Promise((_resolve, reject) => {
-    void SETTLED.then(() => {
-      reject(error);
-    });
-  });
-}
-
 /** True when a policy kept the work from running. A timeout is not that: the work ran. */
 export function isRefusal(error: unknown): error is ResilienceError {
   return error instanceof ResilienceError && error.code !== 'timeout';

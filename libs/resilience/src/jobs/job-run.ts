@@ -1,4 +1,5 @@
 import { Call, type Invoke } from '../core/calls/call.js';
+import { promised } from '../core/calls/completion.js';
 import type { Environment } from '../core/environment.js';
 import { isRefusal } from '../core/errors.js';
 import type { JobEvent } from '../core/events.js';
@@ -25,7 +26,7 @@ export function runJob(
 ): Promise<unknown> {
   const start = async (): Promise<unknown> => {
     call.trace = tracer?.current();
-    return hideExcluded(await run(call));
+    return hideExcluded(await promised(run, call));
   };
   return tracer ? tracer.runJob(job, start) : start();
 }

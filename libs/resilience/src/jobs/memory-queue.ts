@@ -2,12 +2,12 @@ import { AsyncResource } from 'node:async_hooks';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Call, Invoke } from '../core/calls/call.js';
 import { WITHDRAWN } from '../core/calls/cancellation.js';
+import { completeWith, type Completion } from '../core/calls/completion.js';
 import type { Environment } from '../core/environment.js';
-import { rejectSoon } from '../core/errors.js';
 import type { PolicyIdentity } from '../core/policy.js';
 import type { TraceHeaders } from '../core/tracer.js';
 import type { QueueSettings } from '../policies/backpressure/backpressure.settings.js';
-import { QueueEntry } from '../policies/backpressure/queue-entry.js';
+import { QueueEntry, type EntryCompletion } from '../policies/backpressure/queue-entry.js';
 import type { Placement, QueueCounts, QueueFigures } from '../policies/backpressure/queue.js';
 import { Scheduler } from '../policies/backpressure/scheduler.js';
 import { JobResultStore, type JobRecord } from './job-result-store.js';
@@ -50,20 +50,11 @@ export class MemoryQueue implements Queue {
     return this.scheduler.busy;
   }
 
-  submit({ run, method }: QueuedMethod, call: Call, placement: Placement): Promise<unknown> {
-    if (call.cancellation.cancelled) {
-      this.counts.cancelled++;
-      return Promise.reject(call.cancellation.reason);
-    }
+  submit({ run, method }: QueuedMethod, call: Call, done: Completion, placement: Placement): void {
     // On a scheduled method, `maxDepth: 0` is how one says that ticks must not overlap or pile up.
     const skipsTicks = method.unattended?.origin === 'schedule' && this.settings.maxDepth === 0;
-    const entry = new QueueEntry(call, run, placement, call.origin !== undefined && !skipsTicks);
-    const answer = new Promise((resolve, reject) => {
-      entry.resolve = resolve;
-      entry.reject = reject;
-    });
-    const refusal = this.scheduler.admit(entry);
-    return refusal ? rejectSoon(refusal) : answer;
+    const unattended = call.origin !== undefined && !skipsTicks;
+    this.scheduler.admit(new QueueEntry(call, done, run, placement, unattended));
   }
 
   async enqueue(
@@ -154,34 +145,38 @@ export class MemoryQueue implements Queue {
   private admit(job: Job, work: Work, unattended: boolean, undo: () => void): Promise<void> {
     return new Promise((resolve, reject) => {
       const entry = this.entryFor(job, work, unattended, () => {
-        entry.reject = fail;
+        done.reject = fail;
         resolve();
       });
-      const fail = entry.reject;
-      entry.reject = (refusal) => {
+      const { done } = entry;
+      const fail = done.reject.bind(done);
+      done.reject = (refusal) => {
         undo();
         reject(refusal);
       };
-      const refusal = this.scheduler.admit(entry);
-      if (refusal) entry.reject(refusal);
+      this.scheduler.admit(entry);
     });
   }
 
   /** One run of a job. */
   private entryFor(job: Job, work: Work, unattended: boolean, admitted: () => void): QueueEntry {
     const call = new JobCall(work.self, [...work.args]);
-    const run = (): Promise<unknown> => this.run(job, work, entry, call);
-    const entry: QueueEntry = new QueueEntry(call, run, work.placement, unattended, { admitted });
+    const run: Invoke = (_call, ended) => {
+      completeWith(ended, this.run(job, work, entry, call));
+    };
+    const done: EntryCompletion = {
+      resolve: (result) => {
+        this.jobs.finish(job, { state: 'completed', result });
+      },
+      reject: (error, eviction) => {
+        if (error === WITHDRAWN) return;
+        const state = !eviction ? 'failed' : eviction === 'queue_timeout' ? 'expired' : 'dropped';
+        this.jobs.finish(job, { state, error: toJobError(error) });
+        reportJob(this.environment, { policy: this.identity.name, jobId: job.id, state, error });
+      },
+    };
+    const entry = new QueueEntry(call, done, run, work.placement, unattended, { admitted });
     entry.context = work.context;
-    entry.resolve = (result) => {
-      this.jobs.finish(job, { state: 'completed', result });
-    };
-    entry.reject = (error, eviction) => {
-      if (error === WITHDRAWN) return;
-      const state = !eviction ? 'failed' : eviction === 'queue_timeout' ? 'expired' : 'dropped';
-      this.jobs.finish(job, { state, error: toJobError(error) });
-      reportJob(this.environment, { policy: this.identity.name, jobId: job.id, state, error });
-    };
     return entry;
   }
 

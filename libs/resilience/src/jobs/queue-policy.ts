@@ -1,8 +1,9 @@
 import { Call, type Invoke } from '../core/calls/call.js';
+import { after, completeWith, type Completion } from '../core/calls/completion.js';
 import { ResilienceConfigError } from '../core/config-error.js';
 import { digest } from '../core/digest.js';
 import type { Environment } from '../core/environment.js';
-import { andThen, isThenable } from '../core/maybe-promise.js';
+import { andThen } from '../core/maybe-promise.js';
 import { parseOptions, wholeNumber } from '../core/option-schemas.js';
 import type { PolicyIdentity, ProtectedMethod, RawOptions } from '../core/policy.js';
 import {
@@ -48,15 +49,28 @@ export class QueuePolicy {
       return { jobId: await andThen(place(call), enqueue) };
     };
     this.members.push({ method, accept });
-    if (respond === 'accepted') return accept;
-    return (call) => {
-      try {
-        const placement = place(call);
-        if (!isThenable(placement)) return queue.submit(target, call, placement);
-        return placement.then((found) => queue.submit(target, call, found));
-      } catch (error) {
-        return Promise.reject(error);
+    if (respond === 'accepted') {
+      return (call, done) => {
+        completeWith(done, accept(call));
+      };
+    }
+    const submit = (call: Call, done: Completion, placement: Placement): void => {
+      if (!call.cancellation.cancelled) queue.submit(target, call, done, placement);
+      else {
+        queue.counts.cancelled++;
+        done.reject(call.cancellation.reason);
       }
+    };
+    return (call, done) => {
+      let placement;
+      try {
+        placement = place(call);
+      } catch (error) {
+        done.reject(error);
+        return;
+      }
+      if (placement instanceof Promise) after(placement, done, submit.bind(undefined, call, done));
+      else submit(call, done, placement);
     };
   }
 

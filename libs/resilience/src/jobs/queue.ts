@@ -1,4 +1,5 @@
 import type { Call, Invoke } from '../core/calls/call.js';
+import type { Completion } from '../core/calls/completion.js';
 import type { ProtectedMethod } from '../core/policy.js';
 import type { QueueSettings } from '../policies/backpressure/backpressure.settings.js';
 import type { Placement, QueueCounts, QueueFigures } from '../policies/backpressure/queue.js';
@@ -31,8 +32,8 @@ export interface Queue {
   readonly busy: boolean;
   /** Called once for each method. Throws if the queue cannot serve it. */
   attach?(target: QueuedMethod): void;
-  /** Settles as the call does. Like `enqueue`, it never throws. */
-  submit(target: QueuedMethod, call: Call, placement: Placement): Promise<unknown>;
+  /** Takes a call that is not cancelled. Like `enqueue`, it never throws. */
+  submit(target: QueuedMethod, call: Call, done: Completion, placement: Placement): void;
   /**
    * Resolves with a job's id once it is accepted. The call's cancellation no longer reaches it.
    * While a job with the same `idempotencyKey` can be looked up, it gives that id and adds nothing.

@@ -1,4 +1,5 @@
 import type { Invoke } from '../core/calls/call.js';
+import { after } from '../core/calls/completion.js';
 import { AppClock, type Clock } from '../core/clock.js';
 import type { FaultTarget } from '../core/environment.js';
 import { Pauses } from '../core/pauses.js';
@@ -37,15 +38,17 @@ export class FaultHooks implements TestHooks {
   readonly aroundMethod = ({ name, uses }: FaultTarget, next: Invoke): Invoke => {
     const targets = [name, ...uses.map(({ policy }) => policy.identity.name)];
     for (const target of targets) this.targets.add(target);
-    return (call) => {
+    return (call, done) => {
       const delay = take(this.delays, targets);
       const failure = take(this.failures, targets);
-      const proceed = () => (failure ? Promise.reject(failure.value) : next(call));
-      if (!delay) return proceed();
       const { cancellation } = call;
-      return this.pauses
-        .wait(delay.value, cancellation)
-        .then(() => (cancellation.cancelled ? Promise.reject(cancellation.reason) : proceed()));
+      const proceed = (): void => {
+        if (delay && cancellation.cancelled) done.reject(cancellation.reason);
+        else if (failure) done.reject(failure.value);
+        else next(call, done);
+      };
+      if (delay) after(this.pauses.wait(delay.value, cancellation), done, proceed);
+      else proceed();
     };
   };
 }

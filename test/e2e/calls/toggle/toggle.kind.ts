@@ -29,9 +29,9 @@ class TogglePolicy implements Policy<Settings, Stats> {
     public settings: Settings,
   ) {}
 
-  refuse(): Promise<never> {
+  refusal(): Error {
     this.refused++;
-    return Promise.reject(new OverloadedError('overloaded', this.identity.publicName));
+    return new OverloadedError('overloaded', this.identity.publicName);
   }
 
   update(settings: Settings): void {
@@ -56,7 +56,10 @@ export const toggle: PolicyKind<TogglePolicy> = {
   stages: (uses) =>
     uses.map(({ policy }) => ({
       order: ORDER.rateLimit - 1,
-      wrap: (next) => (call) => (policy.settings.on ? next(call) : policy.refuse()),
+      wrap: (next) => (call, done) => {
+        if (policy.settings.on) next(call, done);
+        else done.reject(policy.refusal());
+      },
     })),
 };
 

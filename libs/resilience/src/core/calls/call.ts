@@ -1,7 +1,8 @@
-import { AsyncLocalStorage } from 'node:async_hooks';
+import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks';
 import type { Observable } from 'rxjs';
 import type { CallTrace } from '../tracer.js';
 import { Cancellation } from './cancellation.js';
+import type { Completion } from './completion.js';
 
 /** What began a chain of calls when no caller waits who could be told of a refusal. */
 export type Origin = 'event' | 'schedule' | 'job';
@@ -17,21 +18,22 @@ export interface CallRequest {
 }
 
 /** Something that a running call has of a policy, such as a slot. Calls inside it can find it. */
-export interface Hold {
-  /** Set it when the thing is given back. */
-  released: boolean;
-}
+export class Hold {
+  constructor(
+    readonly owner: object,
+    public holder: object | undefined,
+    public outer: Hold | undefined,
+  ) {}
 
-interface HoldLink {
-  readonly owner: object;
-  hold: Hold;
-  outer: HoldLink | undefined;
+  release(): void {
+    this.holder = undefined;
+  }
 }
 
 /** What a call inherits from the code that makes it. */
 export interface CallContext {
   readonly origin?: Origin | undefined;
-  readonly holds?: HoldLink | undefined;
+  readonly holds?: Hold | undefined;
   /** Who made this context. Only the protected method that comes next after it gets the rest. */
   readonly entry?: object | undefined;
   readonly cancellation?: Cancellation | undefined;
@@ -46,7 +48,7 @@ export interface Receiver {
   /** Settles when the stream has ended, with its last value. */
   receive(stream: Stream, call: Call): Promise<unknown>;
   /** A stream that the method has given already, and so stands in for its next run. */
-  takeLeftover(call: Call): Stream | undefined;
+  takeLeftover?(call: Call): Stream | undefined;
 }
 
 export type Stream = Observable<unknown> | AsyncGenerator;
@@ -59,10 +61,8 @@ export interface ProgressWatcher {
   resumed(): void;
 }
 
-/** The rest of a method's pipeline. It settles when the call ends, and never throws. */
-export type Invoke = (call: Call) => Promise<unknown>;
-
-const RELEASED: Hold = { released: true };
+/** The rest of a method's pipeline. It tells `done` when the call has ended, and never throws. */
+export type Invoke = (call: Call, done: Completion) => void;
 
 const storage = new AsyncLocalStorage<CallContext | undefined>();
 
@@ -70,14 +70,26 @@ export function currentContext(): CallContext | undefined {
   return storage.getStore();
 }
 
+/** As `storage.run`, which on Node 24 copies the whole async context twice. This copies it once. */
 export function runInContext<Result>(context: CallContext | undefined, run: () => Result): Result {
-  return storage.run(context, run);
+  return new AsyncResource('BreakwaterCall').runInAsyncScope(
+    enter<Result>,
+    undefined,
+    context,
+    run,
+  );
+}
+
+function enter<Result>(context: CallContext | undefined, run: () => Result): Result {
+  // Leaving a context that was never entered must not turn the storage on.
+  if (context ?? currentContext()) storage.enterWith(context);
+  return run();
 }
 
 /** The context inside a call. Timers and sockets that were made there keep it, but not the call. */
 export class CallScope implements CallContext {
   readonly origin: Origin | undefined;
-  readonly holds: HoldLink | undefined;
+  readonly holds: Hold | undefined;
   call: Call | undefined;
 
   constructor(
@@ -125,7 +137,7 @@ export class Call {
   abandoned: Promise<void>[] | undefined = undefined;
   /** Whether the method itself has been reached. */
   hasRun = false;
-  holds: HoldLink | undefined = undefined;
+  holds: Hold | undefined = undefined;
 
   constructor(
     readonly self: object,
@@ -153,19 +165,20 @@ export class Call {
     return fork;
   }
 
-  /** Lets the calls that are made inside this one find `hold`, until it is released. */
-  hold(owner: object, hold: Hold): void {
-    this.holds = { owner, hold, outer: this.holds };
-    // Calls that each start the next one would otherwise keep each other alive, without end.
-    for (let link: HoldLink | undefined = this.holds; link; link = link.outer) {
-      for (; link.outer?.hold.released; link.outer = link.outer.outer) link.outer.hold = RELEASED;
+  /** Lets the calls that are made inside this one find `holder`, until the hold is released. */
+  hold(owner: object, holder: object): Hold {
+    const hold = (this.holds = new Hold(owner, holder, this.holds));
+    // Calls that each start the next one would otherwise make a chain without end.
+    for (let link: Hold | undefined = hold; link; link = link.outer) {
+      while (link.outer && !link.outer.holder) link.outer = link.outer.outer;
     }
+    return hold;
   }
 
-  /** What the nearest call around this one holds of `owner`. */
-  held(owner: object): Hold | undefined {
+  /** The holder in the nearest call around this one that has something of `owner`. */
+  held(owner: object): object | undefined {
     for (let link = this.holds; link; link = link.outer) {
-      if (link.owner === owner && !link.hold.released) return link.hold;
+      if (link.owner === owner && link.holder) return link.holder;
     }
     return undefined;
   }

@@ -1,4 +1,4 @@
-type Follower = Cancellation | ((reason: unknown) => void);
+type Follower = { cancel(reason: unknown): void } | ((reason: unknown) => void);
 
 /**
  * The reason with which a call is undone: its method gave a stream that nobody has started to read.

@@ -1,5 +1,6 @@
 import { isThenable } from '../maybe-promise.js';
 import { CallScope, runInContext, type Call, type Stream } from './call.js';
+import { completeWith, type Completion } from './completion.js';
 import { isStream, pour } from './streams.js';
 
 export type Method = (this: object, ...args: unknown[]) => unknown;
@@ -14,38 +15,49 @@ export interface RunnerSettings {
   readonly isInnermost: boolean;
 }
 
-/** The innermost stage, which calls the method itself. It settles when the result has ended. */
+/** The innermost stage, which calls the method itself. The call ends when its result has. */
 export class MethodRunner {
   /** Counts the runs that gave a promise or a plain value. */
   promisesSeen = 0;
 
   constructor(private readonly settings: RunnerSettings) {}
 
-  readonly invoke = (call: Call): Promise<unknown> => {
-    if (call.cancellation.cancelled) return Promise.reject(call.cancellation.reason);
+  readonly invoke = (call: Call, done: Completion): void => {
+    if (call.cancellation.cancelled) {
+      done.reject(call.cancellation.reason);
+      return;
+    }
     const scope = new CallScope(call, this);
-    if (!this.settings.setsContext) return this.run(call, scope);
-    return runInContext(scope, () => this.run(call, scope));
-  };
-
-  private run(call: Call, scope: CallScope): Promise<unknown> {
-    const fail = (error: unknown): never => {
+    const fail = (error: unknown): void => {
       scope.end();
-      throw error;
+      done.reject(error);
+    };
+    const conclude = (result: unknown): void => {
+      try {
+        if (followResult(result, call, scope, done)) return;
+      } catch (error) {
+        fail(error);
+        return;
+      }
+      done.resolve(result);
+    };
+    const run = (): void => {
+      const result = call.receiver?.takeLeftover?.(call) ?? this.apply(call);
+      const isPromise = isThenable(result);
+      // The caller may be about to get this very stream, so it cannot wait for a tick.
+      if (!isPromise && isStream(result)) followResult(result, call, scope, done);
+      else {
+        if (!isPromise || !('subscribe' in result)) this.promisesSeen++;
+        Promise.resolve(result).then(conclude, fail);
+      }
     };
     try {
-      const result = call.receiver?.takeLeftover(call) ?? this.apply(call);
-      if (!isThenable(result)) {
-        if (!isStream(result)) this.promisesSeen++;
-        return Promise.resolve(conclude(call, scope, result));
-      }
-      if (!('subscribe' in result)) this.promisesSeen++;
-      return Promise.resolve(result).then((value) => conclude(call, scope, value), fail);
+      if (this.settings.setsContext) runInContext(scope, run);
+      else run();
     } catch (error) {
-      scope.end();
-      return Promise.reject(error);
+      fail(error);
     }
-  }
+  };
 
   private apply(call: Call): unknown {
     const { original, signalIndex, isInnermost } = this.settings;
@@ -58,15 +70,17 @@ export class MethodRunner {
   }
 }
 
-function conclude(call: Call, scope: CallScope, result: unknown): unknown {
+/** Ends the scope when the result has ended. Returns true if the call, too, ends only then. */
+function followResult(result: unknown, call: Call, scope: CallScope, done: Completion): boolean {
   if (isStream(result)) {
     const ended = call.receiver?.receive(result, call) ?? lastValueOf(result, call);
-    return ended.finally(scope.end.bind(scope));
+    completeWith(done, ended.finally(scope.end.bind(scope)));
+    return true;
   }
   const streaming = call.request?.streaming(result);
   if (streaming) call.abandon(streaming.finally(scope.end.bind(scope)));
   else scope.end();
-  return result;
+  return false;
 }
 
 async function lastValueOf(stream: Stream, call: Call): Promise<unknown> {

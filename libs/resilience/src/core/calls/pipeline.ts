@@ -70,7 +70,7 @@ function stagesOf(
 export function returnKindOf(original: Method): ReturnKind {
   const tag: unknown = Reflect.get(original, Symbol.toStringTag);
   if (tag === 'AsyncGeneratorFunction') return 'generator';
-  return tag === 'AsyncFunction' ? 'promise' : 'unknown';
+  return tag === 'AsyncFunction' ? 'async' : 'unknown';
 }
 
 /** A function of the same kind, name and length as `original`, which `dispatch` answers for. */
@@ -80,7 +80,7 @@ export function standInFor(
 ): Method {
   const standIns: Partial<Record<ReturnKind, Method>> = {
     // eslint-disable-next-line @typescript-eslint/require-await -- other libraries look for `async`
-    async promise(...args) {
+    async async(...args) {
       return dispatch(this, args);
     },
     async *generator(...args) {

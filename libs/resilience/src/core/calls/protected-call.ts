@@ -12,13 +12,15 @@ import {
 } from './call.js';
 import { followSignal } from './caller-signals.js';
 import { Cancellation } from './cancellation.js';
-import { Invocation, type CallSource } from './invocation.js';
+import { completeWith, promised, type Completion } from './completion.js';
+import { Invocation } from './invocation.js';
 import type { MethodRunner } from './method-runner.js';
+import { Reading, type CallSource } from './reading.js';
 import { toGenerator, toObservable, type Open } from './streams.js';
 import { promiseOrStream, streamOrPromise } from './undecided.js';
 
-/** `unknown` is for a method that declares no return type. */
-export type ReturnKind = 'promise' | 'observable' | 'generator' | 'unknown';
+/** `async` is for an async function, and `unknown` for a method that declares no return type. */
+export type ReturnKind = 'async' | 'promise' | 'observable' | 'generator' | 'unknown';
 
 /** A method's policies, composed. */
 export interface Pipeline {
@@ -33,72 +35,39 @@ export interface Pipeline {
 }
 
 /** The outermost stage: turns a method's arguments into a call, and its outcome into a result. */
-export class ProtectedCall {
-  hasGivenObservable = false;
+export class ProtectedCall implements CallSource {
+  readonly runsOnce: boolean;
+  private hasGivenObservable = false;
 
   constructor(
-    readonly pipeline: Pipeline,
-    readonly environment: Environment,
-  ) {}
+    private readonly pipeline: Pipeline,
+    private readonly environment: Environment,
+  ) {
+    this.runsOnce = pipeline.returns === 'async' || pipeline.returns === 'promise';
+  }
 
   run(self: object, args: unknown[]): unknown {
-    const use = new MethodUse(this, self, args);
+    const context = currentContext();
     switch (this.pipeline.returns) {
+      case 'async':
+        // The promise of the async function that stands in for the method adopts it.
+        return new Invocation(this, self, args, context).start();
       case 'promise':
-        return new Invocation(use).answer();
+        return new Invocation(this, self, args, context).start().toPromise();
       case 'observable':
-        return toObservable(opener(use));
+        return toObservable(this.opener(self, args, context));
       case 'generator':
-        return toGenerator(opener(use));
+        return toGenerator(this.opener(self, args, context));
       case 'unknown':
-        return this.runUndeclared(use);
+        return this.runUndeclared(self, args, context);
     }
   }
 
-  private runUndeclared(use: MethodUse): unknown {
-    const { runner, method } = this.pipeline;
-    if (this.hasGivenObservable) {
-      const start = () => new Invocation(use).answer();
-      return streamOrPromise(start, toObservable(opener(use)), (error) => {
-        this.environment.events.failed(method.name, error);
-      });
-    }
-    const { promisesSeen } = runner;
-    const invocation = new Invocation(use);
-    const answer = invocation.answer();
-    if (runner.promisesSeen > promisesSeen) return answer;
-    if (invocation.handedOver) return invocation.handedOver;
-    // An Observable that nobody subscribes to reports no error.
-    if (promisesSeen === 0) answer.catch(() => undefined);
-    return promiseOrStream(answer, toObservable(opener(use)));
-  }
-}
-
-function opener(use: CallSource): Open {
-  return (sink) => {
-    new Invocation(use).open(sink);
-  };
-}
-
-class MethodUse implements CallSource {
-  private readonly context: CallContext | undefined = currentContext();
-
-  constructor(
-    private readonly target: ProtectedCall,
-    private readonly self: object,
-    private readonly args: unknown[],
-  ) {}
-
-  get runsOnce(): boolean {
-    return this.target.pipeline.returns === 'promise';
-  }
-
-  create(receiver: Receiver): Call {
-    const { pipeline, environment } = this.target;
-    const context = this.context ?? (this.runsOnce ? undefined : currentContext());
+  create(self: object, args: unknown[], madeIn: CallContext | undefined, to: Receiver): Call {
+    const { pipeline, environment } = this;
+    const context = madeIn ?? (this.runsOnce ? undefined : currentContext());
     const outer = context?.entry && context.entry === pipeline.continues ? context : undefined;
-    const cancellation = new Cancellation(outer?.cancellation);
-    const call = new Call(this.self, this.args, cancellation, receiver, outer?.call);
+    const call = new Call(self, args, new Cancellation(outer?.cancellation), to, outer?.call);
     call.origin = pipeline.method.unattended?.origin ?? context?.origin;
     call.holds = context?.holds;
     call.request = outer?.request;
@@ -106,28 +75,55 @@ class MethodUse implements CallSource {
     return call;
   }
 
-  run(call: Call): Promise<unknown> {
-    const { invoke, method, isOutermost } = this.target.pipeline;
-    const { signalIndex, unattended } = method;
-    const signal = signalIndex === undefined ? undefined : call.args[signalIndex];
-    const unfollow = signal instanceof AbortSignal && followSignal(signal, call.cancellation);
-    let result = invoke(call);
-    if (unfollow) void result.then(unfollow, unfollow);
-    if (call.trace) {
-      result.catch(
-        (error: unknown) => error instanceof ResilienceError && call.trace?.refused(error),
-      );
-    }
-    if (unattended && isOutermost) {
-      result = result.catch((error: unknown) => {
-        if (isRefusal(error)) return unattended.handBack(error, call);
-        throw error;
-      });
-    }
-    return result;
+  start(call: Call, done: Completion): void {
+    const { invoke, method } = this.pipeline;
+    const given = method.signalIndex === undefined ? undefined : call.args[method.signalIndex];
+    const signal = given && given instanceof AbortSignal ? given : undefined;
+    if (signal ?? call.trace ?? method.unattended) completeWith(done, this.watch(call, signal));
+    else invoke(call, done);
   }
 
   gave(stream: Stream): void {
-    if (isObservable(stream)) this.target.hasGivenObservable = true;
+    if (isObservable(stream)) this.hasGivenObservable = true;
+  }
+
+  private async watch(call: Call, signal: AbortSignal | undefined): Promise<unknown> {
+    const { invoke, method, isOutermost } = this.pipeline;
+    const unfollow = signal && followSignal(signal, call.cancellation);
+    try {
+      return await promised(invoke, call);
+    } catch (error) {
+      if (error instanceof ResilienceError) call.trace?.refused(error);
+      if (!method.unattended || !isOutermost || !isRefusal(error)) throw error;
+      return await method.unattended.handBack(error, call);
+    } finally {
+      unfollow?.();
+    }
+  }
+
+  private opener(self: object, args: unknown[], context: CallContext | undefined): Open {
+    return (sink) => {
+      new Reading(this, self, args, context).open(sink);
+    };
+  }
+
+  private runUndeclared(self: object, args: unknown[], context: CallContext | undefined): unknown {
+    const { runner, method } = this.pipeline;
+    const start = () => new Invocation(this, self, args, context).start();
+    const again = () => toObservable(this.opener(self, args, context));
+    if (this.hasGivenObservable) {
+      const onUnseenFailure = (error: unknown): void => {
+        this.environment.events.failed(method.name, error);
+      };
+      return streamOrPromise(() => start().toPromise(), again(), onUnseenFailure);
+    }
+    const { promisesSeen } = runner;
+    const invocation = start();
+    if (runner.promisesSeen > promisesSeen) return invocation.toPromise();
+    if (invocation.handedOver) return invocation.handedOver;
+    const answer = invocation.toPromise();
+    // An Observable that nobody subscribes to reports no error.
+    if (promisesSeen === 0) answer.catch(() => undefined);
+    return promiseOrStream(answer, again());
   }
 }

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Call } from '../../core/calls/call.js';
+import { completeWith, type Completion } from '../../core/calls/completion.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { Environment } from '../../core/environment.js';
 import { StoreUnavailableError } from '../../core/errors.js';
@@ -94,11 +95,7 @@ export class DurableQueue implements Queue {
     this.target = target;
   }
 
-  submit({ method, run }: QueuedMethod, call: Call, placement: Placement): Promise<unknown> {
-    if (call.cancellation.cancelled) {
-      this.counts.cancelled++;
-      return Promise.reject(call.cancellation.reason);
-    }
+  submit({ method, run }: QueuedMethod, call: Call, done: Completion, placement: Placement): void {
     const slot = call.held(this.context.identity) as JobSlot | undefined;
     if (slot) {
       const result = slot.lend(run, call);
@@ -106,15 +103,15 @@ export class DurableQueue implements Queue {
         () => this.counts.completed++,
         (error: unknown) => this.counts[outcomeOfError(call, error)]++,
       );
-      return result;
+      completeWith(done, result);
+      return;
     }
     // A call may come before the application starts its queues.
     this.listen();
     const id = newJobId();
     const added = this.producer.add({ id, method, call, placement, replyTo: this.callers.topic });
-    const result = this.callers.await(id, added, call);
+    completeWith(done, this.callers.await(id, added, call));
     this.wake();
-    return result;
   }
 
   enqueue(

@@ -1,25 +1,26 @@
 import type { Call, Hold, Invoke } from '../../core/calls/call.js';
+import { promised } from '../../core/calls/completion.js';
 import { abandonedWorkEnded } from '../../policies/backpressure/outcome.js';
 
 /**
  * A running job's slot. A call that the job awaits on its own queue could wait for that very slot
  * for ever, so it borrows it instead, one call at a time.
  */
-export class JobSlot implements Hold {
-  released = false;
+export class JobSlot {
+  private readonly hold: Hold;
   private returned: Promise<unknown> | undefined;
 
   constructor(
     private readonly queue: object,
     private readonly call: Call,
   ) {
-    call.hold(queue, this);
+    this.hold = call.hold(queue, this);
   }
 
   lend(run: Invoke, call: Call): Promise<unknown> {
     const slot = new JobSlot(this.queue, call);
     const result = Promise.resolve(this.returned).then(() =>
-      call.cancellation.cancelled ? Promise.reject(call.cancellation.reason) : run(call),
+      call.cancellation.cancelled ? Promise.reject(call.cancellation.reason) : promised(run, call),
     );
     const release = () => slot.release();
     this.returned = result.then(release, release);
@@ -29,7 +30,7 @@ export class JobSlot implements Hold {
   /** Resolves when all work in the slot has ended. */
   async release(): Promise<void> {
     if (this.call.abandoned) await abandonedWorkEnded(this.call);
-    this.released = true;
+    this.hold.release();
     await this.returned;
   }
 }

@@ -23,7 +23,8 @@ export function returnsAt(
   { holder, key, original }: MethodSite,
   innermost: MethodSite,
 ): ReturnKind {
-  const forms = [original, innermost.original].map(returnKindOf);
+  const inner = returnKindOf(innermost.original);
+  const forms = [returnKindOf(original), inner === 'async' ? 'promise' : inner] as const;
   const type = Reflect.getOwnMetadata('design:returntype', holder, key) as Type | undefined;
   const isObservable = type === Observable || type?.prototype instanceof Observable;
   const declared = type === Promise ? 'promise' : isObservable ? 'observable' : 'unknown';

@@ -1,5 +1,6 @@
 import type { AsyncResource } from 'node:async_hooks';
-import type { Call, Hold, Invoke } from '../../core/calls/call.js';
+import type { Call, Invoke } from '../../core/calls/call.js';
+import type { Completion } from '../../core/calls/completion.js';
 import type { LinkedList } from '../../core/linked-list.js';
 import type { Placement } from './queue.js';
 import type { Claim } from './shared/shared-slots.js';
@@ -8,6 +9,10 @@ import type { WaitingRoom } from './waiting/waiting-room.js';
 
 /** Why an admitted call leaves without running. */
 export type Eviction = 'dropped' | 'queue_timeout' | 'shutting_down' | 'store_unavailable';
+
+export interface EntryCompletion extends Completion {
+  reject(error: unknown, eviction?: Eviction): void;
+}
 
 /** One key's slots and waiters. It lasts only as long as it has entries. */
 export class SlotPool {
@@ -32,15 +37,13 @@ export class SlotPool {
 }
 
 /** One call's stay in an in-process queue. While it runs, calls inside it can borrow its slot. */
-export class QueueEntry implements Waiter<QueueEntry>, Hold {
+export class QueueEntry implements Waiter<QueueEntry> {
   /** What it waits for, if it does. */
   awaits: 'redis' | 'slot' | 'loan' | 'time' | undefined = undefined;
   pool!: SlotPool;
   arrivedAt = 0;
   inOrder = false;
-  /** One of these two is called, once, unless `admit` returns a refusal. */
-  resolve!: (value: unknown) => void;
-  reject!: (error: unknown, eviction?: Eviction) => void;
+  onCancel: ((entry: QueueEntry, reason: unknown) => void) | undefined = undefined;
   /** The caller's async context. Taken only if the call may not start at once. */
   context: AsyncResource | undefined = undefined;
   line: TenantQueue<QueueEntry> | undefined = undefined;
@@ -48,7 +51,6 @@ export class QueueEntry implements Waiter<QueueEntry>, Hold {
   next: QueueEntry | undefined = undefined;
   /** Its slot in Redis, or its place in line there. */
   claim: Claim<QueueEntry> | undefined = undefined;
-  released = false;
   /** The call whose slot it has, or waits to have. */
   lender: QueueEntry | undefined = undefined;
   borrower: QueueEntry | undefined = undefined;
@@ -57,6 +59,7 @@ export class QueueEntry implements Waiter<QueueEntry>, Hold {
 
   constructor(
     readonly call: Call,
+    readonly done: EntryCompletion,
     readonly run: Invoke,
     readonly placement: Placement,
     /** Nobody could be told of a refusal, so it waits past `maxDepth`. */
@@ -64,4 +67,9 @@ export class QueueEntry implements Waiter<QueueEntry>, Hold {
     /** Set on an accepted job, which hears when it has a slot or a place. */
     readonly job?: { admitted(): void },
   ) {}
+
+  /** As a follower of its call's cancellation. */
+  cancel(reason: unknown): void {
+    this.onCancel?.(this, reason);
+  }
 }

@@ -2,6 +2,7 @@ import { describe, expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import { simulatedQueue } from '../../../../../test/support/simulation.js';
 import { Call } from '../../core/calls/call.js';
+import { promised } from '../../core/calls/completion.js';
 import { CircuitOpenError } from '../../core/errors.js';
 
 const hang = () => new Promise(() => undefined);
@@ -22,8 +23,8 @@ describe('a call that nobody could be told about', () => {
     const scheduled: any = { name: 'Cron.tick', unattended: { origin: 'schedule' } };
     const tick = rig.policy.protect({}, scheduled, hang);
     const call = () => Object.assign(new Call({}, []), { origin: 'schedule' as const });
-    void tick(call());
-    expect(await codeOf(tick(call()))).toBe('queue_full');
+    void promised(tick, call());
+    expect(await codeOf(promised(tick, call()))).toBe('queue_full');
     void rig.invoke(call());
     expect(rig.policy.stats()).toMatchObject({ running: 1, depth: 1, refused: 1 });
   });

@@ -57,18 +57,21 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
     return this.slots.running > 0 || (this.pools.waiting > 0 && !this.paused);
   }
 
-  /** Starts or queues the entry, or else returns its refusal and leaves it unsettled. */
-  admit(entry: QueueEntry): ResilienceError | undefined {
+  /** Starts, queues or refuses the entry. */
+  admit(entry: QueueEntry): void {
     const pool = this.pools.enter(entry.placement);
-    if (!pool) return this.refuse('queue_full');
+    if (!pool) {
+      entry.done.reject(this.refuse('queue_full'));
+      return;
+    }
     entry.pool = pool;
     const now = (entry.arrivedAt = this.environment.clock.now());
     // The call may have brought a higher limit for its key.
     if (entry.placement.concurrency !== undefined) this.fill(pool, now);
-    const code = this.route(entry, now);
-    if (code) return this.turnAway(entry, code);
-    if (entry.awaits) this.leaveOnCancel(entry);
-    return undefined;
+    this.settle(entry, this.route(entry, now));
+    if (!entry.awaits) return;
+    entry.onCancel = this.cancelled;
+    entry.call.cancellation.onCancel(entry);
   }
 
   /** Queues the next run of a job that is still running, to wait in front after a delay. */
@@ -324,14 +327,12 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
     entry.claim = undefined;
   }
 
-  private leaveOnCancel(entry: QueueEntry): void {
-    entry.call.cancellation.onCancel((reason) => {
-      if (!entry.awaits) return;
-      this.counts.cancelled++;
-      this.leave(entry);
-      entry.reject(reason);
-    });
-  }
+  private readonly cancelled = (entry: QueueEntry, reason: unknown): void => {
+    if (!entry.awaits) return;
+    this.counts.cancelled++;
+    this.leave(entry);
+    entry.done.reject(reason);
+  };
 
   private leave(entry: QueueEntry): void {
     this.unhold(entry);
@@ -341,12 +342,9 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
   }
 
   private settle(entry: QueueEntry, code: Refusal | undefined): void {
-    if (code) entry.reject(this.turnAway(entry, code));
-  }
-
-  private turnAway(entry: QueueEntry, code: Refusal): ResilienceError {
+    if (!code) return;
     this.leave(entry);
-    return this.refuse(code, entry.pool);
+    entry.done.reject(this.refuse(code, entry.pool));
   }
 
   private refuse(code: Refusal, pool?: SlotPool): ResilienceError {
@@ -357,7 +355,7 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
   private evict(entry: QueueEntry, code: Eviction): void {
     this.counts[code === 'queue_timeout' ? 'expired' : 'dropped']++;
     this.leave(entry);
-    entry.reject(this.refusal(code, entry.pool), code);
+    entry.done.reject(this.refusal(code, entry.pool), code);
   }
 
   private refusal(code: Refusal, pool: SlotPool | undefined): ResilienceError {

@@ -1,5 +1,7 @@
 import { setImmediate } from 'node:timers';
+import type { Hold } from '../../core/calls/call.js';
 import { WITHDRAWN } from '../../core/calls/cancellation.js';
+import { soon, type Completion } from '../../core/calls/completion.js';
 import type { Clock } from '../../core/clock.js';
 import { isRefusal } from '../../core/errors.js';
 import { LinkedList } from '../../core/linked-list.js';
@@ -14,6 +16,32 @@ export interface SlotListener {
   lent(entry: QueueEntry): void;
   /** The work has really ended. */
   finished(entry: QueueEntry, now: number): void;
+}
+
+/** A call that has its slot. */
+class Run implements Completion {
+  /** Calls that end at once would each start the next waiter, until the stack is full. */
+  isStarting = true;
+  readonly hold: Hold;
+
+  constructor(
+    private readonly slots: Slots,
+    readonly entry: QueueEntry,
+    readonly startedAt: number,
+    readonly inFlight: number,
+  ) {
+    this.hold = entry.call.hold(entry.pool, entry);
+  }
+
+  resolve(value: unknown): void {
+    if (this.isStarting) soon(this.resolve.bind(this, value));
+    else this.slots.completed(this, value);
+  }
+
+  reject(error: unknown): void {
+    if (this.isStarting) soon(this.reject.bind(this, error));
+    else this.slots.failed(this, error);
+  }
 }
 
 /**
@@ -39,23 +67,25 @@ export class Slots {
       this.running++;
       pool.running++;
     }
-    const inFlight = this.running;
     this.lastStartAt = startedAt;
-    call.hold(pool, entry);
-    entry.run(call).then(
-      (value) => {
-        this.counts.completed++;
-        entry.resolve(value);
-        this.answered(entry, startedAt, inFlight, 'completed');
-      },
-      (error: unknown) => {
-        const outcome = error === WITHDRAWN ? undefined : outcomeOfError(call, error);
-        if (outcome) this.counts[outcome]++;
-        entry.reject(error);
-        this.answered(entry, startedAt, inFlight, isRefusal(error) ? undefined : outcome);
-      },
-    );
+    const run = new Run(this, entry, startedAt, this.running);
+    entry.run(call, run);
+    run.isStarting = false;
   };
+
+  completed(run: Run, value: unknown): void {
+    this.counts.completed++;
+    run.entry.done.resolve(value);
+    this.answered(run, 'completed');
+  }
+
+  failed(run: Run, error: unknown): void {
+    const { call, done } = run.entry;
+    const outcome = error === WITHDRAWN ? undefined : outcomeOfError(call, error);
+    if (outcome) this.counts[outcome]++;
+    done.reject(error);
+    this.answered(run, isRefusal(error) ? undefined : outcome);
+  }
 
   /** Whether a nested call can have the lender's slot at once. If not, it waits for `lent`. */
   borrow(entry: QueueEntry, lender: QueueEntry): boolean {
@@ -72,31 +102,27 @@ export class Slots {
   };
 
   /** A run with no outcome says nothing about how long the work takes. */
-  private answered(
-    entry: QueueEntry,
-    startedAt: number,
-    inFlight: number,
-    outcome: RunOutcome | undefined,
-  ): void {
+  private answered(run: Run, outcome: RunOutcome | undefined): void {
+    const { entry, startedAt, inFlight } = run;
     const now = this.clock.now();
     const isSample = outcome !== undefined && !entry.lender;
     if (this.adaptive && isSample && outcome !== 'cancelled') {
       this.adaptive.record(outcome, now - startedAt, inFlight);
       entry.pool.limit = this.adaptive.limit;
     }
-    if (entry.call.abandoned) void this.finishLater(entry, isSample ? startedAt : undefined);
-    else this.finish(entry, now, isSample ? startedAt : undefined);
+    if (entry.call.abandoned) void this.finishLater(run, isSample);
+    else this.finish(run, now, isSample);
   }
 
-  private async finishLater(entry: QueueEntry, startedAt: number | undefined): Promise<void> {
-    await abandonedWorkEnded(entry.call);
-    this.finish(entry, this.clock.now(), startedAt);
+  private async finishLater(run: Run, isSample: boolean): Promise<void> {
+    await abandonedWorkEnded(run.entry.call);
+    this.finish(run, this.clock.now(), isSample);
   }
 
-  private finish(entry: QueueEntry, now: number, startedAt: number | undefined): void {
+  private finish({ entry, hold, startedAt }: Run, now: number, isSample: boolean): void {
     const { lender, borrower } = entry;
-    entry.released = true;
-    if (startedAt !== undefined) this.drainRate.record(now - startedAt);
+    hold.release();
+    if (isSample) this.drainRate.record(now - startedAt);
     if (borrower) {
       // It was not awaited, and takes its caller's place.
       borrower.lender = lender;

@@ -1,5 +1,6 @@
 import type { Call, Hold, Invoke, ProgressWatcher } from '../../core/calls/call.js';
 import { WITHDRAWN } from '../../core/calls/cancellation.js';
+import { completeWith, soon, type Completion } from '../../core/calls/completion.js';
 import type { Clock } from '../../core/clock.js';
 import type { Deadline, DeadlineList } from '../../core/deadline-list.js';
 import { CallTimeoutError } from '../../core/errors.js';
@@ -17,12 +18,8 @@ export interface AttemptHost {
   isFailedResult(value: unknown): boolean;
 }
 
-/** opossum counts whatever its action settles with, and has no way to leave a result out. */
-const uncounted = (): Promise<never> => new Promise(() => undefined);
-
 /** One admitted call: runs it against its deadline, and gives its circuit exactly one outcome. */
-export class Attempt implements ProgressWatcher, Hold {
-  released = false;
+export class Attempt implements Completion, ProgressWatcher {
   /** Hears the outcome of a probe that holds one of the fleet's places. */
   onOutcome: ((outcome: AttemptOutcome) => void) | undefined = undefined;
   private isJudged = false;
@@ -31,17 +28,23 @@ export class Attempt implements ProgressWatcher, Hold {
   private awaitsReader = false;
   private firstValueAt: number | undefined = undefined;
   private deadline: Deadline<Attempt> | undefined = undefined;
+  private hold: Hold | undefined = undefined;
+  /** Set once a timeout has answered the caller. */
+  private onLateEnd: (() => void) | undefined = undefined;
   private readonly deadlines: DeadlineList<Attempt> | undefined;
   private readonly inner: Call;
-  private running!: Promise<unknown>;
-  private resolve!: (value: unknown) => void;
-  private reject!: (error: unknown) => void;
+  private next!: Invoke;
+  private fired!: Promise<unknown>;
+  /** These settle opossum's action. It counts every result, so an ignored call's stays pending. */
+  private countSuccess!: (value: unknown) => void;
+  private countFailure!: (error: unknown) => void;
 
   constructor(
     private readonly host: AttemptHost,
     private readonly circuit: Circuit,
     private readonly admission: Admission,
     private readonly call: Call,
+    private readonly done: Completion,
     private readonly startedAt: number,
     /** The call on the same circuit inside which this one is made. */
     private outer?: Attempt,
@@ -56,20 +59,48 @@ export class Attempt implements ProgressWatcher, Hold {
     return phase.state === 'half-open' && this.circuit.isIn(phase);
   }
 
-  run(next: Invoke): Promise<unknown> {
-    return new Promise((resolve, reject) => {
-      this.resolve = resolve;
-      this.reject = reject;
-      this.circuit.breaker.fire(() => this.start(next), this.startedAt).then(resolve, reject);
-    });
+  run(next: Invoke): void {
+    this.next = next;
+    // eslint-disable-next-line @typescript-eslint/unbound-method -- it is called on this attempt
+    this.fired = this.circuit.breaker.fire(this.start, this, this.startedAt);
+    if (this.hold) return;
+    // One of the app's listeners opened the opossum as it was fired.
+    this.judge(undefined);
+    completeWith(this.done, this.fired);
+  }
+
+  resolve(value: unknown): void {
+    if (!this.end()) return;
+    // A method may answer an abort by returning. Only a value from before it proves anything.
+    if (this.wasAborted() && this.firstValueAt === undefined) this.judge('ignored');
+    else if (this.host.isFailedResult(value)) {
+      this.judge(this.claimFailure(), new FailedResultError(value));
+    } else if (this.judge('success', value, true)) this.countSuccess(value);
+    this.done.resolve(value);
+  }
+
+  reject(error: unknown): void {
+    if (!this.end()) return;
+    if (error === WITHDRAWN || this.isJudged) this.judge(undefined);
+    else if (this.wasAborted() || !this.host.countsAsFailure(error)) this.judge('ignored');
+    else if (this.judge(this.claimFailure(), error, true)) {
+      this.failThroughOpossum(error);
+      return;
+    }
+    this.done.reject(error);
+  }
+
+  /** A deadline further out, such as a queue's, ran out while the dependency had the call. */
+  cancel(reason: unknown): void {
+    if (reason instanceof CallTimeoutError && !this.awaitsReader) this.judgeTimeout(reason, false);
   }
 
   timeOut(error: CallTimeoutError): void {
     if (this.wasAborted()) this.judge('ignored');
     else this.judgeTimeout(error, true);
-    this.call.abandon(this.running);
-    this.reject(error);
+    this.call.abandon(new Promise<void>((resolve) => (this.onLateEnd = resolve)));
     this.inner.cancellation.cancel(error);
+    this.done.reject(error);
   }
 
   gave(value: unknown): void {
@@ -88,46 +119,34 @@ export class Attempt implements ProgressWatcher, Hold {
   }
 
   /** opossum's action. */
-  private start(next: Invoke): Promise<unknown> {
+  private start(): Promise<unknown> {
     const { inner } = this;
-    inner.watcher = this;
-    inner.hold(this.circuit, this);
-    inner.cancellation.onCancel((reason) => {
-      // A deadline further out, such as a queue's, ran out while the dependency had the call.
-      if (reason instanceof CallTimeoutError && !this.awaitsReader)
-        this.judgeTimeout(reason, false);
+    const counted = new Promise((resolve, reject) => {
+      this.countSuccess = resolve;
+      this.countFailure = reject;
     });
+    inner.watcher = this;
+    inner.cancellation.onCancel(this);
+    this.hold = inner.hold(this.circuit, this);
     this.deadline = this.deadlines?.add(this, this.startedAt);
-    this.running = next(inner);
-    return this.running.then(
-      (value) => this.returned(value),
-      (error: unknown) => this.threw(error),
-    );
+    this.next(inner, this);
+    return counted;
   }
 
-  private returned(value: unknown): unknown {
-    this.end();
-    // A method may answer an abort by returning. Only a value from before it proves anything.
-    if (this.wasAborted() && this.firstValueAt === undefined) this.judge('ignored');
-    else if (this.host.isFailedResult(value)) {
-      this.judge(this.claimFailure(), new FailedResultError(value));
-    } else if (this.judge('success', value, true)) return value;
-    this.resolve(value);
-    return uncounted();
+  /** The caller hears of it last, and so finds the circuit open if this failure opened it. */
+  private failThroughOpossum(error: unknown): void {
+    this.countFailure(error);
+    soon(() => {
+      completeWith(this.done, this.fired);
+    });
   }
 
-  private threw(error: unknown): unknown {
-    this.end();
-    if (error === WITHDRAWN || this.isJudged) this.judge(undefined);
-    else if (this.wasAborted() || !this.host.countsAsFailure(error)) this.judge('ignored');
-    else if (this.judge(this.claimFailure(), error, true)) throw error;
-    this.reject(error);
-    return uncounted();
-  }
-
-  private end(): void {
-    this.released = true;
+  /** Returns whether the caller still waits for its answer. */
+  private end(): boolean {
+    this.hold?.release();
     this.clearDeadline();
+    this.onLateEnd?.();
+    return !this.onLateEnd;
   }
 
   private clearDeadline(): void {
@@ -141,7 +160,8 @@ export class Attempt implements ProgressWatcher, Hold {
 
   private judgeTimeout(error: CallTimeoutError, isOwn: boolean): void {
     if (this.isJudged) return;
-    this.released = this.hasTimedOut = true;
+    this.hasTimedOut = true;
+    this.hold?.release();
     const outcome = this.claimFailure();
     if (outcome && isOwn) {
       const { breaker } = this.circuit;

@@ -1,4 +1,5 @@
 import type { Call, Invoke } from '../../core/calls/call.js';
+import type { Completion } from '../../core/calls/completion.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { Environment } from '../../core/environment.js';
 import {
@@ -74,17 +75,21 @@ function stagesOf(
       origin === 'event' ? policy.settings.resetTimeout : 0,
     );
   const circuitOf = ({ self, args }: Call): Circuit => policy.group.forArguments(self, args);
-  const withCircuit =
-    (enter: (circuit: Circuit, call: Call) => Promise<unknown>): Invoke =>
-    (call) => {
-      try {
-        return enter(circuitOf(call), call);
-      } catch (error) {
-        return Promise.reject(error);
-      }
+  /** Ends the call if the app's `key` function throws. */
+  const find = (call: Call, done: Completion): Circuit | undefined => {
+    try {
+      return circuitOf(call);
+    } catch (error) {
+      done.reject(error);
+      return undefined;
+    }
+  };
+  const check =
+    (next: Invoke, waits: boolean): Invoke =>
+    (call, done) => {
+      const circuit = find(call, done);
+      if (circuit) policy.check(circuit, call, done, next, patienceMs(call), waits);
     };
-  const check = (next: Invoke, waits: boolean): Invoke =>
-    withCircuit((circuit, call) => policy.check(circuit, call, next, patienceMs(call), waits));
 
   // It refuses before the queue, and falls back only after the last retry.
   const outermost = (next: Invoke): Invoke => {
@@ -92,8 +97,12 @@ function stagesOf(
     if (fallback === undefined) return checked;
     return withFallback(policy, circuitOf, recoverWith(fallback, method), checked);
   };
-  const breaker = (next: Invoke): Invoke =>
-    withCircuit((circuit, call) => policy.run(circuit, call, next, patienceMs(call)));
+  const breaker =
+    (next: Invoke): Invoke =>
+    (call, done) => {
+      const circuit = find(call, done);
+      if (circuit) policy.run(circuit, call, done, next, patienceMs(call));
+    };
   return [
     { order: ORDER.circuitOpen, wrap: outermost },
     {

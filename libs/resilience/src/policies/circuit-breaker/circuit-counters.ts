@@ -44,8 +44,13 @@ const LATENCY_BOUNDS_MS = [1, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10
 const LONGEST_MESSAGE = 200;
 
 function messageOf(error: unknown): string {
-  const message = (error as { message?: unknown } | undefined)?.message ?? error;
-  return typeof message === 'string' ? message : 'An error with no message';
+  try {
+    const message = (error as { message?: unknown } | undefined)?.message ?? error;
+    if (typeof message === 'string') return message;
+  } catch {
+    // Its getter threw, which must not keep the call from ending.
+  }
+  return 'An error with no message';
 }
 
 export function zeroByState(): Record<CircuitState, number> {

@@ -1,13 +1,9 @@
 import type { Call, Invoke } from '../../core/calls/call.js';
+import { after, type Completion } from '../../core/calls/completion.js';
 import type { Clock } from '../../core/clock.js';
 import { DeadlineList } from '../../core/deadline-list.js';
 import type { Environment } from '../../core/environment.js';
-import {
-  CallTimeoutError,
-  CircuitOpenError,
-  rejectSoon,
-  ResilienceError,
-} from '../../core/errors.js';
+import { CallTimeoutError, CircuitOpenError, ResilienceError } from '../../core/errors.js';
 import { attachVerdict, verdictOn } from '../../core/failures/error-verdict.js';
 import { isFailedResult } from '../../core/failures/failed-result.js';
 import { orDefaultClassifier } from '../../core/failures/failure-classification.js';
@@ -53,42 +49,46 @@ export class CircuitPolicy
   }
 
   /** Runs a call through its circuit. It waits out a named pause of up to `patienceMs`. */
-  run(circuit: Circuit, call: Call, next: Invoke, patienceMs = 0): Promise<unknown> {
-    if (call.cancellation.cancelled) return Promise.reject(call.cancellation.reason);
+  run(circuit: Circuit, call: Call, done: Completion, next: Invoke, patienceMs = 0): void {
     const now = this.clock.now();
     const outer = call.held(circuit) as Attempt | undefined;
     const isInsideProbe = outer?.isProbing ?? false;
     const waitMs = isInsideProbe ? 0 : circuit.waitMs(now);
+    if (this.turnsAway(circuit, call, done, waitMs, patienceMs, now)) return;
     if (waitMs > 0) {
-      if (!this.mayWait(circuit, waitMs, patienceMs)) return this.refuse(circuit, waitMs, now);
-      return this.wait(waitMs, call).then(() => this.run(circuit, call, next, patienceMs - waitMs));
+      const again = this.run.bind(this, circuit, call, done, next, patienceMs - waitMs);
+      after(this.wait(waitMs, call), done, again);
+      return;
     }
     const admission = circuit.admit(now, isInsideProbe);
     if (admission.isProbe && circuit instanceof SharedCircuit) {
-      return this.probeForFleet(circuit, admission, call, next);
-    }
-    return new Attempt(this, circuit, admission, call, now, outer).run(next);
+      this.probeForFleet(circuit, admission, call, done, next);
+    } else new Attempt(this, circuit, admission, call, done, now, outer).run(next);
   }
 
-  /** Keeps a call that `run` would turn away from spending a permit or a place in a queue. */
+  /**
+   * Keeps a call that `run` would turn away from spending a permit or a place in a queue. With
+   * `waits`, it sits out a named pause here.
+   */
   check(
     circuit: Circuit,
     call: Call,
+    done: Completion,
     next: Invoke,
     patienceMs: number,
     waits: boolean,
-  ): Promise<unknown> {
-    if (circuit.isClosed || (call.held(circuit) as Attempt | undefined)?.isProbing)
-      return next(call);
-    if (call.cancellation.cancelled) return Promise.reject(call.cancellation.reason);
-    const now = this.clock.now();
-    const waitMs = circuit.waitMs(now);
-    if (waitMs === 0) return next(call);
-    if (!this.mayWait(circuit, waitMs, patienceMs)) return this.refuse(circuit, waitMs, now);
-    if (!waits) return next(call);
-    return this.wait(waitMs, call).then(() =>
-      this.check(circuit, call, next, patienceMs - waitMs, true),
-    );
+  ): void {
+    if (!circuit.isClosed && !(call.held(circuit) as Attempt | undefined)?.isProbing) {
+      const now = this.clock.now();
+      const waitMs = circuit.waitMs(now);
+      if (this.turnsAway(circuit, call, done, waitMs, patienceMs, now)) return;
+      if (waits && waitMs > 0) {
+        const again = this.check.bind(this, circuit, call, done, next, patienceMs - waitMs, true);
+        after(this.wait(waitMs, call), done, again);
+        return;
+      }
+    }
+    next(call, done);
   }
 
   /** The app's classifier is not asked about our own errors: a timeout counts, a refusal never. */
@@ -146,8 +146,21 @@ export class CircuitPolicy
     return { name, critical: settings.critical, ...group.status(), ...counters.snapshot() };
   }
 
-  private mayWait(circuit: Circuit, waitMs: number, patienceMs: number): boolean {
-    return circuit.isPaused && waitMs <= patienceMs && !this.environment.pauses.closed;
+  /** Ends a call that is cancelled, or that may not wait as long as it would have to. */
+  private turnsAway(
+    circuit: Circuit,
+    { cancellation }: Call,
+    done: Completion,
+    waitMs: number,
+    patienceMs: number,
+    now: number,
+  ): boolean {
+    if (cancellation.cancelled) done.reject(cancellation.reason);
+    else if (waitMs === 0) return false;
+    else if (circuit.isPaused && waitMs <= patienceMs && !this.environment.pauses.closed)
+      return false;
+    else done.reject(this.refusal(circuit, waitMs, now));
+    return true;
   }
 
   private wait(waitMs: number, call: Call): Promise<void> {
@@ -155,25 +168,33 @@ export class CircuitPolicy
     return this.environment.pauses.wait(waitMs, call.cancellation);
   }
 
-  private refuse({ breaker }: Circuit, waitMs: number, now: number): Promise<never> {
+  private refusal({ breaker }: Circuit, waitMs: number, now: number): CircuitOpenError {
     const error = new CircuitOpenError(this.identity.publicName, waitMs);
     this.counters.shortCircuited++;
     this.environment.events.refused(this.name, 'circuit_open');
     breaker.touch(now);
     breaker.report('reject', error);
-    return rejectSoon(error);
+    return error;
   }
 
-  private async probeForFleet(circuit: SharedCircuit, probe: Admission, call: Call, next: Invoke) {
-    const release = await circuit.claim();
-    if (release && circuit.isIn(probe.phase) && !call.cancellation.cancelled) {
-      const attempt = new Attempt(this, circuit, probe, call, this.clock.now());
-      attempt.onOutcome = release;
-      return attempt.run(next);
-    }
-    circuit.ignore(probe);
-    release?.('ignored');
-    return this.run(circuit, call, next);
+  private probeForFleet(
+    circuit: SharedCircuit,
+    probe: Admission,
+    call: Call,
+    done: Completion,
+    next: Invoke,
+  ): void {
+    after(circuit.claim(), done, (release) => {
+      if (release && circuit.isIn(probe.phase) && !call.cancellation.cancelled) {
+        const attempt = new Attempt(this, circuit, probe, call, done, this.clock.now());
+        attempt.onOutcome = release;
+        attempt.run(next);
+        return;
+      }
+      circuit.ignore(probe);
+      release?.('ignored');
+      this.run(circuit, call, done, next);
+    });
   }
 
   private deadlinesOf({ timeout }: CircuitSettings): DeadlineList<Attempt> | undefined {

@@ -1,4 +1,5 @@
 import { Call, currentContext, type Invoke } from '../../core/calls/call.js';
+import { promised } from '../../core/calls/completion.js';
 import { MethodRunner } from '../../core/calls/method-runner.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { CircuitState } from '../../core/events.js';
@@ -84,12 +85,10 @@ class Handle implements CircuitHandle {
     private readonly key: unknown,
   ) {
     if (key !== undefined) policy.group.forKey(key);
-    const run: Invoke = (call) =>
-      policy.run(
-        this.gate(),
-        call,
-        (call.self as () => void).length > 0 ? withSignal : withoutSignal,
-      );
+    const run: Invoke = (call, done) => {
+      const takesSignal = (call.self as () => void).length > 0;
+      policy.run(this.gate(), call, done, takesSignal ? withSignal : withoutSignal);
+    };
     // An unnamed circuit's fallback is written for its method's arguments.
     const fallback = policy.identity.generated ? undefined : policy.settings.fallback;
     this.invoke =
@@ -122,7 +121,7 @@ class Handle implements CircuitHandle {
     const call = new Call(work, NO_ARGUMENTS);
     call.origin = context?.origin;
     call.holds = context?.holds;
-    return this.invoke(call) as Promise<T>;
+    return promised(this.invoke, call) as Promise<T>;
   }
 
   stats(): CircuitStats {

@@ -1,4 +1,5 @@
 import { CallScope, runInContext, type Call, type Invoke } from '../../core/calls/call.js';
+import { completeWith, promised } from '../../core/calls/completion.js';
 import { hasBegunResponse } from '../../core/calls/stream-arguments.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import { isRefusal } from '../../core/errors.js';
@@ -66,8 +67,8 @@ export function withFallback(
     }
   };
 
-  return (call) =>
-    next(call).then(
+  return (call, done) => {
+    const answer = promised(next, call).then(
       (result) =>
         policy.isFailedResult(result) && isWanted(call) ? replace(call, result) : result,
       (error: unknown) => {
@@ -75,4 +76,6 @@ export function withFallback(
         return fallBack(call, error);
       },
     );
+    completeWith(done, answer);
+  };
 }

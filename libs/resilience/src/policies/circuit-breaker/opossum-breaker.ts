@@ -1,6 +1,7 @@
 import { AsyncResource } from 'node:async_hooks';
 import { EventEmitter } from 'node:events';
 import Opossum from 'opossum';
+import { soon } from '../../core/calls/completion.js';
 import { SystemClock, type Clock, type Timer } from '../../core/clock.js';
 
 // All that is known of opossum is in this file. Three things here are not in its manual: it reads
@@ -37,12 +38,13 @@ export interface WindowCounts {
 const BUCKETS = 10;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 const TRIM_EVERY = 256;
-const SETTLED = Promise.resolve();
 
 /** opossum's timer would otherwise keep the context of the request that opened the circuit. */
 const noRequest = new AsyncResource('BreakwaterCircuit');
 
-const runAction = (run: () => Promise<unknown>): Promise<unknown> => run();
+function runAction(this: unknown, run: () => Promise<unknown>): Promise<unknown> {
+  return run.call(this);
+}
 
 /** An opossum that can be given to the app: it survives its listeners, and follows any clock. */
 class GuardedOpossum extends Opossum<[run: () => Promise<unknown>]> {
@@ -143,12 +145,14 @@ export class OpossumBreaker {
     this.opossum
       .on('success', listener.onSuccess.bind(listener))
       .on('failure', (error) => {
-        if (!this.isReporting) void SETTLED.then(listener.onFailure.bind(listener, error));
+        if (!this.isReporting) soon(listener.onFailure.bind(listener, error));
       })
       .on('open', () => {
         if (!this.isOpening) listener.onOpen();
       })
-      .on('halfOpen', () => void SETTLED.then(listener.onHalfOpen.bind(listener)))
+      .on('halfOpen', () => {
+        soon(listener.onHalfOpen.bind(listener));
+      })
       .on('close', listener.onClose.bind(listener));
   }
 
@@ -161,19 +165,19 @@ export class OpossumBreaker {
   }
 
   /** Runs a call that the circuit has admitted. opossum counts what `run` settles with. */
-  fire(run: () => Promise<unknown>, now: number): Promise<unknown> {
+  fire(run: () => Promise<unknown>, self: object, now: number): Promise<unknown> {
     const { opossum } = this;
     this.touch(now);
     // It keeps every latency of the window, even with percentiles off.
     if (++this.fires % TRIM_EVERY === 0) opossum.status.window[0]?.latencyTimes.splice(0);
-    if (opossum.isShutdown) return run();
-    if (opossum.closed || opossum.pendingClose) return opossum.fire(run);
+    if (opossum.isShutdown) return run.call(self);
+    if (opossum.closed || opossum.pendingClose) return opossum.call(self, run);
     // It lets one probe through, and we may have admitted more, or a call inside one.
     opossum.disable();
     try {
       return opossum.fire(() => {
         opossum.enable();
-        return run();
+        return run.call(self);
       });
     } finally {
       opossum.enable();

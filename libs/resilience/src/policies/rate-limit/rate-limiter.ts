@@ -1,5 +1,5 @@
 import { ResilienceConfigError } from '../../core/config-error.js';
-import { rejectSoon, StoreUnavailableError } from '../../core/errors.js';
+import { StoreUnavailableError } from '../../core/errors.js';
 import {
   duration,
   parseOptions,
@@ -177,7 +177,7 @@ function answerLater(charge: Charge, decided: Promise<unknown>): Promise<RateLim
 function answerOf(charge: Charge): RateLimitDecision | Promise<never> {
   const { decision, settings, limit, policy } = charge;
   if (decision && !settings.shadow) return decision;
-  if (charge.denies) return rejectSoon(new StoreUnavailableError(policy.identity.publicName));
+  if (charge.denies) return Promise.reject(new StoreUnavailableError(policy.identity.publicName));
   const counts = decision ?? { limit, used: 0, remaining: charge.capacity, resetMs: 0 };
   return { ...counts, allowed: true, retryAfterMs: 0 };
 }

@@ -1,5 +1,7 @@
+import { AsyncResource } from 'node:async_hooks';
 import type { Call, Invoke } from '../../core/calls/call.js';
 import { WITHDRAWN } from '../../core/calls/cancellation.js';
+import { after, type Completion } from '../../core/calls/completion.js';
 import { watchStreams } from '../../core/calls/stream-arguments.js';
 import type { Environment } from '../../core/environment.js';
 import { CallTimeoutError, CircuitOpenError, isRefusal } from '../../core/errors.js';
@@ -61,42 +63,21 @@ export class RetryPolicy implements Policy<RetrySettings, RetryStats> {
   around(next: Invoke, breaker: Classifiers = {}): Invoke {
     const { retryIf, isFailureResult } = this.settings;
     const classify = orDefaultClassifier(retryIf ?? breaker.isFailure);
-    const isRetryable = (error: unknown): boolean => {
-      if (error instanceof CircuitOpenError) return false;
-      if (error instanceof CallTimeoutError) return this.settings.retryOnTimeout;
-      return (retryIf !== undefined || !isRefusal(error)) && classify(error);
+    const method: RetriedMethod = {
+      policy: this,
+      next,
+      isFailureResult: isFailureResult ?? breaker.isFailureResult,
+      // An app that limits its retries with `retryIf` has a say, unless it judges results itself.
+      retriesResult: retryIf && !isFailureResult ? classify : () => true,
+      retriesError: (error) => {
+        if (error instanceof CircuitOpenError) return false;
+        if (error instanceof CallTimeoutError) return this.settings.retryOnTimeout;
+        return (retryIf !== undefined || !isRefusal(error)) && classify(error);
+      },
     };
-
-    const run = (call: Call, attempt: number, usedStream: () => boolean): Promise<unknown> => {
-      const mayRepeat = (): boolean =>
-        attempt < this.settings.attempts &&
-        !call.cancellation.cancelled &&
-        !call.hasOutput &&
-        !usedStream();
-      return next(call).then(
-        (result) => {
-          if (!isFailedResult(result, isFailureResult ?? breaker.isFailureResult)) return result;
-          const error = new FailedResultError(result);
-          // An app that limits its retries with `retryIf` has a say, unless it judges results itself.
-          if (!mayRepeat() || (retryIf && !isFailureResult && !classify(error))) return result;
-          return this.pauseAfter(error, attempt, call, mayRepeat).then((isDue) =>
-            isDue ? run(call, attempt + 1, usedStream) : result,
-          );
-        },
-        async (error: unknown) => {
-          if (error === WITHDRAWN) this.countCalls(-1);
-          const isDue =
-            mayRepeat() &&
-            isRetryable(error) &&
-            (await this.pauseAfter(error, attempt, call, mayRepeat));
-          if (!isDue) throw error;
-          return run(call, attempt + 1, usedStream);
-        },
-      );
-    };
-    return (call) => {
+    return (call, done) => {
       this.countCalls(1);
-      return run(call, 1, watchStreams(call.args));
+      next(call, new RetriedCall(method, call, done));
     };
   }
 
@@ -104,13 +85,13 @@ export class RetryPolicy implements Policy<RetrySettings, RetryStats> {
     return { ...this.totals };
   }
 
-  private countCalls(calls: number): void {
+  countCalls(calls: number): void {
     this.totals.calls += calls;
     this.budget?.countCalls(calls, this.environment.clock.now());
   }
 
   /** Waits until the next attempt is due. Gives false if there must be none. */
-  private async pauseAfter(
+  async pauseAfter(
     error: unknown,
     attempt: number,
     call: Call,
@@ -144,6 +125,66 @@ export class RetryPolicy implements Policy<RetrySettings, RetryStats> {
     const tellApp = async (): Promise<unknown> => await this.settings.onRetry?.(retry);
     tellApp().catch((error: unknown) => {
       events.failed(name, error);
+    });
+  }
+}
+
+interface RetriedMethod extends Pick<RetrySettings, 'isFailureResult'> {
+  readonly policy: RetryPolicy;
+  readonly next: Invoke;
+  readonly retriesResult: ErrorPredicate;
+  readonly retriesError: ErrorPredicate;
+}
+
+/** Hears the end of each attempt of one call, and starts the next or answers the caller. */
+class RetriedCall implements Completion {
+  private attempt = 1;
+  private readonly usedStream: () => boolean;
+  /** A timeout ends an attempt from a timer, and the next must have the caller's context. */
+  private readonly context = new AsyncResource('BreakwaterRetry');
+
+  constructor(
+    private readonly method: RetriedMethod,
+    private readonly call: Call,
+    private readonly done: Completion,
+  ) {
+    this.usedStream = watchStreams(call.args);
+  }
+
+  resolve(result: unknown): void {
+    const { method, done } = this;
+    if (!isFailedResult(result, method.isFailureResult)) done.resolve(result);
+    else
+      this.retry(
+        new FailedResultError(result),
+        method.retriesResult,
+        done.resolve.bind(done, result),
+      );
+  }
+
+  reject(error: unknown): void {
+    const { method, done } = this;
+    if (error === WITHDRAWN) method.policy.countCalls(-1);
+    this.retry(error, method.retriesError, done.reject.bind(done, error));
+  }
+
+  private retry(error: unknown, isWorthIt: ErrorPredicate, giveUp: () => void): void {
+    const { method, call } = this;
+    const mayRepeat = (): boolean =>
+      this.attempt < method.policy.settings.attempts &&
+      !call.cancellation.cancelled &&
+      !call.hasOutput &&
+      !this.usedStream();
+    const pause = async (): Promise<boolean> =>
+      mayRepeat() &&
+      isWorthIt(error) &&
+      method.policy.pauseAfter(error, this.attempt, call, mayRepeat);
+    this.context.runInAsyncScope(() => {
+      after(pause(), this.done, (isDue) => {
+        this.attempt++;
+        if (isDue) method.next(call, this);
+        else giveUp();
+      });
     });
   }
 }

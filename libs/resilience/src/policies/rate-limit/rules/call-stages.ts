@@ -1,6 +1,7 @@
 import type { Call, Invoke, Origin } from '../../../core/calls/call.js';
 import { WITHDRAWN, type Cancellation } from '../../../core/calls/cancellation.js';
-import { isRefusal, rejectSoon, ResilienceError } from '../../../core/errors.js';
+import { after, type Completion } from '../../../core/calls/completion.js';
+import { isRefusal, ResilienceError } from '../../../core/errors.js';
 import { isFailureResponse } from '../../../core/failures/failure-response.js';
 import { retryAfterMs } from '../../../core/failures/retry-after.js';
 import { ORDER, type Stage } from '../../../core/policy.js';
@@ -11,15 +12,20 @@ import { toError, type Refusal } from './refusal.js';
 import type { Rule } from './rule.js';
 import type { Subject } from './subject.js';
 
-/** A call of a provider's method has no address or user, only its arguments. */
-class MethodCall implements Subject {
+/** A call of a provider's method, which has no address or user, only its arguments. */
+class LimitedCall implements Subject, Completion {
   readonly origin: Origin | undefined;
+  private readonly ledger: Ledger;
+  private hadRun = false;
 
   constructor(
+    private readonly limits: RateLimits,
     private readonly call: Call,
+    private readonly done: Completion,
     readonly isPaced: boolean,
   ) {
     this.origin = call.origin;
+    this.ledger = new Ledger(limits, this);
   }
 
   args(): readonly unknown[] {
@@ -32,6 +38,77 @@ class MethodCall implements Subject {
 
   trace(): CallTrace | undefined {
     return this.call.trace;
+  }
+
+  decide(rules: readonly Rule[], next: Invoke): void {
+    let answer;
+    try {
+      answer = this.ledger.decide(rules);
+    } catch (error) {
+      this.done.reject(error);
+      return;
+    }
+    if (answer instanceof Promise) after(answer, this.done, this.run.bind(this, next));
+    else this.run(next, answer);
+  }
+
+  resolve(result: unknown): void {
+    const { call, ledger } = this;
+    call.hasRun ||= this.hadRun;
+    if (this.isPaced && isFailureResponse(result)) {
+      this.pauseIfAsked(result);
+      ledger.settle('failure');
+    } else {
+      // A stream that was cut off may end as if it were whole.
+      if (!call.cancellation.cancelled) ledger.meter(result);
+      ledger.settle('success');
+    }
+    this.done.resolve(result);
+  }
+
+  reject(error: unknown): void {
+    this.settleError(error);
+    this.call.hasRun ||= this.hadRun;
+    this.done.reject(error);
+  }
+
+  /** As a follower of the call's cancellation. */
+  cancel(reason: unknown): void {
+    this.ledger.undoIfWithdrawn(reason);
+  }
+
+  private run(next: Invoke, refusal: Refusal | undefined): void {
+    const { call, done } = this;
+    if (refusal) done.reject(toError(refusal));
+    else if (this.isPaced || this.ledger.isOpen) {
+      this.hadRun = call.hasRun;
+      call.hasRun = false;
+      next(call, this);
+    } else {
+      call.cancellation.onCancel(this);
+      next(call, done);
+    }
+  }
+
+  private settleError(error: unknown): void {
+    const { call, ledger } = this;
+    const { cancelled } = call.cancellation;
+    if (this.isPaced && !call.hasRun && (cancelled || isRefusal(error))) {
+      ledger.release(() => true);
+      return;
+    }
+    if (!call.hasRun) ledger.releaseEstimates();
+    // A refusal by one of this app's own policies says nothing of the dependency.
+    if (this.isPaced && !(error instanceof ResilienceError)) this.pauseIfAsked(error);
+    // A caller that gave up keeps its charge, or hanging up would be a free try.
+    if (cancelled && error !== WITHDRAWN) return;
+    if (call.hasOutput) ledger.settle('failure');
+    else ledger.settleError(error);
+  }
+
+  private pauseIfAsked(failure: unknown): void {
+    const pauseMs = retryAfterMs(failure);
+    if (pauseMs > 0) this.limits.pause(this.ledger.charges, pauseMs);
   }
 }
 
@@ -56,89 +133,17 @@ class RuleStage implements Stage {
   }
 
   wrap(next: Invoke): Invoke {
-    return (call) => {
+    return (call, done) => {
       // A rule may be given a `wait`, or lose it, while the app runs.
       if (this.revision !== this.limits.revision) this.pickRules();
-      return this.rules.length === 0 ? next(call) : this.decide(call, next);
+      if (this.rules.length === 0) next(call, done);
+      else new LimitedCall(this.limits, call, done, this.isPaced).decide(this.rules, next);
     };
   }
 
   private pickRules(): void {
     this.revision = this.limits.revision;
     this.rules = this.all.filter((rule) => paces(rule) === this.isPaced);
-  }
-
-  private decide(call: Call, next: Invoke): Promise<unknown> {
-    const ledger = new Ledger(this.limits, new MethodCall(call, this.isPaced));
-    try {
-      const answer = ledger.decide(this.rules);
-      return answer instanceof Promise
-        ? this.runLater(answer, call, ledger, next)
-        : this.run(answer, call, ledger, next);
-    } catch (error) {
-      return Promise.reject(error);
-    }
-  }
-
-  private runLater(answer: Promise<Refusal | undefined>, call: Call, ledger: Ledger, next: Invoke) {
-    return answer.then((refusal) => this.run(refusal, call, ledger, next));
-  }
-
-  private run(refusal: Refusal | undefined, call: Call, ledger: Ledger, next: Invoke) {
-    if (refusal) return rejectSoon(toError(refusal));
-    if (!this.isPaced && !ledger.isOpen) {
-      call.cancellation.onCancel(ledger.undoIfWithdrawn.bind(ledger));
-      return next(call);
-    }
-    return this.follow(call, ledger, next);
-  }
-
-  private follow(call: Call, ledger: Ledger, next: Invoke): Promise<unknown> {
-    const { hasRun } = call;
-    call.hasRun = false;
-    return next(call).then(
-      (result) => {
-        call.hasRun ||= hasRun;
-        this.returned(result, call, ledger);
-        return result;
-      },
-      (error: unknown) => {
-        this.threw(error, call, ledger);
-        call.hasRun ||= hasRun;
-        throw error;
-      },
-    );
-  }
-
-  private returned(result: unknown, call: Call, ledger: Ledger): void {
-    if (this.isPaced && isFailureResponse(result)) {
-      this.pauseIfAsked(result, ledger);
-      ledger.settle('failure');
-      return;
-    }
-    // A stream that was cut off may end as if it were whole.
-    if (!call.cancellation.cancelled) ledger.meter(result);
-    ledger.settle('success');
-  }
-
-  private threw(error: unknown, call: Call, ledger: Ledger): void {
-    const { cancelled } = call.cancellation;
-    if (this.isPaced && !call.hasRun && (cancelled || isRefusal(error))) {
-      ledger.release(() => true);
-      return;
-    }
-    if (!call.hasRun) ledger.releaseEstimates();
-    // A refusal by one of this app's own policies says nothing of the dependency.
-    if (this.isPaced && !(error instanceof ResilienceError)) this.pauseIfAsked(error, ledger);
-    // A caller that gave up keeps its charge, or hanging up would be a free try.
-    if (cancelled && error !== WITHDRAWN) return;
-    if (call.hasOutput) ledger.settle('failure');
-    else ledger.settleError(error);
-  }
-
-  private pauseIfAsked(failure: unknown, { charges }: Ledger): void {
-    const pauseMs = retryAfterMs(failure);
-    if (pauseMs > 0) this.limits.pause(charges, pauseMs);
   }
 }
 
