@@ -10,7 +10,7 @@ import type { RedisClient } from '../../redis/redis-clients.js';
 export const BULLMQ_READS = `
 local call, base = redis.call, KEYS[1]
 local WAIT, PRIORITIZED, DELAYED = base .. 'wait', base .. 'prioritized', base .. 'delayed'
-local ACTIVE, META = base .. 'active', base .. 'meta'
+local PARENTS, ACTIVE, META = base .. 'waiting-children', base .. 'active', base .. 'meta'
 -- BullMQ 5 keeps a paused queue's jobs here.
 local PAUSED = base .. 'paused'
 -- Fields of a job's hash.
@@ -22,7 +22,8 @@ local PRIORITY_SPAN = 0x100000000
 -- How many jobs wait, and how many of them a worker could take now.
 local function countWaiting()
   local ready = call('LLEN', WAIT) + call('ZCARD', PRIORITIZED)
-  return ready + call('LLEN', PAUSED) + call('ZCARD', DELAYED) + call('ZCARD', base .. 'waiting-children'), ready
+  if call('EXISTS', PAUSED, DELAYED, PARENTS) == 0 then return ready, ready end
+  return ready + call('LLEN', PAUSED) + call('ZCARD', DELAYED) + call('ZCARD', PARENTS), ready
 end
 
 local function countRunning() return call('LLEN', ACTIVE) end
@@ -39,8 +40,12 @@ end
 -- The state is 'completed' or 'failed'.
 local function countFinished(state) return call('ZCARD', base .. state) end
 local function isFinishedAs(state, id) return call('ZSCORE', base .. state, id) end
-local function finishedAt(state, position) return unpack(call('ZRANGE', base .. state, position, position, 'WITHSCORES')) end
 local function latestFinished(state, most) return call('ZREVRANGE', base .. state, 0, most - 1) end
+
+local function finishedAt(state, position)
+  local found = call('ZRANGE', base .. state, position, position, 'WITHSCORES')
+  return { id = found[1], time = tonumber(found[2]) or math.huge }
+end
 
 -- The first argument of an add script.
 local function describeJob(id, name, timestamp) return cmsgpack.pack({ base, id, name, timestamp }) end
@@ -268,8 +273,9 @@ export async function readScripts(Class: QueueClass, place: string): Promise<Bul
     if (!isKnown) throw unknownLayout();
     adds += `
 do
-  local KEYS = ${toLua(keys)}
+  local KEYS
   function bullmq.${name}(...)
+    KEYS = KEYS or ${toLua(keys)}
     local ARGV, redis = { ... }, bullmq.redis
 ${lua}
   end

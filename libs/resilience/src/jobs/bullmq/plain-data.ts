@@ -4,8 +4,8 @@ import { JobTooLargeError } from './job-too-large.error.js';
 import { isBinary } from './binary-plugin.js';
 
 export const DEEPEST_NESTING = 100;
-/** More values than this cannot fit in a job, so a walk may stop there. */
-const MOST_VALUES = 1_000_000;
+/** More objects than this cannot fit in a job, so a walk may stop there. */
+const MOST_OBJECTS = 1_000_000;
 
 /** Also true of an object from another realm, such as Jest's. */
 export function isPlainObject(value: object): boolean {
@@ -14,25 +14,32 @@ export function isPlainObject(value: object): boolean {
   return Object.getPrototypeOf(prototype) === null;
 }
 
+function isJsonLeaf(value: unknown): boolean {
+  if (typeof value === 'number') return Number.isFinite(value) && !Object.is(value, -0);
+  return typeof value === 'string' || typeof value === 'boolean' || value === null;
+}
+
+/** What is left of a `budget` of objects after this one. Negative if JSON would change it. */
+function walkJson(value: unknown, depth: number, budget: number): number {
+  if (typeof value !== 'object' || depth > DEEPEST_NESTING || budget-- <= 0) return -1;
+  if (Array.isArray(value)) {
+    for (const item of value) {
+      if (!isJsonLeaf(item) && (budget = walkJson(item, depth + 1, budget)) < 0) return -1;
+    }
+    return budget;
+  }
+  const fields = value as Record<string, unknown>;
+  if (fields.toJSON !== undefined || !isPlainObject(fields)) return -1;
+  for (const key in fields) {
+    const item = fields[key];
+    if (!isJsonLeaf(item) && (budget = walkJson(item, depth + 1, budget)) < 0) return -1;
+  }
+  return budget;
+}
+
 /** Whether JSON gives the value back unchanged. */
-export function survivesJson(root: unknown): boolean {
-  let values = 0;
-  const survives = (value: unknown, depth: number): boolean => {
-    if (typeof value === 'string' || typeof value === 'boolean' || value === null) return true;
-    if (typeof value === 'number') return Number.isFinite(value) && !Object.is(value, -0);
-    if (typeof value !== 'object' || depth > DEEPEST_NESTING || ++values > MOST_VALUES)
-      return false;
-    if (Array.isArray(value)) {
-      for (const item of value) if (!survives(item, depth + 1)) return false;
-      return true;
-    }
-    if (!isPlainObject(value) || 'toJSON' in value) return false;
-    for (const key in value) {
-      if (!survives((value as Record<string, unknown>)[key], depth + 1)) return false;
-    }
-    return true;
-  };
-  return survives(root, 0);
+export function survivesJson(value: unknown): boolean {
+  return isJsonLeaf(value) || walkJson(value, 0, MOST_OBJECTS) >= 0;
 }
 
 /** An error's own strings, numbers and booleans. */

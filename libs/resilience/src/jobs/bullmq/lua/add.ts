@@ -46,7 +46,9 @@ expireOverdue()
 refill()
 local depth = countWaiting()
 local waiting, room = depth + call('ZCARD', PARKED), roomInLine(depth)
-local places = queue.maxDepth + queue.maxDeferred + spareSlots() - waiting
+local places = queue.maxDepth + queue.maxDeferred - waiting
+-- They matter only in a queue that these jobs could fill.
+if places < #ARGV / 2 then places = places + spareSlots() end
 if waiting == 0 and countRunning() == 0 then
   mustWake = true
   callRoll()

@@ -46,17 +46,15 @@ end
 local function forgetFinished()
   local excess = countFinished('completed') + countFinished('failed') - queue.keepCount
   local due, dueAt = { completed = 0, failed = 0 }
+  local oldest = { completed = finishedAt('completed', 0), failed = finishedAt('failed', 0) }
   for count = 1, MOST_AT_ONCE do
-    local state, id, time = 'completed', finishedAt('completed', due.completed)
-    local failedId, failedTime = finishedAt('failed', due.failed)
-    if failedId and (not id or tonumber(failedTime) < tonumber(time)) then
-      state, id, time = 'failed', failedId, failedTime
-    end
-    dueAt = id and time + queue.keepMs or math.huge
+    local state = oldest.failed.time < oldest.completed.time and 'failed' or 'completed'
+    dueAt = oldest[state].time + queue.keepMs
     if count > excess and dueAt > now then break end
-    local idempotencyKey = call('HGET', base .. id, 'idempotencyKey')
+    local idempotencyKey = call('HGET', base .. oldest[state].id, 'idempotencyKey')
     if idempotencyKey then call('DEL', IDEMPOTENT .. idempotencyKey) end
-    due[state], dueAt = due[state] + 1, now
+    due[state] = due[state] + 1
+    oldest[state], dueAt = finishedAt(state, due[state]), now
   end
   for state, count in pairs(due) do
     if count > 0 then removeOldest(count, state) end

@@ -84,8 +84,9 @@ for i = 3, #ARGV, 3 do
   if event == 'started' then
     hasStarted = true
     noteStart(id)
-    call('HDEL', base .. id, 'answer')
-    if call('HEXISTS', base .. id, 'cancelled') == 1 then table.insert(cancelled, id) end
+    local job = call('HMGET', base .. id, 'answer', 'cancelled')
+    if job[1] then call('HDEL', base .. id, 'answer') end
+    if job[2] then table.insert(cancelled, id) end
   elseif event == 'answered' then
     if call('EXISTS', base .. id) == 1 then call('HSET', base .. id, 'answer', ARGV[i + 2]) end
     tellCaller(id)
