@@ -1,7 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import { performance } from 'node:perf_hooks';
 import type { Job } from 'bullmq';
-import type { Timer } from '../../core/clock.js';
 import { OverloadedError } from '../../core/errors.js';
 import { DrainRate } from '../../policies/backpressure/drain-rate.js';
 import { outcomeOfError } from '../../policies/backpressure/outcome.js';
@@ -67,11 +66,10 @@ function failure(error: unknown, count: Failure['count'] = 'failed'): Failure {
 /** Runs a job's method, says what becomes of the job, and tells the fleet. */
 export class JobRunner {
   private readonly runs = new Set<Run>();
-  private readonly unreported: WorkerEvent[] = [];
-  private reportTimer: Timer | undefined;
   private readonly drainRate = new DrainRate();
-  private readonly events = new BatchSender<[WorkerEvent, unlessHeard?: () => void]>((events) =>
-    this.send(events),
+  private readonly events = new BatchSender<[WorkerEvent, unlessHeard?: () => void]>(
+    (events) => this.send(events),
+    REPORT_WITHIN_MS,
   );
 
   constructor(
@@ -90,7 +88,7 @@ export class JobRunner {
   }
 
   get reporting(): boolean {
-    return this.events.busy || this.unreported.length > 0;
+    return this.events.busy;
   }
 
   /** Resolves when the slot is free. */
@@ -128,7 +126,7 @@ export class JobRunner {
       counts.completed++;
       // A caller in this process need not wait for the message.
       if (this.callers.has(id)) this.reportSoon(['completed', id, 'told']);
-      else this.reportNow(['completed', id, '']);
+      else this.events.add([['completed', id, '']]);
       this.callers.settle(id, ['completed', step.text]);
     } else if (step.kind === 'failed') {
       const { count, error } = step;
@@ -141,9 +139,9 @@ export class JobRunner {
       const mayBeHeard = (data as Payload | null)?.awaited;
       if (!mayBeHeard) report();
       const unlessHeard = mayBeHeard && count !== 'cancelled' && !this.callers.has(id);
-      this.reportNow(['failed', id, ''], unlessHeard ? report : undefined);
+      this.events.add([['failed', id, ''], unlessHeard ? report : undefined]);
     } else {
-      this.reportNow(['returned', id, '']);
+      this.events.add([['returned', id, '']]);
     }
   }
 
@@ -159,22 +157,7 @@ export class JobRunner {
 
   /** What nobody waits for goes with the next report, unless deferred jobs wait for a place. */
   private reportSoon(event: WorkerEvent): void {
-    const { figures, redis } = this.context.store;
-    this.unreported.push(event);
-    if (figures.deferred > 0) this.flush();
-    this.reportTimer ??= redis.clock.setTimer(() => {
-      this.reportTimer = undefined;
-      this.flush();
-    }, REPORT_WITHIN_MS);
-  }
-
-  private reportNow(event: WorkerEvent, unlessHeard?: () => void): void {
-    this.flush();
-    this.events.add([event, unlessHeard], event[2].length);
-  }
-
-  private flush(): void {
-    for (const event of this.unreported.splice(0)) this.events.add([event]);
+    this.events.add([event], 0, this.context.store.figures.deferred === 0);
   }
 
   private cancel(id: string): void {
@@ -257,7 +240,7 @@ export class JobRunner {
   private answerEarly(id: string, step: NextStep): void {
     if (step.kind !== 'completed' && step.kind !== 'failed') return;
     const text = step.kind === 'completed' ? step.text : step.reason;
-    this.reportNow(['answered', id, `${step.kind} ${text}`]);
+    this.events.add([['answered', id, `${step.kind} ${text}`]], text.length);
   }
 
   private async send(batch: [WorkerEvent, unlessHeard?: () => void][]): Promise<void> {

@@ -34,12 +34,14 @@ interface PendingJob extends NewJob {
 const MOST_HELD = 10_000;
 const OFFERED_AT_ONCE = 64;
 const OFFER_EVERY_MS = 100;
+/** No workers get through this many jobs in this time, so a job behind them loses nothing by it. */
+const [LONG_LINE, LINGER_MS] = [50, 2];
 
 /** Turns calls into jobs, or refuses them. */
 export class Producer {
   private readonly batches = new BatchSender<PendingJob>(async (jobs) => {
     for (const job of await this.send(jobs)) this.hold(job);
-  });
+  }, LINGER_MS);
   /** Jobs that wait here for room in the queue, in order. */
   private readonly held: PendingJob[] = [];
   private offering: Promise<void> | undefined;
@@ -54,7 +56,7 @@ export class Producer {
   /** Resolves with the job's id once Redis has it. */
   add(request: JobRequest): Promise<string> {
     return new Promise((resolve, reject) => {
-      const { identity, settings } = this.context;
+      const { identity, settings, store } = this.context;
       const { id, call, replyTo } = request;
       this.checkOpen();
       const isAwaited = replyTo !== undefined;
@@ -65,7 +67,7 @@ export class Producer {
       const patience = call.origin && !call.held(identity) ? call.cancellation : undefined;
       const job = { id, payload, traits, isAwaited, patience, resolve, reject };
       if (patience && this.held.length > 0) this.hold(job);
-      else this.batches.add(job, payload.length);
+      else this.batches.add(job, payload.length, isAwaited && store.figures.depth >= LONG_LINE);
     });
   }
 
