@@ -37,13 +37,13 @@ const NEVER_USED: WasUsed = () => false;
  * read or written, in which case a second run would send only part of the data, or some twice.
  */
 export function watchStreams(args: readonly unknown[]): WasUsed {
-  const watches: WasUsed[] = [];
+  let watches: WasUsed[] | undefined;
   search(args, 0, (value, depth) => {
     const watch = watchOf(value, depth);
-    if (watch) watches.push(watch);
+    if (watch) (watches ??= []).push(watch);
     return watch !== undefined;
   });
-  return watches.length === 0 ? NEVER_USED : () => watches.some((wasUsed) => wasUsed());
+  return watches ? () => watches?.some((wasUsed) => wasUsed()) === true : NEVER_USED;
 }
 
 /** Whether the arguments hold a server's response that has begun. */
@@ -56,18 +56,20 @@ export function hasBegunResponse(args: readonly unknown[]): boolean {
   return found;
 }
 
-/** `visit` returns true for an object that is not to be looked into. */
-function search(
-  values: readonly unknown[],
-  depth: number,
-  visit: (value: StreamShape, depth: number) => boolean,
-): void {
-  for (let index = 0; index < values.length && index < WIDEST; index++) {
-    const value = values[index];
-    if (typeof value !== 'object' || value === null || ArrayBuffer.isView(value)) continue;
+/** Returns true for an object that is not to be looked into. */
+type Visit = (value: StreamShape, depth: number) => boolean;
+
+function search(parent: object, depth: number, visit: Visit): void {
+  // `Object.values` is slower, and would run the getters of every key.
+  const keys = Array.isArray(parent) ? undefined : Object.keys(parent);
+  const count = Math.min((keys ?? (parent as unknown[])).length, WIDEST);
+  for (let index = 0; index < count; index++) {
     try {
-      if (visit(value, depth) || depth === DEEPEST) continue;
-      search(Array.isArray(value) ? value : Object.values(value), depth + 1, visit);
+      const value = keys
+        ? (parent as Record<string, unknown>)[keys[index] ?? '']
+        : (parent as unknown[])[index];
+      if (typeof value !== 'object' || value === null || ArrayBuffer.isView(value)) continue;
+      if (!visit(value, depth) && depth < DEEPEST) search(value, depth + 1, visit);
     } catch {
       // A getter or a proxy of the app's threw, so this is no stream.
     }
