@@ -1,4 +1,4 @@
-import { Subject, filter, type Observable } from 'rxjs';
+import { filter, Observable } from 'rxjs';
 import type { RefusalCode } from './errors.js';
 import { GuardedObservable } from './guarded-observable.js';
 
@@ -95,6 +95,11 @@ export interface FailureEvent {
 export type ResilienceEvent =
   RefusalEvent | CircuitEvent | StoreEvent | RetryEvent | JobEvent | ControlEvent | FailureEvent;
 
+interface Listener {
+  next?(event: ResilienceEvent): void;
+  complete?(): void;
+}
+
 const LISTENER_ERROR_EVERY_MS = 1000;
 
 /**
@@ -104,18 +109,14 @@ const LISTENER_ERROR_EVERY_MS = 1000;
  * events.ofType('circuit').subscribe(({ policy, to }) => pager.notify(`${policy} is ${to}`));
  */
 export class ResilienceEvents extends GuardedObservable<ResilienceEvent> {
-  private readonly subject: Subject<ResilienceEvent>;
+  /** Replaced, never changed, so a listener may leave while it is told. Unset after the end. */
+  private listeners: readonly Listener[] | undefined = [];
+  private quietUntil = 0;
 
   constructor() {
-    const subject = new Subject<ResilienceEvent>();
-    let quietUntil = 0;
-    super(subject, (error) => {
-      // A listener that fails on every event would fail on this one too, for ever.
-      if (performance.now() < quietUntil) return;
-      quietUntil = performance.now() + LISTENER_ERROR_EVERY_MS;
-      subject.next({ type: 'failure', source: 'event listener', error });
+    super(new Observable((subscriber) => this.listen(subscriber)), (error) => {
+      this.listenerFailed(error);
     });
-    this.subject = subject;
   }
 
   ofType<Type extends ResilienceEvent['type']>(
@@ -126,23 +127,50 @@ export class ResilienceEvents extends GuardedObservable<ResilienceEvent> {
     );
   }
 
+  /**
+   * As `subscribe`, without RxJS's layers, which cost a tenth of a refusal. Gives the way to leave.
+   * @internal
+   */
+  listen(listener: Listener): () => void {
+    if (this.listeners) this.listeners = [...this.listeners, listener];
+    else listener.complete?.();
+    return () => {
+      this.listeners = this.listeners?.filter((other) => other !== listener);
+    };
+  }
+
   /** @internal */
   emit(event: ResilienceEvent): void {
-    this.subject.next(event);
+    for (const listener of this.listeners ?? []) {
+      try {
+        listener.next?.(event);
+      } catch (error) {
+        this.listenerFailed(error);
+      }
+    }
   }
 
   /** @internal */
   refused(policy: string, code: RefusalCode, shadow = false): void {
-    this.subject.next({ type: 'refusal', policy, code, shadow });
+    this.emit({ type: 'refusal', policy, code, shadow });
   }
 
   /** @internal */
   failed(source: string, error: unknown): void {
-    this.subject.next({ type: 'failure', source, error });
+    this.emit({ type: 'failure', source, error });
   }
 
   /** @internal */
   end(): void {
-    this.subject.complete();
+    const { listeners = [] } = this;
+    this.listeners = undefined;
+    for (const listener of listeners) listener.complete?.();
+  }
+
+  /** A listener that fails on every event would fail on this one too, for ever. */
+  private listenerFailed(error: unknown): void {
+    if (performance.now() < this.quietUntil) return;
+    this.quietUntil = performance.now() + LISTENER_ERROR_EVERY_MS;
+    this.failed('event listener', error);
   }
 }

@@ -49,7 +49,7 @@ export function enableGracefulShutdown(
   };
 
   for (const signal of signals) process.on(signal, onSignal);
-  runtime.environment.events.subscribe({
+  runtime.environment.events.listen({
     complete: () => {
       if (!isShuttingDown) for (const signal of signals) process.off(signal, onSignal);
     },
