@@ -10,6 +10,8 @@ export interface ClaimPool {
 export interface Claim<Holder> {
   holder: Holder;
   readonly pool: ClaimPool;
+  /** The pool as Redis knows it, once that has been worked out. */
+  poolName: string | undefined;
   id: string;
   /** Its priority's rank, and then the time at which Redis put it in line; empty if not in line. */
   place: string;
@@ -18,6 +20,7 @@ export interface Claim<Holder> {
 
 interface PoolChanges<Holder> {
   pool: ClaimPool;
+  readonly name: string;
   readonly asks: Claim<Holder>[];
   readonly releases: Claim<Holder>[];
   report: boolean;
@@ -38,21 +41,21 @@ export class Outbox<Holder> {
   }
 
   ask(claim: Claim<Holder>): void {
-    this.changesOf(claim.pool).asks.push(claim);
+    this.changesOf(claim).asks.push(claim);
   }
 
   release(claim: Claim<Holder>): void {
-    this.changesOf(claim.pool).releases.push(claim);
+    this.changesOf(claim).releases.push(claim);
   }
 
   /** States a slot that is in use already, whatever the limit. */
-  keep({ pool, id }: Claim<Holder>): void {
-    this.kept.push('0', heldMember(nameOf(pool), this.instance, id));
+  keep(claim: Claim<Holder>): void {
+    this.kept.push('0', heldMember(nameOf(claim), this.instance, claim.id));
   }
 
-  /** Asks which of the pool's slots this instance has. */
-  report(pool: ClaimPool): void {
-    this.changesOf(pool).report = true;
+  /** Asks which slots of the claim's pool this instance has. */
+  report(claim: Claim<Holder>): void {
+    this.changesOf(claim).report = true;
   }
 
   clear(): void {
@@ -66,7 +69,7 @@ export class Outbox<Holder> {
     this.kept = [];
     let room = LARGEST_BATCH;
     for (const [key, changes] of this.changes) {
-      const name = nameOf(changes.pool);
+      const { name } = changes;
       const releases = changes.releases.splice(0, room);
       const asks = changes.asks.splice(0, room - releases.length);
       for (const { id, place } of releases) {
@@ -90,15 +93,20 @@ export class Outbox<Holder> {
     return { batch, asked };
   }
 
-  private changesOf(pool: ClaimPool): PoolChanges<Holder> {
+  private changesOf(claim: Claim<Holder>): PoolChanges<Holder> {
+    const { pool } = claim;
     let changes = this.changes.get(pool.key);
-    if (changes) changes.pool = pool;
-    else this.changes.set(pool.key, (changes = { pool, asks: [], releases: [], report: false }));
+    if (!changes) {
+      changes = { pool, name: nameOf(claim), asks: [], releases: [], report: false };
+      this.changes.set(pool.key, changes);
+    }
+    changes.pool = pool;
+    claim.poolName = changes.name;
     return changes;
   }
 }
 
 /** A key may be a secret, such as an API key. */
-function nameOf({ key }: ClaimPool): string {
-  return key ? digest(key) : '-';
+function nameOf({ pool, poolName }: Claim<unknown>): string {
+  return poolName ?? (pool.key ? digest(pool.key) : '-');
 }

@@ -76,7 +76,14 @@ export class SharedSlots<Holder> {
   /** Asks for a slot. With no priority, the claim takes a free one or nothing. */
   claim(holder: Holder, pool: ClaimPool, priority: PriorityLevel | false): Claim<Holder> {
     const place = priority ? String(PRIORITIES.indexOf(priority)) : '';
-    const claim: Claim<Holder> = { holder, pool, place, id: this.newId(), state: 'unsent' };
+    const claim: Claim<Holder> = {
+      holder,
+      pool,
+      poolName: undefined,
+      place,
+      id: this.newId(),
+      state: 'unsent',
+    };
     this.claims.set(claim.id, claim);
     if (this.step !== 'reset') this.outbox.ask(claim);
     this.listen();
@@ -110,8 +117,8 @@ export class SharedSlots<Holder> {
     } else if (this.isIdle) return;
     if (this.step !== 'reset') {
       this.step = 'renew';
-      for (const { state, pool } of this.claims.values()) {
-        if (state === 'sent') this.outbox.report(pool);
+      for (const claim of this.claims.values()) {
+        if (claim.state === 'sent') this.outbox.report(claim);
       }
     }
     this.send();

@@ -50,6 +50,8 @@ if step == 'use' or step == 'renew' then
   if not starting('! ' .. me, '1')[1] then return false end
 end
 
+-- Redis keeps a small set as a list, which each look would scan, until it has had a long member.
+local LONG_MEMBER = '${'#'.repeat(65)}'
 local lastExpiry
 if step ~= 'use' then
   local ended, anyEnded = {}, false
@@ -68,12 +70,13 @@ if step ~= 'use' then
     end
   end
   if step ~= 'leave' then put(string.format('! %s %d', me, now + leaseMs)) end
+  put(LONG_MEMBER)
 end
 inChunks('ZREM', remove)
 inChunks('ZADD', add)
 if lastExpiry then redis.call('PEXPIRE', key, lastExpiry - now) end
 
-remove, add = {}, {}
+remove, add = { lastExpiry and LONG_MEMBER }, {}
 local mine, others, none, stamp = {}, {}, {}, ''
 -- With many keys, one look spares a look for each.
 local mayHaveWaiters = #pools == 1 or starting('w', '1')[1]
@@ -103,10 +106,7 @@ for _, batch in ipairs(pools) do
       free = free - 1
       mine[#mine + 1] = id
     elseif place ~= '' then
-      if stamp == '' then
-        local time = redis.call('TIME')
-        stamp = time[1] .. string.sub('00000' .. time[2], -6)
-      end
+      if stamp == '' then stamp = clock[1] .. string.sub('00000' .. clock[2], -6) end
       put('w ' .. pool .. ' ' .. (#place == 1 and place .. stamp or place) .. ' ' .. me .. ' ' .. id)
     end
   end
