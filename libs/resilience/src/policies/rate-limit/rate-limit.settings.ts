@@ -38,6 +38,8 @@ export interface RateLimitSettings {
   /** 0 for none. */
   readonly waitMs: number;
   readonly maxWaiters: number;
+  /** Whether a call over the limit is held back, and not refused at once. */
+  readonly paces: boolean;
   readonly label: OptionFunction | undefined;
   /** 0 for none. */
   readonly blockMs: number;
@@ -145,18 +147,31 @@ export const rateLimitSchema: Schema<RateLimitSettings> = v.pipe(
     "consistency 'eventual' needs count 'all': other counts must be charged before the call runs",
   ),
   v.check(({ actualCost, count }) => !actualCost || count !== 'failures', METERS_NOTHING),
-  v.transform(({ window, algorithm, wait, block, early, ...rest }) => {
-    const { limit, burst, key, cost, actualCost, skip, label } = rest;
+  // One literal gives every policy's settings one shape, which keeps reading them quick.
+  v.transform((given) => {
+    const { limit, window, algorithm, key, cost, skip, wait } = given;
     const hasFunction = [limit, cost, skip].some((value) => typeof value === 'function');
     const calendar = typeof window === 'number' ? undefined : window;
     return {
-      ...rest,
-      ...{ burst, key, cost, actualCost, skip, label, calendar },
+      limit,
       windowMs: typeof window === 'number' ? window : window.usualMs,
+      calendar,
       algorithm: algorithm ?? (calendar ? 'fixed-window' : 'sliding-window'),
+      burst: given.burst,
+      key,
+      cost,
+      actualCost: given.actualCost,
       waitMs: wait,
-      blockMs: block,
-      early: early ?? ((key === undefined || key === 'ip') && !hasFunction),
+      maxWaiters: given.maxWaiters,
+      paces: wait > 0 || algorithm === 'leaky-bucket',
+      label: given.label,
+      blockMs: given.block,
+      count: given.count,
+      skip,
+      shadow: given.shadow,
+      onStoreError: given.onStoreError,
+      consistency: given.consistency,
+      early: given.early ?? ((key === undefined || key === 'ip') && !hasFunction),
     };
   }),
 );

@@ -158,15 +158,19 @@ export class RateLimiter {
     // No outcome will follow, so the call counts as settled.
     charge.refusalBlocks = charge.settings.blockMs > 0;
     const answer = this.limits.admit([charge]);
-    return answer instanceof Promise
-      ? answerLater(charge, answer)
-      : Promise.resolve(answerOf(charge));
+    return answer instanceof Promise ? answerLater(charge, answer) : answerNow(charge);
   }
 
   private async adjust(charge: Charge, action: Adjustment['action'], amount = 0) {
     await this.limits.adjust(charge, { action, amount });
     return answerOf(charge);
   }
+}
+
+function answerNow(charge: Charge): Promise<RateLimitDecision> {
+  const { decision } = charge;
+  // With the decision's shape known here, the promise need not search it for a `then`.
+  return decision?.allowed ? Promise.resolve(decision) : Promise.resolve(answerOf(charge));
 }
 
 function answerLater(charge: Charge, decided: Promise<unknown>): Promise<RateLimitDecision> {

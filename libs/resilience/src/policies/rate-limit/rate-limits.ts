@@ -1,7 +1,7 @@
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { Environment, LifecycleHooks } from '../../core/environment.js';
 import { OverloadedError } from '../../core/errors.js';
-import { andThen, isThenable, type MaybePromise } from '../../core/maybe-promise.js';
+import { isThenable, type MaybePromise } from '../../core/maybe-promise.js';
 import { readWholeNumber, show } from '../../core/option-schemas.js';
 import type { PolicyIdentity } from '../../core/policy.js';
 import { RedisStores } from '../../redis/redis-stores.js';
@@ -21,6 +21,10 @@ import { WaitingRoom } from './waiting/waiting-room.js';
 export type CallEnd = 'success' | 'failure' | 'refused';
 
 const LONGEST_LABEL = 100;
+
+const isAllowed = ({ decision }: Charge): boolean => decision?.allowed === true;
+const paces = ({ settings }: Charge): boolean => settings.paces;
+const isDelayed = ({ delayMs, settings }: Charge): boolean => delayMs > 0 && !settings.shadow;
 
 /** All of an application's rate-limit policies, and what can be done with their charges. */
 export class RateLimits implements LifecycleHooks {
@@ -56,15 +60,8 @@ export class RateLimits implements LifecycleHooks {
    * it once. It rejects only if the caller gives up or the app closes.
    */
   admit(charges: readonly Charge[], subject?: Subject): MaybePromise<Refusal | undefined> {
-    let mayDelay = false;
-    for (let index = 0; index < charges.length; index++) {
-      const charge = charges[index] as Charge;
-      if (waits(charge, subject) && !this.environment.pauses.closed) {
-        return this.admitInTurn(charges, subject);
-      }
-      mayDelay ||= charge.settings.algorithm === 'leaky-bucket';
-    }
-    return mayDelay ? this.admitAfterDelay(charges, subject) : this.decide(charges, subject);
+    const mayWait = subject?.origin !== undefined || charges.some(paces);
+    return mayWait ? this.admitInTurn(charges, subject) : this.decide(charges, subject);
   }
 
   /** As `admit`, with no waiting. It never rejects. */
@@ -183,18 +180,26 @@ export class RateLimits implements LifecycleHooks {
   }
 
   private admitInTurn(charges: readonly Charge[], subject: Subject | undefined) {
-    const answer = this.room.take(charges, subject);
-    return answer ? this.concludeLater(answer, charges, subject) : this.conclude(charges, subject);
+    if (!this.environment.pauses.closed && charges.some((charge) => waits(charge, subject))) {
+      const answer = this.room.take(charges, subject);
+      return answer
+        ? this.concludeLater(answer, charges, subject)
+        : this.conclude(charges, subject);
+    }
+    const answer = this.store.take(charges);
+    return answer
+      ? answer.then(() => this.concludeAndDelay(charges, subject))
+      : this.concludeAndDelay(charges, subject);
   }
 
-  private admitAfterDelay(charges: readonly Charge[], subject: Subject | undefined) {
-    return andThen(this.decide(charges, subject), (refusal) => {
-      const delayed = charges.filter(({ delayMs, settings }) => delayMs > 0 && !settings.shadow);
-      return refusal || delayed.length === 0 ? refusal : this.delay(charges, delayed, subject);
-    });
+  private concludeAndDelay(charges: readonly Charge[], subject: Subject | undefined) {
+    const refusal = this.conclude(charges, subject);
+    return refusal || !charges.some(isDelayed) ? refusal : this.delay(charges, subject);
   }
 
-  private async delay(charges: readonly Charge[], delayed: Charge[], subject: Subject | undefined) {
+  /** Holds a call until its turn in a leaky bucket. */
+  private async delay(charges: readonly Charge[], subject: Subject | undefined) {
+    const delayed = charges.filter(isDelayed);
     const { pauses } = this.environment;
     const cancellation = subject?.cancellation?.();
     const { policy, delayMs } = delayed.reduce((a, b) => (b.delayMs > a.delayMs ? b : a));
@@ -224,7 +229,7 @@ export class RateLimits implements LifecycleHooks {
   }
 
   private conclude(charges: readonly Charge[], subject: Subject | undefined): Refusal | undefined {
-    const refusal = refusalOf(charges);
+    const refusal = charges.every(isAllowed) ? undefined : refusalOf(charges);
     if (refusal) return this.refuse(refusal, charges, subject);
     for (let index = 0; index < charges.length; index++) {
       const charge = charges[index] as Charge;

@@ -87,7 +87,7 @@ export class SlidingLog implements Algorithm {
   }
 
   private isLaterSlice(time: number, other: number): boolean {
-    return Math.floor(time / this.sliceMs) > Math.floor(other / this.sliceMs);
+    return Math.floor(time / this.sliceMs) * this.sliceMs > other;
   }
 
   private reduce(usage: Usage, log: GroupLog, count: number): void {

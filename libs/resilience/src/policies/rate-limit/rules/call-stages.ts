@@ -41,13 +41,7 @@ class LimitedCall implements Subject, Completion {
   }
 
   decide(rules: readonly Rule[], next: Invoke): void {
-    let answer;
-    try {
-      answer = this.ledger.decide(rules);
-    } catch (error) {
-      this.done.reject(error);
-      return;
-    }
+    const answer = this.ledger.decide(rules);
     if (answer instanceof Promise) after(answer, this.done, this.run.bind(this, next));
     else this.run(next, answer);
   }
@@ -112,12 +106,10 @@ class LimitedCall implements Subject, Completion {
   }
 }
 
-/** A rule that waits paces a dependency, so it is decided last, before each attempt. */
-function paces({ policy: { settings } }: Rule): boolean {
-  return settings.waitMs > 0 || settings.algorithm === 'leaky-bucket';
-}
-
-/** One of the two places at which a method's rules are decided. */
+/**
+ * One of the two places at which a method's rules are decided. A rule that waits paces a dependency,
+ * so it is decided last, before each attempt.
+ */
 class RuleStage implements Stage {
   readonly order: number;
   readonly contextFree = true;
@@ -143,7 +135,7 @@ class RuleStage implements Stage {
 
   private pickRules(): void {
     this.revision = this.limits.revision;
-    this.rules = this.all.filter((rule) => paces(rule) === this.isPaced);
+    this.rules = this.all.filter(({ policy }) => policy.settings.paces === this.isPaced);
   }
 }
 

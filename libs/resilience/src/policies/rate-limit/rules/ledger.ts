@@ -1,7 +1,7 @@
 import { WITHDRAWN } from '../../../core/calls/cancellation.js';
 import { isRefusal } from '../../../core/errors.js';
-import { mapSettled, type MaybePromise } from '../../../core/maybe-promise.js';
-import type { Charge, ChargedPolicy } from '../charge.js';
+import type { MaybePromise } from '../../../core/maybe-promise.js';
+import { Charge, type ChargedPolicy } from '../charge.js';
 import type { CallEnd, RateLimits } from '../rate-limits.js';
 import type { Refusal } from './refusal.js';
 import { isByAddress, type Rule } from './rule.js';
@@ -9,8 +9,9 @@ import type { Subject } from './subject.js';
 
 const NONE: readonly never[] = [];
 
-const chargeFor = (rule: Rule, subject: Subject) => rule.chargeFor(subject);
-const isDue = (charge: Charge | undefined) => charge !== undefined;
+type Result = MaybePromise<Charge | undefined>;
+
+const isCharge = (result: Result) => result instanceof Charge;
 
 /** An estimate is for work, so a call that is refused gets it back. */
 export function dependsOnOutcome({ policy, actualCost }: Charge | Rule): boolean {
@@ -27,11 +28,11 @@ export class Ledger {
     private readonly subject: Subject,
   ) {}
 
-  /** Charges all of `rules` or none. A policy that the call has already paid is left out. */
+  /** Charges all of `rules` or none, but for a policy that the call has paid. It never throws. */
   decide(rules: readonly Rule[]): MaybePromise<Refusal | undefined> {
     const due = this.charges === NONE ? rules : this.unpaid(rules);
-    const charges = mapSettled(due, chargeFor, this.subject);
-    return Array.isArray(charges) ? this.spend(charges) : this.spendLater(charges);
+    const results = due.map((rule) => rule.chargeFor(this.subject));
+    return results.every(isCharge) ? this.spend(results) : this.spendDue(results);
   }
 
   /** Gives back the charges of the policies that match. */
@@ -78,20 +79,20 @@ export class Ledger {
     return rules.filter((rule) => this.charges.every(({ policy }) => policy !== rule.policy));
   }
 
-  private spend(results: readonly (Charge | undefined)[]): MaybePromise<Refusal | undefined> {
-    const charges = results.every(isDue) ? results : results.filter(isDue);
+  private spendDue(results: Result[]): MaybePromise<Refusal | undefined> {
+    if (!results.some((result) => result instanceof Promise))
+      return this.spend(results.filter(isCharge));
+    return Promise.all(results).then((charges) => this.spendDue(charges));
+  }
+
+  private spend(charges: readonly Charge[]): MaybePromise<Refusal | undefined> {
     if (charges.length === 0) return undefined;
     const answer = this.rateLimits.admit(charges, this.subject);
     if (answer instanceof Promise) return this.recordLater(charges, answer);
     return this.record(charges, answer);
   }
 
-  // The closures are in methods of their own, so that a synchronous decision allocates none.
-
-  private spendLater(results: Promise<(Charge | undefined)[]>): Promise<Refusal | undefined> {
-    return results.then((charges) => this.spend(charges));
-  }
-
+  /** The closure is in a method of its own, so that a synchronous decision allocates none. */
   private recordLater(charges: readonly Charge[], answer: Promise<Refusal | undefined>) {
     return answer.then((refusal) => this.record(charges, refusal));
   }

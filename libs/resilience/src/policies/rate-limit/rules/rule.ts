@@ -1,6 +1,6 @@
 import * as v from 'valibot';
 import { ResilienceConfigError } from '../../../core/config-error.js';
-import { isThenable, mapRest, type MaybePromise } from '../../../core/maybe-promise.js';
+import { isThenable, type MaybePromise } from '../../../core/maybe-promise.js';
 import { callback, parseOptions, readWholeNumber, show } from '../../../core/option-schemas.js';
 import type { RawOptions } from '../../../core/policy.js';
 import { Charge, type ChargedPolicy } from '../charge.js';
@@ -31,10 +31,14 @@ const useSchema = v.object({
   actualCost: v.optional(callback<OptionFunction>()),
 });
 
-type Option = number | KeySetting | undefined;
-
-const valueOf = (option: Option, subject: Subject): unknown =>
-  typeof option === 'function' ? option(...subject.args()) : option;
+/** An error becomes a rejection, so that it cannot leave another option's promise unhandled. */
+function valueOf(option: OptionFunction, subject: Subject): unknown {
+  try {
+    return option(...subject.args());
+  } catch (error) {
+    return Promise.reject(error);
+  }
+}
 
 /** A policy at one place of use. It works out what a call is to be charged. */
 export class Rule {
@@ -77,31 +81,35 @@ export class Rule {
     return new UnmatchedRouteRule(policy, ownCost, undefined, false, ownKey);
   }
 
-  /** Gives `undefined` when the call is exempt. */
+  /** Gives `undefined` when the call is exempt. It rejects, and never throws. */
   chargeFor(subject: Subject): MaybePromise<Charge | undefined> {
-    const skips = valueOf(this.policy.settings.skip, subject);
-    if (isThenable(skips)) return this.evaluateUnless(skips, subject);
-    return skips ? undefined : this.evaluate(subject);
+    try {
+      const { skip } = this.policy.settings;
+      const skips = skip?.(...subject.args());
+      if (isThenable(skips)) return this.evaluateUnless(skips, subject);
+      return skips ? undefined : this.evaluate(subject);
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   private async evaluateUnless(skips: PromiseLike<unknown>, subject: Subject) {
     return (await skips) ? undefined : await this.evaluate(subject);
   }
 
-  /** The options are read one by one, since a list of their values costs more than they do. */
   private evaluate(subject: Subject): MaybePromise<Charge | undefined> {
-    const limit = valueOf(this.policy.settings.limit, subject);
-    if (isThenable(limit)) return this.evaluateRest([limit], subject);
-    const cost = valueOf(this.cost, subject);
-    if (isThenable(cost)) return this.evaluateRest([limit, cost], subject);
-    const key = valueOf(this.key, subject);
-    if (isThenable(key)) return this.evaluateRest([limit, cost, key], subject);
-    return this.toCharge(limit, cost, key, subject);
+    const { cost: costOption, key: keyOption } = this;
+    const limitOption = this.policy.settings.limit;
+    const limit = typeof limitOption === 'number' ? limitOption : valueOf(limitOption, subject);
+    const cost = typeof costOption === 'number' ? costOption : valueOf(costOption, subject);
+    const key = typeof keyOption === 'function' ? valueOf(keyOption, subject) : undefined;
+    return isThenable(limit) || isThenable(cost) || isThenable(key)
+      ? this.toChargeLater([limit, cost, key], subject)
+      : this.toCharge(limit, cost, key, subject);
   }
 
-  private async evaluateRest(begun: unknown[], subject: Subject) {
-    const options = [this.policy.settings.limit, this.cost, this.key];
-    const [limit, cost, key] = await mapRest(begun, options, valueOf, subject);
+  private async toChargeLater(values: unknown[], subject: Subject) {
+    const [limit, cost, key] = await Promise.all(values);
     return this.toCharge(limit, cost, key, subject);
   }
 
@@ -131,6 +139,11 @@ export class Rule {
   }
 
   private amount(option: string, value: unknown): number {
+    const isPlain = Number.isSafeInteger(value) && (value as number) >= 0;
+    return isPlain ? (value as number) : this.readAmount(option, value);
+  }
+
+  private readAmount(option: string, value: unknown): number {
     const amount = readWholeNumber(value, 0);
     if (amount !== undefined) return amount;
     throw new ResilienceConfigError(

@@ -14,10 +14,6 @@ const MARGIN = { share: 0.014, mostMs: 500 };
 /** For a call that did not wait: it may have to connect first, and a longer margin costs nothing. */
 const COLD_MARGIN = { share: 0.05, mostMs: 1000 };
 
-function marginOf({ settings }: Charge, { share, mostMs }: typeof MARGIN): number {
-  return settings.calendar ? 0 : Math.min(Math.ceil(settings.windowMs * share), mostMs);
-}
-
 /** Whether the charge waits in line when it is over its limit. */
 export function waits({ settings }: Charge, subject: Subject | undefined): boolean {
   if (settings.shadow) return false;
@@ -32,6 +28,9 @@ interface Wish {
   readonly overtimeMs: number;
 }
 
+const globalLast = (a: Wish, b: Wish): number =>
+  Number(a.charge.key === GLOBAL_KEY) - Number(b.charge.key === GLOBAL_KEY);
+
 /** One call that may wait for the permits of one stage. */
 export class Waiter implements Linked<Waiter> {
   previous: Waiter | undefined = undefined;
@@ -44,20 +43,20 @@ export class Waiter implements Linked<Waiter> {
   /** The round of questions that it was last in. */
   round = 0;
   hasWaited = false;
+  /** Set when it enters a line. */
+  arrivedAt = 0;
   /** Lines are joined in this order, so nobody holds a place in a wider one that they cannot use. */
-  private readonly wishes: Wish[];
+  private readonly wishes: Wish[] = [];
 
   constructor(
     readonly charges: readonly Charge[],
     readonly subject: Subject | undefined,
-    readonly arrivedAt: number,
     private readonly hasMargin: boolean,
   ) {
-    this.wishes = charges
-      .filter((charge) => waits(charge, subject))
-      .sort((a, b) => Number(a.key === GLOBAL_KEY) - Number(b.key === GLOBAL_KEY))
-      .map((charge) => this.wishOf(charge));
-    this.joinNextLines();
+    for (const charge of charges) if (waits(charge, subject)) this.wishes.push(this.wishOf(charge));
+    if (this.wishes.length > 1) this.wishes.sort(globalLast);
+    const { key } = this.first;
+    for (const { charge, turn } of this.wishes) turn.joins = charge.key === key;
   }
 
   /** The charge whose policy counts and bounds this waiter. */
@@ -69,12 +68,13 @@ export class Waiter implements Linked<Waiter> {
   prepare(now: number, mayWait: boolean): void {
     for (const { charge, turn, patienceMs, overtimeMs } of this.wishes) {
       if (charge.settings !== charge.policy.settings) this.followUpdate(charge, turn);
-      const leftMs = patienceMs + overtimeMs - Math.floor(now - this.arrivedAt);
-      turn.patienceMs = !mayWait ? 0 : this.hasWaited ? Math.max(0, leftMs) : patienceMs;
-      if (!this.hasMargin) continue;
-      // A bucket's margin is in its rate.
-      const warmMs = charge.settings.algorithm.endsWith('bucket') ? 0 : marginOf(charge, MARGIN);
-      turn.lagMs = this.hasWaited ? warmMs : marginOf(charge, COLD_MARGIN);
+      if (this.hasWaited) {
+        turn.patienceMs = Math.max(0, patienceMs + overtimeMs - Math.floor(now - this.arrivedAt));
+        // A bucket's margin is in its rate.
+        const isBucket = charge.settings.algorithm.endsWith('bucket');
+        turn.lagMs = isBucket ? 0 : this.marginOf(charge, MARGIN);
+      }
+      if (!mayWait) turn.patienceMs = 0;
     }
   }
 
@@ -112,7 +112,7 @@ export class Waiter implements Linked<Waiter> {
       if (!holder || cost === 0) continue;
       const now = holder.now(charge);
       // The other half of the margin is for the way to the dependency.
-      const marginMs = Math.max(turn.lagMs, marginOf(charge, MARGIN));
+      const marginMs = Math.max(turn.lagMs, this.marginOf(charge, MARGIN));
       const lateMs = now - (chargedAt - turn.lagMs) - marginMs / 2;
       if (marginMs === 0 || lateMs <= 0) continue;
       if (settings.algorithm === 'leaky-bucket') {
@@ -166,22 +166,39 @@ export class Waiter implements Linked<Waiter> {
     turn.rate = this.rateOf(charge);
   }
 
+  private marginOf({ settings }: Charge, { share, mostMs }: typeof MARGIN): number {
+    if (!this.hasMargin || settings.calendar) return 0;
+    return Math.min(Math.ceil(settings.windowMs * share), mostMs);
+  }
+
   private rateOf(charge: Charge): number {
     const { windowMs } = charge.settings;
-    const marginMs = this.hasMargin ? marginOf(charge, MARGIN) : 0;
+    const marginMs = this.marginOf(charge, MARGIN);
     return marginMs > 0 ? (charge.limit * windowMs) / (windowMs + marginMs) : charge.limit;
   }
 
   private wishOf(charge: Charge): Wish {
     const { windowMs, waitMs } = charge.settings;
     const rate = this.rateOf(charge);
-    const turn = { patienceMs: 0, joins: false, ticket: 0, localTicket: 0, rate, lagMs: 0 };
-    charge.turn = turn;
+    let patienceMs = waitMs;
+    let overtimeMs = Math.ceil(waitMs / 20);
     if (this.subject?.origin) {
-      return { charge, turn, patienceMs: Math.max(waitMs, UNATTENDED_PATIENCE_MS), overtimeMs: 0 };
+      patienceMs = Math.max(waitMs, UNATTENDED_PATIENCE_MS);
+      overtimeMs = 0;
+    } else if (waitMs === 0) {
+      const room = charge.canEverFit ? charge.capacity - charge.cost : 0;
+      patienceMs = room && Math.ceil((room * windowMs) / rate);
+      overtimeMs = LEAKY_OVERTIME_MS;
     }
-    if (waitMs > 0) return { charge, turn, patienceMs: waitMs, overtimeMs: Math.ceil(waitMs / 20) };
-    const room = charge.canEverFit ? ((charge.capacity - charge.cost) * windowMs) / rate : 0;
-    return { charge, turn, patienceMs: Math.ceil(room), overtimeMs: LEAKY_OVERTIME_MS };
+    const lagMs = this.marginOf(charge, COLD_MARGIN);
+    const turn = (charge.turn = {
+      patienceMs,
+      joins: false,
+      ticket: 0,
+      localTicket: 0,
+      rate,
+      lagMs,
+    });
+    return { charge, turn, patienceMs, overtimeMs };
   }
 }

@@ -33,7 +33,7 @@ export class WaitingRoom {
     const { clock } = this.store;
     const cancellation = subject?.cancellation?.();
     if (cancellation?.cancelled) return Promise.reject(cancellation.reason);
-    const waiter = new Waiter(charges, subject, clock.now(), !!subject?.isPaced && isReal(clock));
+    const waiter = new Waiter(charges, subject, !!subject?.isPaced && isReal(clock));
     if (this.store.isLocal && this.passesNow(waiter)) return undefined;
     return this.wait(waiter, this.lineOf(idOf(charges)), cancellation);
   }
@@ -64,7 +64,6 @@ export class WaitingRoom {
     if (this.lines.size > 0 && this.lines.has(idOf(charges))) return false;
     // Its turn may be moments away, and could not always be given back.
     if (charges.some(({ settings }) => settings.algorithm === 'leaky-bucket')) return false;
-    waiter.prepare(waiter.arrivedAt, true);
     void this.store.take(charges);
     if (charges.every(({ refuses }) => !refuses)) return true;
     waiter.release();
@@ -80,6 +79,7 @@ export class WaitingRoom {
     const { subject } = waiter;
     const { policy, settings } = waiter.first;
     const { counts } = policy;
+    waiter.arrivedAt = clock.now();
     return new Promise((resolve, reject) => {
       this.enders.set(waiter, (error) => {
         this.enders.delete(waiter);

@@ -1,7 +1,6 @@
 import type { Clock, Timer } from '../../../../core/clock.js';
 import { Fingerprint } from './fingerprint.js';
-import { Entry, Rank } from './records.js';
-import { Shard } from './shard.js';
+import { Entry, Rank, Shard } from './shard.js';
 
 const KEYS_PER_SHARD = 32_768;
 const MOST_SHARDS = 4096;
@@ -21,7 +20,6 @@ export class KeyTable<Extra> {
   private readonly shards: (Shard<Extra> | undefined)[];
   private readonly fingerprint = new Fingerprint();
   private slot = -1;
-  private recency = 0;
   private timer: Timer | undefined;
   private sweepAt = Infinity;
   private nextToSweep = 0;
@@ -39,15 +37,10 @@ export class KeyTable<Extra> {
   open(key: string, now: number): Entry<Extra> {
     const { entry, fingerprint } = this;
     fingerprint.read(key);
-    const shard = this.shards[fingerprint.low & (this.shards.length - 1)];
-    const slot = shard ? shard.locate(fingerprint.high, fingerprint.low) : -1;
-    if (shard && shard.records.low(slot) !== 0) {
-      this.slot = slot;
-      shard.records.read(slot, entry);
-    } else {
-      this.slot = -1;
-      entry.expiresAt = entry.blockedUntil = 0;
-    }
+    const { shard } = this;
+    const slot = (this.slot = shard ? shard.find(fingerprint.high, fingerprint.low) : -1);
+    if (slot >= 0) shard?.read(slot, entry);
+    else entry.expiresAt = entry.blockedUntil = 0;
     if (entry.expiresAt <= now) {
       entry.expiresAt = entry.amount = entry.mark = 0;
       entry.extra = undefined;
@@ -60,26 +53,20 @@ export class KeyTable<Extra> {
   save(now: number): void {
     const { entry } = this;
     const keptUntil = Math.max(entry.expiresAt, entry.blockedUntil);
-    if (keptUntil <= now && this.slot < 0) return;
-    const shard = (this.shards[this.fingerprint.low & (this.shards.length - 1)] ??= new Shard());
     if (keptUntil <= now) {
-      shard.remove(this.slot);
-      this.size--;
-    } else {
-      if (this.slot < 0) this.slot = this.insert(shard, now);
-      shard.records.write(this.slot, entry, now, ++this.recency);
+      this.remove(now);
+      return;
     }
-    if (keptUntil < shard.earliestExpiry) {
-      shard.earliestExpiry = keptUntil;
-      this.scheduleSweep(Math.max(keptUntil, now + SWEEP_EVERY_MS), now);
-    }
+    if (this.slot < 0) this.insert(now);
+    const shard = this.shard as Shard<Extra>;
+    shard.write(this.slot, entry, now);
+    if (keptUntil < shard.earliestExpiry) this.sweepBy(shard, keptUntil, now);
   }
 
   delete(key: string, now: number): void {
     if (this.size === 0) return;
-    const entry = this.open(key, now);
-    entry.expiresAt = entry.blockedUntil = 0;
-    this.save(now);
+    this.open(key, now);
+    this.remove(now);
   }
 
   clear(): void {
@@ -89,20 +76,41 @@ export class KeyTable<Extra> {
     this.size = 0;
   }
 
-  private insert(shard: Shard<Extra>, now: number): number {
+  /** The one where the open key belongs. */
+  private get shard(): Shard<Extra> | undefined {
+    return this.shards[this.fingerprint.low & (this.shards.length - 1)];
+  }
+
+  private insert(now: number): void {
+    const { high, low } = this.fingerprint;
+    const shard = (this.shards[low & (this.shards.length - 1)] ??= new Shard());
     if (this.size >= this.maxKeys) this.makeRoom(shard, now);
     this.size++;
-    return shard.insert(this.fingerprint.high, this.fingerprint.low);
+    this.slot = shard.insert(high, low);
+  }
+
+  private remove(now: number): void {
+    const { shard, slot } = this;
+    if (!shard || slot < 0) return;
+    shard.remove(slot);
+    this.size--;
+    // The sweep gives the room back.
+    if (now < shard.earliestExpiry) this.sweepBy(shard, now, now);
   }
 
   private makeRoom(shard: Shard<Extra>, now: number): void {
     if (shard.earliestExpiry <= now && this.maySweepForRoomAt <= now) {
-      this.maySweepForRoomAt = now + shard.records.capacity / SLOTS_PER_MS;
+      this.maySweepForRoomAt = now + shard.capacity / SLOTS_PER_MS;
       this.size -= shard.sweep(now);
     }
     if (this.size < this.maxKeys) return;
     (shard.size > 0 ? shard : this.shards.find((other) => other?.size))?.evict(now);
     this.size--;
+  }
+
+  private sweepBy(shard: Shard<Extra>, expiry: number, now: number): void {
+    shard.earliestExpiry = expiry;
+    this.scheduleSweep(Math.max(expiry, now + SWEEP_EVERY_MS), now);
   }
 
   private scheduleSweep(at: number, now: number): void {
@@ -123,7 +131,7 @@ export class KeyTable<Extra> {
         this.scheduleSweep(now + 1, now);
         return;
       }
-      budget -= shard.records.capacity;
+      budget -= shard.capacity;
       this.size -= shard.sweep(now);
       if (shard.size === 0) shards[this.nextToSweep] = undefined;
     }

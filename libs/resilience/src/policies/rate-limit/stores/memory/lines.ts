@@ -21,7 +21,7 @@ export class Lines {
 
   /** The permits wanted by those before a ticket, or by all for one that has no place. */
   ahead(key: string, ticket: number): number {
-    if (ticket === FRONT) return 0;
+    if (ticket === FRONT || this.byKey.size === 0) return 0;
     const own = this.byTicket.get(ticket);
     if (!own) return this.byKey.get(key)?.permits ?? 0;
     const { line } = own;

@@ -13,7 +13,7 @@ import {
 import type { RateLimitSettings } from '../../rate-limit.settings.js';
 import { KeyTable } from './key-table.js';
 import { Lines } from './lines.js';
-import { Rank, type Entry } from './records.js';
+import { Rank, type Entry } from './shard.js';
 
 type Table = KeyTable<Usage['extra']>;
 type Quota = Entry<Usage['extra']>;
@@ -39,16 +39,25 @@ export class MemoryStore implements QuotaStore {
   }
 
   take(charges: readonly Charge[]): undefined {
+    if (charges.length === 1) {
+      const charge = charges[0] as Charge;
+      const quotas = this.quotasOf(charge);
+      quotas.open(charge, quotas.now());
+      quotas.decide(charge, true);
+    } else {
+      this.takeAll(charges);
+    }
+  }
+
+  private takeAll(charges: readonly Charge[]): void {
     const now = Math.floor(this.clock.now());
     let admitted = true;
-    for (let index = 0; index < charges.length; index++) {
-      const charge = charges[index] as Charge;
-      if (!this.quotasOf(charge).check(charge, now) && !charge.settings.shadow) admitted = false;
+    for (const charge of charges) {
+      const quotas = this.quotasOf(charge);
+      quotas.open(charge, charge.settings.calendar ? quotas.now() : now);
+      admitted &&= charge.settings.shadow || quotas.fits(charge);
     }
-    for (let index = 0; index < charges.length; index++) {
-      const charge = charges[index] as Charge;
-      this.quotasOf(charge).finish(charge, admitted);
-    }
+    for (const charge of charges) this.quotasOf(charge).decide(charge, admitted);
   }
 }
 
@@ -59,10 +68,10 @@ export class MemoryQuotas implements Quotas, ChargeHolder {
   private readonly lines = new Lines();
   /** Charges that were kept when their call ended: only these start a block. */
   private confirmed: Table | undefined;
-  // Of the open quota, from `measure` until `conclude`.
+  // The open quota, the time at which it was opened, and the permits in use.
+  private readonly quota: Quota;
   private time = 0;
   private used = 0;
-  private waitMs = 0;
 
   constructor(
     settings: RateLimitSettings,
@@ -71,42 +80,38 @@ export class MemoryQuotas implements Quotas, ChargeHolder {
   ) {
     this.algorithm = algorithmOf(settings);
     this.table = new KeyTable(clock, maxKeys);
+    this.quota = this.table.entry;
   }
 
   now(): number {
     return Math.floor(this.clock.now());
   }
 
-  /** Whether the charge fits. A refusal may start a block. `finish` must come next. */
-  check(charge: Charge, storeTime: number): boolean {
-    const { turn } = charge;
-    const now = charge.settings.calendar ? this.now() : storeTime;
-    const quota = this.table.open(charge.key, now);
-    this.measure(quota, now, charge, charge.cost);
-    if (turn && charge.canEverFit) this.measureTurn(quota, now, charge, turn);
-    else if (this.waitMs > 0 && charge.refusalBlocks && charge.canEverFit)
-      this.startBlock(quota, now, charge, this.waitMs);
-    return this.waitMs === 0 && quota.blockedUntil <= now;
+  /** Opens the charge's quota, for `fits` and `decide`. */
+  open(charge: Charge, now: number): void {
+    this.time = now;
+    this.used = this.algorithm.used(this.table.open(charge.key, now), now, charge.rate);
   }
 
-  /** Gives the checked charge its decision. With `spend`, it is spent if it fits. */
-  finish(charge: Charge, spend: boolean): void {
+  fits(charge: Charge): boolean {
+    return this.waitOf(charge) === 0 && this.quota.blockedUntil <= this.time;
+  }
+
+  /** Gives the charge its decision. With `spend`, it is spent if it fits. */
+  decide(charge: Charge, spend: boolean): void {
+    const { quota, time: now } = this;
     const { cost, turn } = charge;
-    const { time: now } = this;
-    const quota = this.table.entry;
-    const spends = spend && this.waitMs === 0 && quota.blockedUntil <= now;
+    const waitMs = this.waitOf(charge);
+    const spends = spend && waitMs === 0 && quota.blockedUntil <= now;
     if (spends) {
       const from = turn ? now + turn.lagMs : now;
       charge.hold(this, now, cost && this.algorithm.take(quota, now, charge.rate, cost, from));
       this.used += cost;
+    } else if (charge.refusalBlocks && charge.canEverFit && waitMs > (turn?.patienceMs ?? 0)) {
+      this.startBlock(charge, waitMs);
     }
-    this.conclude(quota, charge);
-    if (!turn) return;
-    if (!spends && turn.joins && charge.canEverFit && charge.retryAfterMs <= turn.patienceMs) {
-      turn.localTicket = this.lines.join(charge.key, turn.localTicket, cost);
-    } else {
-      this.leaveLine(charge);
-    }
+    this.conclude(charge, waitMs);
+    if (turn) this.keepPlace(charge, turn, spends);
   }
 
   leaveLine({ key, turn }: Charge): void {
@@ -114,12 +119,10 @@ export class MemoryQuotas implements Quotas, ChargeHolder {
   }
 
   stillRefuses(charge: Charge): boolean {
-    const now = this.now();
-    const quota = this.table.open(charge.key, now);
-    this.measure(quota, now, charge, charge.cost);
-    const isBlocked = quota.blockedUntil > now;
-    this.conclude(quota, charge);
-    return isBlocked || (this.waitMs > 0 && !charge.refusalBlocks);
+    this.open(charge, this.now());
+    const waitMs = this.msUntilRoom(charge, charge.cost);
+    this.conclude(charge, waitMs);
+    return this.quota.blockedUntil > this.time || (waitMs > 0 && !charge.refusalBlocks);
   }
 
   correct(charge: Charge, permits: number): void {
@@ -129,23 +132,23 @@ export class MemoryQuotas implements Quotas, ChargeHolder {
   confirm(charge: Charge): void {
     this.confirmed ??= new KeyTable(this.clock, this.table.maxKeys);
     if (this.change(this.confirmed, charge, charge.cost) + charge.cost <= charge.capacity) return;
-    const now = this.now();
-    this.startBlock(this.table.open(charge.key, now), now, charge, 0);
-    this.table.save(now);
+    this.open(charge, this.now());
+    this.startBlock(charge, 0);
+    this.table.save(this.time);
   }
 
   adjust(charge: Charge, { action, amount, chargedAt }: Adjustment): void {
+    const { quota } = this;
     const now = this.now();
     if (action === 'record') this.change(this.table, charge, amount);
     for (const table of this.confirmed ? [this.table, this.confirmed] : [this.table]) {
       if (action === 'reset') table.delete(charge.key, now);
       if (action === 'refund') this.change(table, charge, -amount, chargedAt);
     }
-    const quota = this.table.open(charge.key, now);
+    this.open(charge, now);
     if (action === 'block') quota.blockedUntil = Math.max(quota.blockedUntil, now + amount);
     if (action === 'unblock') quota.blockedUntil = 0;
-    this.measure(quota, now, charge, 1);
-    this.conclude(quota, charge);
+    this.conclude(charge, this.msUntilRoom(charge, 1));
   }
 
   close(): void {
@@ -153,35 +156,41 @@ export class MemoryQuotas implements Quotas, ChargeHolder {
     this.confirmed?.clear();
   }
 
-  /** Finds the open quota's use, and the time until `cost` fits in it. */
-  private measure(quota: Quota, now: number, charge: Charge, cost: number): void {
-    const { rate, capacity } = charge;
-    const used = (this.used = this.algorithm.used(quota, now, rate));
-    this.time = now;
-    if (rate === 0 || cost > capacity) this.waitMs = charge.settings.windowMs;
-    else if (cost === 0 || used <= capacity - cost) this.waitMs = 0;
-    else this.waitMs = this.algorithm.msUntil(quota, now, rate, capacity - cost);
+  private waitOf(charge: Charge): number {
+    const { turn, cost } = charge;
+    const takesTurn = turn && cost > 0 && charge.canEverFit;
+    return takesTurn ? this.msUntilTurn(charge, turn) : this.msUntilRoom(charge, cost);
   }
 
-  private measureTurn(quota: Quota, now: number, charge: Charge, turn: Turn): void {
-    const { key, cost, capacity, settings } = charge;
-    if (cost === 0) return;
+  private msUntilRoom({ rate, capacity, settings }: Charge, cost: number): number {
+    if (rate === 0 || cost > capacity) return settings.windowMs;
+    if (cost === 0 || this.used <= capacity - cost) return 0;
+    return this.algorithm.msUntil(this.quota, this.time, rate, capacity - cost);
+  }
+
+  private msUntilTurn({ key, cost, capacity, settings }: Charge, turn: Turn): number {
+    const { quota, time: now } = this;
     const ahead = this.lines.ahead(key, turn.localTicket);
     const turnMs = this.algorithm.msUntilTurn(quota, now, turn.rate, { capacity, cost, ahead });
     const leadMs = settings.algorithm === 'leaky-bucket' ? LEAKY_LEAD_MS : 0;
-    this.waitMs = turnMs <= Math.min(leadMs, turn.patienceMs) ? 0 : turnMs;
-    if (quota.blockedUntil > now) {
-      const behindMs = Math.ceil(((ahead - (ahead % capacity)) * settings.windowMs) / turn.rate);
-      this.waitMs = Math.max(this.waitMs, quota.blockedUntil - now + behindMs);
-    } else if (this.waitMs > turn.patienceMs && charge.refusalBlocks) {
-      this.startBlock(quota, now, charge, this.waitMs);
+    const waitMs = turnMs <= Math.min(leadMs, turn.patienceMs) ? 0 : turnMs;
+    if (quota.blockedUntil <= now) return waitMs;
+    const behindMs = Math.ceil(((ahead - (ahead % capacity)) * settings.windowMs) / turn.rate);
+    return Math.max(waitMs, quota.blockedUntil - now + behindMs);
+  }
+
+  private keepPlace(charge: Charge, turn: Turn, isSpent: boolean): void {
+    if (!isSpent && turn.joins && charge.canEverFit && charge.retryAfterMs <= turn.patienceMs) {
+      turn.localTicket = this.lines.join(charge.key, turn.localTicket, charge.cost);
+    } else {
+      this.leaveLine(charge);
     }
   }
 
   /** It lasts until the call fits, or a retry in between would start another. */
-  private startBlock(quota: Quota, now: number, charge: Charge, waitMs: number): void {
-    if (quota.blockedUntil > now) return;
-    quota.blockedUntil = now + Math.max(charge.settings.blockMs, waitMs);
+  private startBlock({ settings }: Charge, waitMs: number): void {
+    const { quota, time: now } = this;
+    if (quota.blockedUntil <= now) quota.blockedUntil = now + Math.max(settings.blockMs, waitMs);
   }
 
   /** Spends permits, or refunds a negative number of them. Returns how many are then in use. */
@@ -202,10 +211,9 @@ export class MemoryQuotas implements Quotas, ChargeHolder {
   }
 
   /** Saves the open quota, and describes it in the charge's decision. */
-  private conclude(quota: Quota, charge: Charge): void {
-    const { used, time: now } = this;
+  private conclude(charge: Charge, waitMs: number): void {
+    const { quota, used, time: now } = this;
     const { limit } = charge;
-    let { waitMs } = this;
     let remaining = 0;
     let resetMs = 0;
     if (quota.blockedUntil > now) {

@@ -42,18 +42,9 @@ export class RedisStore implements QuotaStore {
       this.standIn(charges);
       return undefined;
     }
-    const groups = steps.length > 1 ? this.bySlot(steps) : [steps];
-    let open = groups.length;
-    return new Promise((done) => {
-      for (const group of groups) {
-        this.batcher.add(group, (now) => {
-          this.hear(group, charges, now);
-          if (--open > 0) return;
-          this.standIn(charges);
-          done();
-        });
-      }
-    });
+    return steps.length > 1 && this.redis.mayBeCluster
+      ? this.askEachSlot(steps, charges)
+      : this.ask(steps, charges);
   }
 
   flush(): Promise<void> {
@@ -83,14 +74,24 @@ export class RedisStore implements QuotaStore {
     return steps;
   }
 
-  private bySlot(steps: TakeStep[]): TakeStep[][] {
-    if (!this.redis.mayBeCluster) return [steps];
+  private ask(steps: TakeStep[], stage: readonly Charge[], isWhole = true): Promise<void> {
+    return new Promise((done) => {
+      this.batcher.add(steps, (now) => {
+        this.hear(steps, stage, now);
+        if (isWhole) this.standIn(stage);
+        done();
+      });
+    });
+  }
+
+  private async askEachSlot(steps: TakeStep[], stage: readonly Charge[]): Promise<void> {
     const groups = new Map<number, TakeStep[]>();
     for (const step of steps) {
       const slot = this.redis.slotOf(step.redisKey);
       groups.set(slot, [...(groups.get(slot) ?? []), step]);
     }
-    return [...groups.values()];
+    await Promise.all([...groups.values()].map((group) => this.ask(group, stage, false)));
+    this.standIn(stage);
   }
 
   private hear(steps: TakeStep[], stage: readonly Charge[], now: number): void {
