@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { afterEach, describe, expect, it, jest } from '@jest/globals';
@@ -26,6 +27,12 @@ class Provider {
   @Retry('dep')
   @CircuitBreaker('dep')
   async run(work: () => any, _payload?: object) {
+    return work();
+  }
+
+  @Retry('dep')
+  @CircuitBreaker({ name: 'dep', fallback: (_work, onFallback) => onFallback() })
+  async withFallback(work: () => any, _onFallback: () => unknown) {
     return work();
   }
 
@@ -82,6 +89,45 @@ describe('a method that schedules its own next call', () => {
       isStopped = true;
     }
   });
+});
+
+it('an opened circuit turns a long queue away, one call at a time', async () => {
+  const { provider } = await boot({ queue: { maxDepth: 20_000 } });
+  const first = deferred();
+  const calls = [() => first.promise, ...Array(20_000).fill(fine)].map((work) =>
+    outcomeOf(provider.run(work)),
+  );
+  first.reject(new Error('boom'));
+  expect(new Set(await Promise.all(calls))).toEqual(new Set(['boom', 'circuit_open']));
+});
+
+it("a retry and a fallback after a timeout run in their caller's async context", async () => {
+  const { provider } = await boot({
+    circuit: { timeout: 5, consecutiveFailures: false },
+    retry: { attempts: 2, backoff: 1, retryOnTimeout: true },
+    manual: false,
+  });
+  const storage = new AsyncLocalStorage();
+  const seen = [];
+  const look = () => seen.push(storage.getStore());
+  await storage.run('mine', () => provider.withFallback(() => (look(), deferred().promise), look));
+  expect(seen).toEqual(['mine', 'mine', 'mine']);
+});
+
+it('an error or a result whose getters throw still ends its call', async () => {
+  const { app, provider } = await boot({ circuit: { consecutiveFailures: false } });
+  const strict = new Proxy(
+    {},
+    {
+      get: (_target, key) => {
+        if (key !== 'then') throw new Error(`no ${String(key)}`);
+      },
+    },
+  );
+  const thrown = await provider.run(() => Promise.reject(strict)).catch((error) => [error]);
+  expect(thrown[0] === strict).toBe(true);
+  expect((await provider.run(() => strict)) === strict).toBe(true);
+  expect(await app.get(QueueRegistry).get('dep').stats()).toMatchObject({ running: 0 });
 });
 
 it('currentSignal() is unset in what an ended call left behind', async () => {

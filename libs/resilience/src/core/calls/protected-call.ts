@@ -16,7 +16,7 @@ import { completeWith, promised, type Completion } from './completion.js';
 import { Invocation } from './invocation.js';
 import type { MethodRunner } from './method-runner.js';
 import { Reading, type CallSource } from './reading.js';
-import { toGenerator, toObservable, type Open } from './streams.js';
+import { isSubject, toGenerator, toObservable, type Open } from './streams.js';
 import { promiseOrStream, streamOrPromise } from './undecided.js';
 
 /** `async` is for an async function, and `unknown` for a method that declares no return type. */
@@ -84,7 +84,8 @@ export class ProtectedCall implements CallSource {
   }
 
   gave(stream: Stream): void {
-    if (isObservable(stream)) this.hasGivenObservable = true;
+    // A Subject's members are there only if the method runs when it is called.
+    if (isObservable(stream) && !isSubject(stream)) this.hasGivenObservable = true;
   }
 
   private async watch(call: Call, signal: AbortSignal | undefined): Promise<unknown> {

@@ -1,5 +1,4 @@
 import { setImmediate } from 'node:timers';
-import { isObservable } from 'rxjs';
 import {
   currentContext,
   runInContext,
@@ -11,7 +10,7 @@ import {
 } from './call.js';
 import { WITHDRAWN } from './cancellation.js';
 import { Answer, type Completion } from './completion.js';
-import { isStream, pour, toGenerator, toObservable, type Open, type Sink } from './streams.js';
+import { isStream, isSubject, pour, standInForStream, type Open, type Sink } from './streams.js';
 
 /** A protected method, from which calls can be made. */
 export interface CallSource {
@@ -96,12 +95,12 @@ export class Reading implements Receiver, Completion {
     const { source } = this;
     let isFirst = true;
     const open: Open = (sink) => {
-      const leftover = isFirst || source.runsOnce ? offer : undefined;
+      const leftover = isFirst || source.runsOnce || isSubject(stream) ? offer : undefined;
       isFirst = false;
       if (this.accept && !this.isOver) this.open(sink);
       else new Reading(source, this.call.self, this.call.args, this.context, leftover).open(sink);
     };
-    this.handedOver = isObservable(stream) ? toObservable(open) : toGenerator(open);
+    this.handedOver = standInForStream(stream, open);
     source.gave(stream);
 
     return new Promise((resolve, reject) => {

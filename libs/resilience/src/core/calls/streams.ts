@@ -28,7 +28,28 @@ const pull: Resume = (generator) => generator.next();
 /** Other async iterables have members of their own, which a stand-in would lose. */
 export function isStream(value: unknown): value is Stream {
   if (typeof value !== 'object' || value === null) return false;
-  return isObservable(value) || Reflect.get(value, Symbol.toStringTag) === 'AsyncGenerator';
+  try {
+    return isObservable(value) || Reflect.get(value, Symbol.toStringTag) === 'AsyncGenerator';
+  } catch {
+    // A strict proxy, such as some configuration objects, throws for a key that it lacks.
+    return false;
+  }
+}
+
+/** A stream that its caller may also write to, as to a socket. */
+export function isSubject(stream: Stream): boolean {
+  return isObservable(stream) && 'next' in stream;
+}
+
+/** A stream of the same kind as `stream`, whose readers go through `open`. */
+export function standInForStream(stream: Stream, open: Open): Stream {
+  if (!isObservable(stream)) return toGenerator(open);
+  const observable = toObservable(open);
+  if (!isSubject(stream)) return observable;
+  const subscribe = observable.subscribe.bind(observable);
+  return new Proxy(stream, {
+    get: (subject, key): unknown => (key === 'subscribe' ? subscribe : Reflect.get(subject, key)),
+  });
 }
 
 /** Reads a stream until it ends or the call is cancelled, which is a failure only before any value. */

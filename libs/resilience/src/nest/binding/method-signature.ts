@@ -1,5 +1,5 @@
 import type { Type } from '@nestjs/common';
-import { Observable } from 'rxjs';
+import { Observable, Subject } from 'rxjs';
 import { returnKindOf } from '../../core/calls/pipeline.js';
 import type { ReturnKind } from '../../core/calls/protected-call.js';
 import type { ProtectedMethod } from '../../core/policy.js';
@@ -26,7 +26,9 @@ export function returnsAt(
   const inner = returnKindOf(innermost.original);
   const forms = [returnKindOf(original), inner === 'async' ? 'promise' : inner] as const;
   const type = Reflect.getOwnMetadata('design:returntype', holder, key) as Type | undefined;
-  const isObservable = type === Observable || type?.prototype instanceof Observable;
+  const isA = (base: Type): boolean => type === base || type?.prototype instanceof base;
+  // A Subject cannot be made up before the method has run.
+  const isObservable = isA(Observable) && !isA(Subject);
   const declared = type === Promise ? 'promise' : isObservable ? 'observable' : 'unknown';
   return forms.find((form) => form !== 'unknown') ?? declared;
 }

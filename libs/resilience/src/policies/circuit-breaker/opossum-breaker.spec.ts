@@ -174,3 +174,10 @@ it("gives one key's opossum, open if its circuit is", async () => {
   expect(['a', 'b'].map((key) => stateOf(r.circuit(key).opossum))).toEqual(['opened', 'closed']);
   expect(() => r.circuit().opossum).toThrow('get(name, key)');
 });
+
+it('answers a call when a listener opens the opossum as it is fired', async () => {
+  const r = rig({ breaker: {} });
+  const { opossum } = r.circuit();
+  opossum.once('fire', () => opossum.open());
+  expect(await r.repeat(2, fine)).toEqual(['EOPENBREAKER', 'circuit_open']);
+});
