@@ -20,6 +20,7 @@ import {
   currentSignal,
 } from 'nestjs-breakwater';
 import Opossum from 'opossum';
+import { tracked } from '../tracked.js';
 
 export type Contender = (input: number) => Promise<number>;
 
@@ -127,6 +128,7 @@ export async function createContenders() {
       execute: (input) => closed.execute(() => work(input)),
       wrap: policies.wrap({ circuit: 'closed' }, work),
       opossum: opossum(work),
+      'opossum, tracked': opossum(tracked(work)),
     },
     signalled: {
       decorator: (input) => client.signalled(input),

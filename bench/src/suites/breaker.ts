@@ -65,6 +65,13 @@ export default async function* breaker(): AsyncIterable<Row> {
 
   const whileClosed = await measure(closed, answersAll);
   yield* rows(whileClosed, 'Breaker closed, with a timeout', 0.8, ['opossum']);
+  yield compare(whileClosed, {
+    ...CHEAPER,
+    case: 'Breaker closed, with a timeout, against a peer with an async context and a duration',
+    target: 0.8,
+    ours: 'decorator',
+    peers: ['opossum, tracked'],
+  });
   const withSignal = await measure(signalled, answersAll);
   yield* rows(withSignal, 'Breaker closed, with a timeout and a per-call signal', 2, ['cockatiel']);
 

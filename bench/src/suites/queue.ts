@@ -6,6 +6,7 @@ import { Backpressure, Policies, ResilienceModule } from 'nestjs-breakwater';
 import pLimit from 'p-limit';
 import PQueue from 'p-queue';
 import { compare, inRounds, type Row } from '../compare.js';
+import { tracked } from '../tracked.js';
 
 type Contender = (input: number) => Promise<number>;
 
@@ -40,10 +41,12 @@ const work = async (input: number): Promise<number> => input + 1;
 
 function peers(): Record<string, Contender> {
   const limit = pLimit(CONCURRENCY);
+  const trackedWork = tracked(work);
   const policy = bulkhead(CONCURRENCY, MAX_DEPTH);
   const queue = new PQueue({ concurrency: CONCURRENCY });
   return {
     'p-limit': (input) => limit(work, input),
+    'p-limit, tracked': (input) => limit(trackedWork, input),
     cockatiel: (input) => policy.execute(() => work(input)),
     'p-queue': (input) => queue.add(() => work(input)),
   };
@@ -90,6 +93,12 @@ export default async function* queue(): AsyncIterable<Row> {
       case: `${title}, through wrap`,
       target: 1,
       ours: 'wrapped',
+    });
+    yield compare(samples, {
+      ...cheaper,
+      case: `${title}, against a peer with an async context and a duration`,
+      target: 1,
+      peers: ['p-limit, tracked'],
     });
     // No peer has tenants, so this sets their plain queues against our fair one.
     yield compare(samples, { ...cheaper, case: `${title}, with fairBy`, target: 1, ours: 'fair' });
