@@ -1,6 +1,7 @@
 import { performance } from 'node:perf_hooks';
 import type { Call } from '../../core/calls/call.js';
 import type { Cancellation } from '../../core/calls/cancellation.js';
+import type { Completion } from '../../core/calls/completion.js';
 import type { Timer } from '../../core/clock.js';
 import {
   CallTimeoutError,
@@ -10,9 +11,10 @@ import {
 } from '../../core/errors.js';
 import { newJobId } from '../job.js';
 import { BatchSender } from './batch-sender.js';
-import { retryAfterMs, type QueueContext } from './bullmq-backend.js';
-import { errorFrom, resultFrom, type JobResult } from './job-result.js';
-import { ignoreFailure, type JobStatus, type Withdrawal } from './job-store.js';
+import type { QueueContext } from './bullmq-backend.js';
+import { resultFrom } from './envelope.js';
+import { ignoreFailure, type JobResult, type JobStatus, type Withdrawal } from './job-store.js';
+import { errorFrom } from './stored-error.js';
 
 /**
  * `unserved`: no worker is there to start it. `interrupted`: its worker died and no other is there.
@@ -22,6 +24,7 @@ type Trouble = 'unserved' | 'interrupted' | 'missing' | 'unreachable';
 
 interface Caller {
   readonly id: string;
+  readonly done: Completion;
   readonly cancellation: Cancellation;
   readonly maxWaitMs: number | undefined;
   /** Redis has confirmed the add. */
@@ -29,8 +32,6 @@ interface Caller {
   /** What keeps the job from ending, and since when. */
   trouble?: { readonly kind: Trouble; readonly since: number };
   deadline?: Timer;
-  resolve(result: unknown): void;
-  reject(error: unknown): void;
 }
 
 const IDS_AT_ONCE = 200;
@@ -64,38 +65,39 @@ export class AwaitingCallers {
   }
 
   /** `added` settles as the job's add does. The result may arrive before it. */
-  await(id: string, added: Promise<unknown>, { cancellation, origin }: Call): Promise<unknown> {
+  await(
+    id: string,
+    added: Promise<unknown>,
+    { cancellation, origin }: Call,
+    done: Completion,
+  ): void {
     const { settings, environment } = this.context;
     const maxWaitMs = origin ? settings.jobMaxWaitMs : settings.maxWaitMs;
-    return new Promise((resolve, reject) => {
-      const caller: Caller = { id, cancellation, maxWaitMs, resolve, reject, stored: false };
-      const withdraw = (reason: Withdrawal[1]) => (): void => {
-        if (this.callers.has(id)) this.withdrawals.add([id, reason]);
-      };
-      this.callers.set(id, caller);
-      added.then(
-        () => {
-          if (!this.callers.has(id)) return;
-          caller.stored = true;
-          if (maxWaitMs)
-            caller.deadline = environment.clock.setTimer(withdraw('expired'), maxWaitMs);
-          cancellation.onCancel(withdraw('cancelled'));
-        },
-        (error: unknown) => this.take(id)?.reject(error),
-      );
-    });
+    const caller: Caller = { id, done, cancellation, maxWaitMs, stored: false };
+    const withdraw = (reason: Withdrawal[1]) => (): void => {
+      if (this.callers.has(id)) this.withdrawals.add([id, reason]);
+    };
+    const onStored = (): void => {
+      if (!this.callers.has(id)) return;
+      caller.stored = true;
+      if (maxWaitMs) caller.deadline = environment.clock.setTimer(withdraw('expired'), maxWaitMs);
+      cancellation.onCancel(withdraw('cancelled'));
+    };
+    this.callers.set(id, caller);
+    added.then(onStored, (error: unknown) => this.take(id)?.done.reject(error));
   }
 
   settle(id: string, [state, text]: readonly [...JobResult, unknown?]): void {
     const caller = this.take(id);
     if (!caller) return;
     const { identity, store } = this.context;
+    const { done, cancellation } = caller;
     try {
-      if (state === 'completed') caller.resolve(resultFrom(text));
-      else if (caller.cancellation.cancelled) caller.reject(caller.cancellation.reason);
-      else caller.reject(errorFrom(text, identity.publicName, retryAfterMs(store)));
+      if (state === 'completed') done.resolve(resultFrom(text));
+      else if (cancellation.cancelled) done.reject(cancellation.reason);
+      else done.reject(errorFrom(text, identity.publicName, store.retryAfterMs));
     } catch (error) {
-      caller.reject(error);
+      done.reject(error);
     }
   }
 
@@ -119,15 +121,10 @@ export class AwaitingCallers {
     const { identity, store } = this.context;
     const callers = [...this.callers.keys()].flatMap((id) => this.take(id) ?? []);
     const left = callers.map(({ id }): Withdrawal => [id, 'left']);
-    const unstarted = new Set(
-      left.length > 0 ? await store.withdraw(left).catch(ignoreFailure) : [],
-    );
+    const unstarted = new Set(left[0] && (await store.withdraw(left).catch(ignoreFailure)));
     for (const caller of callers) {
-      const jobId = unstarted.has(caller.id) ? undefined : caller.id;
-      this.refuse(
-        caller,
-        new OverloadedError('shutting_down', identity.publicName, undefined, jobId),
-      );
+      const id = unstarted.has(caller.id) ? undefined : caller.id;
+      this.refuse(caller, new OverloadedError('shutting_down', identity.publicName, undefined, id));
     }
     await this.withdrawals.flush();
   }
@@ -160,7 +157,7 @@ export class AwaitingCallers {
   private refuse(caller: Caller | undefined, error: ResilienceError): void {
     const { environment, identity } = this.context;
     environment.events.refused(identity.name, error.code);
-    caller?.reject(error);
+    caller?.done.reject(error);
   }
 
   private take(id: string): Caller | undefined {

@@ -4,7 +4,6 @@ import type { Environment } from '../../core/environment.js';
 import { loadPeer } from '../../core/optional-peer.js';
 import type { PolicyIdentity } from '../../core/policy.js';
 import type { QueueSettings } from '../../policies/backpressure/backpressure.settings.js';
-import { drainTimeMs } from '../../policies/backpressure/drain-rate.js';
 import type { QueueCounts } from '../../policies/backpressure/queue.js';
 import { Heartbeat } from '../../redis/heartbeat.js';
 import { isCluster, isConnected, reconnect, type RedisClient } from '../../redis/redis-clients.js';
@@ -14,7 +13,7 @@ import { loadClassTransformer } from '../class-transformer.js';
 import { readScripts, signsOfJobs, withoutCopies } from './bullmq-internals.js';
 import { ignoreFailure, type JobStore } from './job-store.js';
 import { COUNT_KEYS, queueScripts, type QueueScripts } from './lua/scripts.js';
-import { loadTransportErrors } from './portable-error.js';
+import { loadTransportErrors } from './stored-error.js';
 import { Quarantine } from './quarantine.js';
 
 const PLACE = '@Backpressure({ durable: true })';
@@ -31,10 +30,6 @@ export interface QueueContext {
   phase: 'serving' | 'draining' | 'closed';
   /** Makes an idle queue look at Redis again. */
   wake(): void;
-}
-
-export function retryAfterMs({ figures, limits }: JobStore): number {
-  return drainTimeMs(figures.depth + figures.deferred, limits.concurrency, figures.meanRunMs);
 }
 
 /** Rejects if BullMQ is missing, or is not one whose jobs we can count. It needs no Redis. */

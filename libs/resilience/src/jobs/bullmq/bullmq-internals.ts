@@ -75,7 +75,7 @@ local function putInLine(id, score)
   if score then call('ZADD', PRIORITIZED, score, id) else call('LPUSH', WAIT, id) end
 end
 
--- Moves the plain list's jobs, in order, to just before this score.
+-- Moves the plain list to just before this score. Job.changePriority would mix it with later turns.
 local function prioritizeAll(score)
   for _, list in ipairs({ WAIT, PAUSED }) do
     local ids = call('LRANGE', list, 0, -1)
@@ -174,22 +174,10 @@ function nothing(): undefined {
 
 /** What BullMQ takes for a connected client, though it has no connection. */
 function inertClient(): object {
-  const methods = [
-    'connect',
-    'disconnect',
-    'quit',
-    'duplicate',
-    'pipeline',
-    'multi',
-    'scanStream',
-    'defineCommand',
-  ];
-  const members = Object.fromEntries(methods.map((method) => [method, nothing]));
-  return Object.assign(new EventEmitter(), members, {
-    status: 'ready',
-    isCluster: false,
-    options: {},
-  });
+  const methods = 'connect disconnect quit duplicate pipeline multi scanStream defineCommand';
+  const members = Object.fromEntries(methods.split(' ').map((method) => [method, nothing]));
+  const state = { status: 'ready', isCluster: false, options: {} };
+  return Object.assign(new EventEmitter(), members, state);
 }
 
 /** A queue that talks to `client`, with these members replaced, and opens and sends nothing itself. */

@@ -14,12 +14,13 @@ import { newJobId, toJobError, type FailedJob } from '../job.js';
 import type { JobKeys, Queue, QueuedMethod, StoredJob } from '../queue.js';
 import { AwaitingCallers } from './awaiting-callers.js';
 import { BullMqBackend, type QueueContext } from './bullmq-backend.js';
-import { errorFrom, viewOf } from './job-result.js';
+import { resultFrom } from './envelope.js';
 import { JobRunner } from './job-runner.js';
 import type { JobSlot } from './job-slot.js';
 import { ignoreFailure, JobStore, type RetiredJob, type StoreLimits } from './job-store.js';
 import { JobWorker } from './job-worker.js';
 import { Producer } from './producer.js';
+import { errorFrom } from './stored-error.js';
 
 const UPKEEP_EVERY_MS = 500;
 const DRAIN_CHECK_MS = 10;
@@ -47,23 +48,10 @@ export class DurableQueue implements Queue {
     }
     const { counts, wake, onRetired } = this;
     const backend = environment.service(BullMqBackend);
-    const store = new JobStore(
-      backend.redis,
-      backend.load,
-      identity.publicName,
-      limitsOf(settings),
-      onRetired,
-    );
-    this.context = {
-      environment,
-      backend,
-      identity,
-      counts,
-      store,
-      settings,
-      phase: 'serving',
-      wake,
-    };
+    const { redis, load } = backend;
+    const store = new JobStore(redis, load, identity.publicName, limitsOf(settings), onRetired);
+    const phase = 'serving';
+    this.context = { environment, backend, identity, counts, store, settings, phase, wake };
     this.producer = new Producer(this.context);
     this.callers = new AwaitingCallers(this.context);
     backend.queues.set(identity.name, this.context);
@@ -81,15 +69,14 @@ export class DurableQueue implements Queue {
   attach(target: QueuedMethod): void {
     const { name, takesHttpObjects } = target.method;
     if (this.target) {
-      throw new ResilienceConfigError(
-        name,
-        `the durable queue '${this.context.identity.name}' already runs ${this.target.method.name}; give each method its own queue`,
-      );
+      const cause = `the durable queue '${this.context.identity.name}' already runs ${this.target.method.name}`;
+      throw new ResilienceConfigError(name, `${cause}; give each method its own queue`);
     }
     if (takesHttpObjects) {
+      const cause = 'a durable job has no request or response';
       throw new ResilienceConfigError(
         name,
-        'a durable job has no request or response, so it cannot take @Req(), @Res() or @Next()',
+        `${cause}, so it cannot take @Req(), @Res() or @Next()`,
       );
     }
     this.target = target;
@@ -110,7 +97,7 @@ export class DurableQueue implements Queue {
     this.listen();
     const id = newJobId();
     const added = this.producer.add({ id, method, call, placement, replyTo: this.callers.topic });
-    completeWith(done, this.callers.await(id, added, call));
+    this.callers.await(id, added, call, done);
     this.wake();
   }
 
@@ -129,10 +116,10 @@ export class DurableQueue implements Queue {
     const [status] = await store.lookUp([id]).catch(this.unavailable);
     if (!status || status[0] === 'missing') return undefined;
     const [state, text, owner] = status;
-    if (state === 'completed' || state === 'failed') {
-      return { ...viewOf([state, text], identity.publicName), owner };
-    }
-    return { state: state === 'running' ? state : 'waiting', owner };
+    if (state === 'completed') return { state, result: resultFrom(text), owner };
+    if (state !== 'failed') return { state: state === 'running' ? state : 'waiting', owner };
+    const error = toJobError(errorFrom(text, identity.publicName));
+    return { state: text === 'dropped' || text === 'expired' ? text : state, error, owner };
   }
 
   async failed(limit: number): Promise<FailedJob[]> {
@@ -140,7 +127,7 @@ export class DurableQueue implements Queue {
     const jobs = await store.listFailed(limit).catch(this.unavailable);
     return jobs.map(([jobId, reason, failedAt]) => ({
       jobId,
-      error: toJobError(errorFrom(reason, identity.publicName, 0)),
+      error: toJobError(errorFrom(reason, identity.publicName)),
       failedAt,
     }));
   }
@@ -257,7 +244,7 @@ export class DurableQueue implements Queue {
     if (state === 'cancelled') return;
     environment.events.refused(identity.name, state === 'expired' ? 'queue_timeout' : state);
     if (heard) return;
-    const error = errorFrom(state, identity.publicName, 0);
+    const error = errorFrom(state, identity.publicName);
     reportJob(environment, { policy: identity.name, jobId, state, error });
   };
 

@@ -46,6 +46,10 @@ export function unpack({ json, seroval }: Envelope): unknown {
   return seroval === undefined ? json : fromJSON(seroval as SerovalJSON, SEROVAL_OPTIONS);
 }
 
+export function resultFrom(returnValue: string): unknown {
+  return unpack(JSON.parse(returnValue) as Envelope);
+}
+
 /** Throws if it is too large for a job. */
 export function toText(envelope: Payload): string {
   const text = JSON.stringify(envelope);

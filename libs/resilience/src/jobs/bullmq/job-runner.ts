@@ -12,9 +12,9 @@ import type { AwaitingCallers } from './awaiting-callers.js';
 import { BatchSender } from './batch-sender.js';
 import type { QueueContext } from './bullmq-backend.js';
 import { FORMAT_VERSION, pack, toText, unpack, type Envelope, type Payload } from './envelope.js';
-import { toFailedReason } from './job-result.js';
 import { JobSlot } from './job-slot.js';
 import { ignoreFailure, type WorkerEvent } from './job-store.js';
+import { toFailedReason } from './stored-error.js';
 
 export type TakenJob = Job<Payload, Envelope>;
 
@@ -214,11 +214,8 @@ export class JobRunner {
       return { kind: 'completed', result, text: toText(result) };
     } catch (error) {
       // The fault is the method's, whereas the error for arguments blames the client.
-      return failure(
-        error instanceof TypeError
-          ? error
-          : new RangeError(`${place}: ${(error as Error).message}`),
-      );
+      if (error instanceof TypeError) return failure(error);
+      return failure(new RangeError(`${place}: ${(error as Error).message}`));
     }
   }
 

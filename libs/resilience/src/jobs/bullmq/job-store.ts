@@ -1,7 +1,7 @@
+import { drainTimeMs } from '../../policies/backpressure/drain-rate.js';
 import type { RedisConnection } from '../../redis/redis-connection.js';
 import type { ScriptArgument } from '../../redis/script-call.js';
 import type { JobKeys } from '../queue.js';
-import type { JobResult } from './job-result.js';
 import type { QueueScripts } from './lua/scripts.js';
 
 /** The settings that the scripts read. */
@@ -37,6 +37,8 @@ export const NOT_FAILED = 2;
 /** 1 for a job that was added. Text is the id of an earlier job with the same idempotency key. */
 export type Admission = typeof FULL | 1 | typeof NOT_FAILED | string;
 
+/** A finished job's state, with BullMQ's `returnvalue` or `failedReason`. */
+export type JobResult = [state: 'completed' | 'failed', text: string];
 /** A job that was ended while it waited, and whether a caller was told. */
 export type RetiredJob = [id: string, reason: 'dropped' | 'expired' | 'cancelled', heard: 0 | 1];
 /** Only `cancelled` reaches a job that has started. `left` is for one whose caller is closing. */
@@ -117,6 +119,12 @@ export class JobStore {
     this.limitsJson = JSON.stringify((this.limits = limits));
   }
 
+  /** How long the backlog needs. */
+  get retryAfterMs(): number {
+    const { depth, deferred, meanRunMs } = this.figures;
+    return drainTimeMs(depth + deferred, this.limits.concurrency, meanRunMs);
+  }
+
   /** Redis's time. It errs early. */
   now(): number {
     return this.redis.deadline(0, this.address.base);
@@ -124,12 +132,9 @@ export class JobStore {
 
   /** Listens on the channel that scripts call `OWN .. topic`. */
   subscribe(topic: string, listener: (message: string) => void, catchUp?: () => void): void {
-    this.redis
-      .identified()
-      .then(
-        () => this.redis.subscribe(`${this.address.base}bw1:${topic}`, listener, catchUp),
-        ignoreFailure,
-      );
+    const listen = () =>
+      this.redis.subscribe(`${this.address.base}bw1:${topic}`, listener, catchUp);
+    this.redis.identified().then(listen, ignoreFailure);
   }
 
   /** With `replicated`, it resolves only when the master's replicas have the jobs too. */
@@ -182,12 +187,8 @@ export class JobStore {
     const { redis, figures } = this;
     const { scripts } = await this.load();
     if (!redis.isIdentified) await redis.start();
-    const reply = await redis[way](
-      scripts[script],
-      [this.address.base],
-      [this.limitsJson, ...args],
-      this.timeoutMs,
-    );
+    const all = [this.limitsJson, ...args];
+    const reply = await redis[way](scripts[script], [this.address.base], all, this.timeoutMs);
     const [depth, deferred, running, meanRunMs, retired, details] = reply as Reply<Details>;
     Object.assign(figures, { depth, deferred, running, meanRunMs: Number(meanRunMs) });
     for (const job of retired) this.onRetired(job);

@@ -184,9 +184,8 @@ export class JobWorker {
         return this.takesJobs ? job.moveToDelayed(Date.now() + 1000, token) : job.moveToWait(token);
       default: {
         const { bullmq } = await this.context.backend.load();
-        const failure = new (step.kind === 'retry' ? Error : bullmq.UnrecoverableError)(
-          step.reason,
-        );
+        const Failure = step.kind === 'retry' ? Error : bullmq.UnrecoverableError;
+        const failure = new Failure(step.reason);
         failure.stack = (step.error as Error | undefined)?.stack;
         return job.moveToFailed(failure, token, looksOn);
       }

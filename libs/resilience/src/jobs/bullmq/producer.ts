@@ -9,7 +9,7 @@ import { RedisUnavailableError } from '../../redis/redis-unavailable.error.js';
 import { hiddenFieldsIn } from '../class-transformer.js';
 import type { JobKeys } from '../queue.js';
 import { BatchSender } from './batch-sender.js';
-import { retryAfterMs, type QueueContext } from './bullmq-backend.js';
+import type { QueueContext } from './bullmq-backend.js';
 import { pack, toText, type Payload } from './envelope.js';
 import { FULL, NOT_FAILED, type Admission, type JobTraits, type NewJob } from './job-store.js';
 
@@ -24,9 +24,9 @@ export interface JobRequest {
 }
 
 interface PendingJob extends NewJob {
-  readonly isAwaited: boolean;
+  readonly isAwaited?: boolean;
   /** Set for a caller that cannot be told of a full queue, and so waits for room until this fires. */
-  readonly patience: Cancellation | undefined;
+  readonly patience?: Cancellation | undefined;
   resolve(id: string): void;
   reject(error: unknown): void;
 }
@@ -77,15 +77,7 @@ export class Producer {
     const { v, json, seroval, context, hidden, trace } = Object(JSON.parse(data)) as Payload;
     const payload = JSON.stringify({ v, json, seroval, context, hidden, trace });
     const added = await new Promise<string>((resolve, reject) => {
-      this.batches.add({
-        id,
-        payload,
-        traits,
-        isAwaited: false,
-        patience: undefined,
-        resolve,
-        reject,
-      });
+      this.batches.add({ id, payload, traits, resolve, reject }, payload.length);
     });
     return added === id;
   }
@@ -97,8 +89,7 @@ export class Producer {
 
   private checkOpen(): void {
     const { phase, identity, store } = this.context;
-    if (phase === 'closed')
-      throw this.refused(new OverloadedError('shutting_down', identity.publicName));
+    if (phase === 'closed') throw this.overloaded('shutting_down');
     if (!store.reachable) throw this.refused(new StoreUnavailableError(identity.publicName));
   }
 
@@ -156,11 +147,8 @@ export class Producer {
       // Only a reply that names an outage proves that nothing was stored.
       const mayExist = !(cause instanceof RedisUnavailableError) || cause.mayHaveRun;
       for (const job of jobs) {
-        const error = new StoreUnavailableError(
-          identity.publicName,
-          undefined,
-          mayExist ? job.id : undefined,
-        );
+        const id = mayExist ? job.id : undefined;
+        const error = new StoreUnavailableError(identity.publicName, undefined, id);
         job.reject(this.refused(Object.assign(error, { cause })));
       }
       return [];
@@ -168,7 +156,7 @@ export class Producer {
     return jobs.filter((job, index) => {
       const admission = admissions[index];
       if (admission === FULL && job.patience) return true;
-      if (admission === FULL) this.refuseAsFull(job);
+      if (admission === FULL) job.reject(this.overloaded('queue_full'));
       else if (admission === NOT_FAILED) job.resolve('');
       else job.resolve(typeof admission === 'string' ? admission : job.id);
       return false;
@@ -176,17 +164,16 @@ export class Producer {
   }
 
   private hold(job: PendingJob): void {
-    if (this.held.length >= MOST_HELD) this.refuseAsFull(job);
+    if (this.held.length >= MOST_HELD) job.reject(this.overloaded('queue_full'));
     else if (this.held.push(job) === 1) this.offering ??= this.offerHeld();
   }
 
   private async offerHeld(): Promise<void> {
-    const { held, context } = this;
+    const { held } = this;
+    const { clock } = this.context.store.redis;
     for (let isFull = true; held.length > 0;) {
       if (isFull)
-        await new Promise<void>((resolve) =>
-          context.store.redis.clock.setTimer(resolve, OFFER_EVERY_MS, true),
-        );
+        await new Promise<void>((resolve) => clock.setTimer(resolve, OFFER_EVERY_MS, true));
       const first = held.slice(0, OFFERED_AT_ONCE);
       const wanted = first.filter((job) => this.isStillWanted(job));
       const left = wanted.length > 0 ? await this.send(wanted) : [];
@@ -197,22 +184,19 @@ export class Producer {
   }
 
   private isStillWanted(job: PendingJob): boolean {
-    const { phase, identity, counts } = this.context;
+    const { phase, counts } = this.context;
     if (job.patience?.cancelled) {
       counts.cancelled++;
       job.reject(job.patience.reason);
-      return false;
-    }
-    if (phase === 'closed')
-      job.reject(this.refused(new OverloadedError('shutting_down', identity.publicName)));
-    return phase !== 'closed';
+    } else if (phase === 'closed') job.reject(this.overloaded('shutting_down'));
+    else return true;
+    return false;
   }
 
-  private refuseAsFull(job: PendingJob): void {
+  private overloaded(code: 'queue_full' | 'shutting_down'): ResilienceError {
     const { identity, store } = this.context;
-    job.reject(
-      this.refused(new OverloadedError('queue_full', identity.publicName, retryAfterMs(store))),
-    );
+    const retryAfterMs = code === 'queue_full' ? store.retryAfterMs : undefined;
+    return this.refused(new OverloadedError(code, identity.publicName, retryAfterMs));
   }
 
   private refused(error: ResilienceError): ResilienceError {

@@ -5,11 +5,12 @@ import { isA } from '../../core/failures/error-fields.js';
 import { verdictForCopy } from '../../core/failures/failure-classification.js';
 import * as ours from '../../core/errors.js';
 import { findPeer } from '../find-peer.js';
-import { toJobError } from '../job.js';
+import { toJobError, type JobError } from '../job.js';
+import { FORMAT_VERSION, toText, type Envelope } from './envelope.js';
 import { isPlainObject, simpleFieldsOf } from './plain-data.js';
 
 /** An error as plain data, from which another process can make one that is handled the same way. */
-export interface PortableError {
+interface PortableError {
   /** The nearest class that every process has. */
   readonly class: string;
   /** The error's own strings, numbers and booleans, such as `code`, and its response's status. */
@@ -20,7 +21,13 @@ export interface PortableError {
   readonly cause?: PortableError;
 }
 
+interface Failure extends Envelope {
+  readonly error: JobError;
+  readonly thrown: PortableError;
+}
+
 const MOST_CAUSES = 4;
+const LONGEST_MESSAGE = 4096;
 
 type ErrorClass = abstract new (...args: never[]) => Error;
 
@@ -48,14 +55,15 @@ export async function loadTransportErrors(): Promise<void> {
  */
 function answerOf(answer: object): object {
   if (Array.isArray(answer)) return answer;
-  if (!isPlainObject(answer))
-    return { ...simpleFieldsOf(answer), message: (answer as Error).message };
   const isData = (value: unknown) =>
-    Object(value) !== value ||
+    typeof value !== 'object' ||
+    !value ||
     Array.isArray(value) ||
     types.isDate(value) ||
-    isPlainObject(value as object);
-  return Object.fromEntries(Object.entries(answer).filter(([, value]) => isData(value)));
+    isPlainObject(value);
+  return isPlainObject(answer)
+    ? Object.fromEntries(Object.entries(answer).filter(([, value]) => isData(value)))
+    : { ...simpleFieldsOf(answer), message: (answer as Error).message };
 }
 
 function nearestClassOf(error: object | null): string {
@@ -65,7 +73,7 @@ function nearestClassOf(error: object | null): string {
   return known?.[0] ?? nearestClassOf(prototype);
 }
 
-export function toPortableError(thrown: unknown, causesLeft = MOST_CAUSES): PortableError {
+function toPortableError(thrown: unknown, causesLeft = MOST_CAUSES): PortableError {
   const error = (typeof thrown === 'object' ? (thrown ?? {}) : {}) as Record<string, unknown>;
   const { cause, response, error: answer } = error;
   const fields = simpleFieldsOf(error);
@@ -89,11 +97,35 @@ export function toPortableError(thrown: unknown, causesLeft = MOST_CAUSES): Port
   };
 }
 
-export function fromPortableError(portable: PortableError): Error {
+function fromPortableError(portable: PortableError): Error {
   const { fields, response, cause } = portable;
   const error =
     response === undefined ? new Error() : new nest.HttpException(response, Number(fields.status));
   Object.setPrototypeOf(error, (CLASSES.get(portable.class) ?? Error).prototype as object);
   attachVerdict(error, portable.verdict);
   return Object.assign(error, fields, cause && { cause: fromPortableError(cause) });
+}
+
+/** A `failedReason` that keeps what was thrown, so that both are stored in one step. */
+export function toFailedReason(cause: unknown): string {
+  const [error, thrown] = [toJobError(cause), toPortableError(cause)];
+  const failure: Failure = { v: FORMAT_VERSION, error, thrown };
+  try {
+    return toText(failure);
+  } catch {
+    // A body that is too large, or is not JSON, must not hide the failure itself.
+    const message = error.message.slice(0, LONGEST_MESSAGE);
+    const fields = { status: error.status, error: thrown.fields.error && message };
+    const brief = { ...thrown, fields, response: thrown.response && message, cause: undefined };
+    return JSON.stringify({ ...failure, error: { ...error, message }, thrown: brief });
+  }
+}
+
+/** BullMQ and its tools give reasons of their own, in plain words. */
+export function errorFrom(reason: string, policy: string, retryAfterMs = 0): Error {
+  if (reason === 'dropped') return new ours.OverloadedError('dropped', policy, retryAfterMs);
+  if (reason === 'expired') return new ours.OverloadedError('queue_timeout', policy, retryAfterMs);
+  if (!reason.startsWith('{"v":')) return new Error(reason);
+  const { error, thrown } = JSON.parse(reason) as Failure;
+  return Object.assign(fromPortableError(thrown), error);
 }
