@@ -17,22 +17,24 @@ const SHORT = `'<dddd'`;
 const SHORT_SIZE = 32;
 const LONG = `'<dddddI4I4'`;
 
+const BLANK = `'${'\\0'.repeat(SHORT_SIZE)}'`;
+
 const LOAD = `
   local value = saved[key] or answers[step] or ''
-  local size, expiresAt, amount, mark, blockedUntil, logged, first, last = #value
-  if size == ${SHORT_SIZE} then
-    logged, first, last, expiresAt, amount, mark, blockedUntil = 0, 1, 0, unpackBytes(${SHORT}, value)
-  elseif size >= ${LOG_START} then
-    expiresAt, amount, mark, blockedUntil, logged, first, last = unpackBytes(${LONG}, value)
-    -- A refund can leave zeros and an unused group behind a short value.
-    if logged == 0 then first = 1 end
-  else
-    expiresAt, blockedUntil = 0, 0
-  end
+  local size = #value
+  local expiresAt, amount, mark, blockedUntil, logged, first, last =
+    unpackBytes(size < ${LOG_START} and ${SHORT} or ${LONG}, size < ${SHORT_SIZE} and ${BLANK} or value)
+  -- A refund can leave zeros and an unused group behind a short value.
+  if size < ${LOG_START} then logged, first, last = 0, 1, 0 elseif logged == 0 then first = 1 end
   local neededUntil = expiresAt > blockedUntil and expiresAt or blockedUntil
   if expiresAt <= now then ${CLEAR_USAGE} end`;
 
 /** A key's expiry is rounded up to a slice, so that most writes can leave it alone. */
+const KEEPS_EXPIRY = 'neededUntil <= keptUntil and neededUntil > keptUntil - slice';
+
+const FIND_TTL = `if keptUntil ~= ttlEnd then ttlEnd, ttl = keptUntil, format('%d', keptUntil - now) end`;
+
+/** A log is rewritten once half of it has expired. */
 const SAVE = `
   local keptUntil = expiresAt > blockedUntil and expiresAt or blockedUntil
   if keptUntil <= now then
@@ -40,19 +42,20 @@ const SAVE = `
     call('DEL', key)
   else
     keptUntil = keptUntil + -keptUntil % slice
-    local keepsExpiry = neededUntil <= keptUntil and neededUntil > keptUntil - slice
-    local inPlace, groups = keepsExpiry and size == ${SHORT_SIZE}, ''
-    if logged > 0 then
-      inPlace = first <= last / 2 + 1
-      if not inPlace then groups, first, last = ${readGroups('first', 'last')}, 1, last - first + 1 end
-      value = pack(${LONG}, expiresAt, amount, mark, blockedUntil, logged, first, last)
-    else
+    if logged == 0 then
       value = pack(${SHORT}, expiresAt, amount, mark, blockedUntil)
-    end
-    if inPlace then call('SETRANGE', key, '0', value) end
-    if not (inPlace and keepsExpiry) then
-      if keptUntil ~= ttlEnd then ttlEnd, ttl = keptUntil, format('%d', keptUntil - now) end
-      if inPlace then call('PEXPIRE', key, ttl) else call('PSETEX', key, ttl, value .. groups) end
+      if size == ${SHORT_SIZE} and ${KEEPS_EXPIRY} then
+        call('SETRANGE', key, '0', value)
+      else
+        ${FIND_TTL} call('PSETEX', key, ttl, value)
+      end
+    elseif first <= last / 2 + 1 then
+      value = pack(${LONG}, expiresAt, amount, mark, blockedUntil, logged, first, last)
+      call('SETRANGE', key, '0', value)
+      if not (${KEEPS_EXPIRY}) then ${FIND_TTL} call('PEXPIRE', key, ttl) end
+    else
+      value = pack(${LONG}, expiresAt, amount, mark, blockedUntil, logged, 1, last - first + 1)
+      ${FIND_TTL} call('PSETEX', key, ttl, value .. ${readGroups('first', 'last')})
     end
   end`;
 
@@ -88,25 +91,28 @@ const measureTurn = ({ msUntilTurn }: LuaAlgorithm): string => `
 /** Sets `used`, `wait`, `delay`, and in `ms` the time to reset. */
 const decide = (algorithm: LuaAlgorithm): string => `
   ${algorithm.used}
-  if action then ${adjust(algorithm)} end
-  if rate == 0 or cost > capacity then
-    wait, neverFits = window, true
-  elseif line and cost > 0 then
-    ${measureTurn(algorithm)}
-  elseif used + cost > capacity and cost > 0 then
-    local target = capacity - cost
-    ${algorithm.msUntil}
-    wait = ms
-  end
-  if not action and blockedUntil <= now then
-    if wait == 0 then
-      if spend and cost > 0 then
-        ${algorithm.take}
-        used, changed = used + cost, true
-      end
-    elseif block and not neverFits and wait > (patience or 0) then
+  if used > room then
+    if action then ${adjust(algorithm)} end
+    if patience then
+      line, own = key .. '${LINE_SUFFIX}', stageEnd and answers[step][6] > 0 and answers[step][6] or ticket
+    end
+    if rate == 0 or cost > capacity then
+      wait, neverFits = window, true
+    elseif line and cost > 0 then
+      ${measureTurn(algorithm)}
+    elseif used + cost > capacity and cost > 0 then
+      local target = capacity - cost
+      ${algorithm.msUntil}
+      wait = ms
+    end
+    if action or cost == 0 or wait > 0 then spend = false end
+    if block and not action and not neverFits and wait > (patience or 0) and blockedUntil <= now then
       blockedUntil, changed = now + max(block, wait), true
     end
+  end
+  if spend and blockedUntil <= now then
+    ${algorithm.take}
+    used, changed = used + cost, true
   end
   if blockedUntil > now then
     wait = max(wait, blockedUntil - now)
@@ -122,19 +128,21 @@ const DECIDE = [...Object.values(ALGORITHMS), CALENDAR]
   .map(({ tag, lua }) => `tag == '${tag}' then ${decide(lua)}`)
   .join('\nelseif ');
 
+const SPENDS = 'admitted and (place > 0 or stageEnd)';
+
 const ANSWER = `
   if wait == 0 and delay == 0 and not line and used < ${2 ** 53 / USED_UNIT} and ms < ${USED_UNIT} then
     answers[step] = used * ${USED_UNIT} + ms
   else
-    local place = 0
+    local given = 0
     if line then
       ${LEAVE_LINE}
-      if joins and not neverFits and wait <= patience and (wait > 0 or not spend) then
+      if joins and not neverFits and wait <= patience and (wait > 0 or not (${SPENDS})) then
         ${JOIN_LINE}
-        place, ms = own, wait
+        given, ms = own, wait
       end
     end
-    answers[step] = { used, ms, wait, blockedUntil > now and 1 or 0, delay, place }
+    answers[step] = { used, ms, wait, blockedUntil > now and 1 or 0, delay, given }
     if wait > 0 and not (action or shadow or stageEnd) then admitted = false end
   end`;
 
@@ -159,8 +167,8 @@ for step = 1, hasLogs and steps or 0 do
   answers[step] = call('GETRANGE', KEYS[step], '0', '${LOG_START - 1}')
 end
 local inForce, tag, window, slice, rate, capacity, quantity, block, shadow, action, chargedAt
-local ends, lag, patience, joins, ticket, from, usedBefore, ttlEnd, ttl
-local step, stageStart, admitted, stageEnd = 1, 1, true
+local ends, lag, patience, joins, ticket, from, room, usedBefore, ttlEnd, ttl
+local step, admitted, stageStart, stageEnd = 1, true
 
 while step <= steps do
   local place = places[step] or ${FIRST_TERMS}
@@ -169,25 +177,24 @@ while step <= steps do
     tag, window, slice, rate, capacity, quantity, block, shadow, action, chargedAt,
       ends, lag, patience, joins, ticket = unpack(batch[place < 0 and -place or place])
     from = now + (lag or 0)
+    -- With no more than this in use, a plain charge fits.
+    room = (action or patience or rate == 0 or quantity == 0) and -1 or capacity - quantity
   end
-  local spend = admitted and (place > 0 or stageEnd)
-  local key, cost, wait, delay, ms, used, changed, neverFits, line, own = KEYS[step], quantity, 0, 0, 0
-  if patience then
-    line, own = key .. '${LINE_SUFFIX}', stageEnd and answers[step][6] > 0 and answers[step][6] or ticket
-  end
+  local key, spend, cost, wait, delay, ms, used, changed, neverFits, line, own =
+    KEYS[step], ${SPENDS}, quantity, 0, 0, 0
   ${LOAD}
   if ${DECIDE} end
   ${ANSWER}
   if changed then ${SAVE} end
   saved[key] = value
 
-  if place > 0 and admitted and stageStart < step then
+  if place < 0 then
+    step, stageStart = step + 1, stageStart or step
+    if step == stageEnd then step, stageStart, stageEnd = step + 1 end
+  elseif stageStart and admitted then
     step, stageEnd = stageStart, step
-  elseif place > 0 or step + 1 == stageEnd then
-    step = (stageEnd or step) + 1
-    stageStart, admitted, stageEnd = step, true
   else
-    step = step + 1
+    step, admitted, stageStart = step + 1, true
   end
 end
 answers[step] = now
