@@ -25,7 +25,8 @@ export async function inRounds<Sample>(
     const start = round % entries.length;
     for (const [name, measure] of [...entries.slice(start), ...entries.slice(0, start)]) {
       globalThis.gc?.();
-      const sample = await measure();
+      // From a new task, so that one contender's async context is not left for the next to copy.
+      const sample = await Promise.resolve().then(measure);
       if (round > 0) (samples[name] ??= []).push(sample);
     }
   }
