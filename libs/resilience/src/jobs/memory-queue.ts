@@ -10,6 +10,8 @@ import type { QueueSettings } from '../policies/backpressure/backpressure.settin
 import { QueueEntry, type EntryCompletion } from '../policies/backpressure/queue-entry.js';
 import type { Placement, QueueCounts, QueueFigures } from '../policies/backpressure/queue.js';
 import { Scheduler } from '../policies/backpressure/scheduler.js';
+import { SharedScheduler } from '../policies/backpressure/shared-scheduler.js';
+import { RedisStores } from '../redis/redis-stores.js';
 import { JobResultStore, type JobRecord } from './job-result-store.js';
 import { JobCall, putBackOf, reportJob, runJob } from './job-run.js';
 import { newJobId, toJobError, type FailedJob } from './job.js';
@@ -41,7 +43,10 @@ export class MemoryQueue implements Queue {
     private settings: QueueSettings,
     private readonly environment: Environment,
   ) {
-    this.scheduler = new Scheduler(identity, settings, environment);
+    const redis = settings.shared ? environment.service(RedisStores).redis : undefined;
+    this.scheduler = redis
+      ? new SharedScheduler(identity, settings, environment, redis)
+      : new Scheduler(identity, settings, environment);
     this.counts = this.scheduler.counts;
     this.jobs = new JobResultStore(environment.clock, settings.keep);
   }
@@ -124,7 +129,7 @@ export class MemoryQueue implements Queue {
   }
 
   start(): Promise<void> {
-    this.scheduler.start();
+    this.scheduler.start?.();
     return Promise.resolve();
   }
 
@@ -132,14 +137,14 @@ export class MemoryQueue implements Queue {
     return this.scheduler.idle.wait();
   }
 
-  close(): Promise<void> {
+  async close(): Promise<void> {
     const running = [...this.jobs.byId.values()].filter(({ view }) => view.state === 'running');
     if (running.length > 0) {
       const ids = running.map(({ id }) => id).join(', ');
       const error = new Error(`Jobs still ran at shutdown, and may not have finished: ${ids}`);
       this.environment.events.failed(this.identity.name, error);
     }
-    return this.scheduler.close();
+    await this.scheduler.close();
   }
 
   private admit(job: Job, work: Work, unattended: boolean, undo: () => void): Promise<void> {

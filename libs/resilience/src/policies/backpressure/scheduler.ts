@@ -2,8 +2,8 @@ import { AsyncResource } from 'node:async_hooks';
 import type { Environment } from '../../core/environment.js';
 import { OverloadedError, StoreUnavailableError, type ResilienceError } from '../../core/errors.js';
 import { IdleWaiters } from '../../core/idle-waiters.js';
+import type { MaybePromise } from '../../core/maybe-promise.js';
 import type { PolicyIdentity } from '../../core/policy.js';
-import { RedisStores } from '../../redis/redis-stores.js';
 import { AdaptiveLimit } from './adaptive/adaptive-limit.js';
 import type { QueueSettings } from './backpressure.settings.js';
 import { drainTimeMs } from './drain-rate.js';
@@ -11,36 +11,30 @@ import { figuresOf } from './figures.js';
 import { newQueueCounts } from './outcome.js';
 import type { Eviction, QueueEntry, SlotPool } from './queue-entry.js';
 import type { QueueFigures } from './queue.js';
-import { SharedSlots, type Claim, type ClaimListener } from './shared/shared-slots.js';
 import { SlotPools } from './slot-pools.js';
 import { Slots, type SlotListener } from './slots.js';
 import { PutBacks } from './waiting/put-backs.js';
 import { WaitLimit } from './waiting/wait-limit.js';
 
-type Refusal = Eviction | 'queue_full';
+export type Refusal = Eviction | 'queue_full';
 
 /** Takes each entry of an in-process queue from its arrival to its one outcome. */
-export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
+export class Scheduler implements SlotListener {
   readonly counts = newQueueCounts();
   readonly idle = new IdleWaiters(this);
-  private readonly pools: SlotPools;
+  protected readonly pools: SlotPools;
+  protected paused = false;
   private readonly slots: Slots;
-  /** Set if Redis says when a slot is free. */
-  private readonly shared: SharedSlots<QueueEntry> | undefined;
   private readonly putBacks: PutBacks;
   private readonly waitLimit: WaitLimit;
-  private paused = false;
   private closed = false;
 
   constructor(
     private readonly identity: PolicyIdentity,
-    private settings: QueueSettings,
-    private readonly environment: Environment,
+    protected settings: QueueSettings,
+    protected readonly environment: Environment,
   ) {
     const { clock } = environment;
-    const redis = settings.shared ? environment.service(RedisStores).redis : undefined;
-    this.shared =
-      redis && new SharedSlots(redis, identity.publicName, settings.stallTimeoutMs, this);
     this.pools = new SlotPools(settings, environment.settings.maxKeys);
     this.slots = new Slots(clock, this.counts, this);
     this.putBacks = new PutBacks(clock, (entries) => {
@@ -49,7 +43,7 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
     this.waitLimit = new WaitLimit(clock, settings, this.pools, (entry) => {
       this.evict(entry, 'queue_timeout');
     });
-    this.update(settings);
+    this.setLimit();
   }
 
   /** A paused queue's waiters would never run out. */
@@ -90,51 +84,32 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
   }
 
   update(settings: QueueSettings): void {
-    const { concurrency, concurrencyOf } = settings;
-    const { slots, pools } = this;
-    this.settings = pools.settings = this.waitLimit.settings = settings;
-    if (concurrency === 'adaptive') pools.setLimit((slots.adaptive ??= new AdaptiveLimit()).limit);
-    else {
-      slots.adaptive = undefined;
-      if (!concurrencyOf) pools.setLimit(concurrency);
-    }
+    this.settings = this.pools.settings = this.waitLimit.settings = settings;
+    this.setLimit();
     this.waitLimit.relist();
-    this.shared?.catchUp();
     this.fillAll();
   }
 
   setPaused(paused: boolean): void {
-    if (paused === this.paused) return;
     this.paused = paused;
-    // A place in Redis's line would take slots from instances that go on.
-    for (const entry of this.pools.waiters()) {
-      if (paused) this.dropClaim(entry);
-      else this.claim(entry, true);
-    }
     this.fillAll();
   }
 
   figures(): QueueFigures {
-    const { pools, slots, putBacks, shared } = this;
     return {
       name: this.identity.name,
-      ...figuresOf(pools, slots, putBacks, this.environment.clock.now()),
-      ...(shared && { storeErrors: shared.errors }),
+      ...figuresOf(this.pools, this.slots, this.putBacks, this.environment.clock.now()),
       ...this.counts,
     };
   }
 
-  start(): void {
-    this.shared?.listen();
-  }
+  start?(): void;
 
-  async close(): Promise<void> {
+  close(): MaybePromise<void> {
     this.closed = true;
-    const asking = this.shared?.holders().filter(({ awaits }) => awaits === 'redis') ?? [];
-    for (const entry of [...this.pools.waiters(), ...this.putBacks.takeAll(), ...asking]) {
+    for (const entry of [...this.pools.waiters(), ...this.putBacks.takeAll()]) {
       this.evict(entry, 'shutting_down');
     }
-    await this.shared?.close();
   }
 
   lent(entry: QueueEntry): void {
@@ -143,7 +118,6 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
 
   finished(entry: QueueEntry, now: number): void {
     const { pool, nextBorrowers } = entry;
-    this.dropClaim(entry);
     this.fill(pool, now);
     // Nested calls that were not awaited now wait like any other.
     for (let next = nextBorrowers?.first; next; next = nextBorrowers?.first) {
@@ -155,33 +129,13 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
     this.leave(entry);
   }
 
-  granted(claim: Claim<QueueEntry>): void {
-    const now = this.environment.clock.now();
-    const { holder } = claim;
-    // Redis says that it is this instance's turn, and the room says whose.
-    const entry = (holder.line && holder.pool.room?.takeTurn(now, 0)) ?? holder;
-    [holder.claim, entry.claim] = [entry.claim, claim];
-    if (holder.claim) holder.claim.holder = holder;
-    claim.holder = entry;
-    if (entry.line || !this.paused) this.startUnlessOverdue(entry, now);
+  private setLimit(): void {
+    const { concurrency, concurrencyOf } = this.settings;
+    const { slots, pools } = this;
+    if (concurrency === 'adaptive') pools.setLimit((slots.adaptive ??= new AdaptiveLimit()).limit);
     else {
-      this.dropClaim(entry);
-      this.notGranted(entry);
-    }
-  }
-
-  notGranted(entry: QueueEntry): void {
-    if (entry.awaits !== 'redis') return;
-    this.unhold(entry);
-    if (this.paused || entry.claim?.state === 'released') this.dropClaim(entry);
-    this.settle(entry, this.place(entry, this.environment.clock.now()));
-  }
-
-  storeFailed(): void {
-    if (this.settings.onStoreError !== 'deny') this.fillAll();
-    else {
-      const denied = [...this.pools.waiters()].filter((entry) => !entry.unattended && !entry.job);
-      for (const entry of denied) this.evict(entry, 'store_unavailable');
+      slots.adaptive = undefined;
+      if (!concurrencyOf) pools.setLimit(concurrency);
     }
   }
 
@@ -189,32 +143,19 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
     const { pool } = entry;
     if (this.closed) return 'shutting_down';
     const lender = entry.call.held(pool) as QueueEntry | undefined;
-    if (lender) {
-      if (lender.borrower && this.pools.isFull) return 'queue_full';
-      if (this.slots.borrow(entry, lender)) this.run(entry, now);
-      else this.hold(entry, 'loan');
-      return undefined;
-    }
-    if (pool.limit === 0) return 'queue_full';
-    if (!this.shared || !this.mustAsk(entry)) return this.place(entry, now);
-    this.hold(entry, 'redis');
-    this.claim(entry, entry.unattended || this.pools.maxDepth > 0);
+    if (lender) return this.borrow(entry, lender, now);
+    return pool.limit === 0 ? 'queue_full' : this.seekSlot(entry, now);
+  }
+
+  private borrow(entry: QueueEntry, lender: QueueEntry, now: number): Refusal | undefined {
+    if (lender.borrower && this.pools.isFull) return 'queue_full';
+    if (this.slots.borrow(entry, lender)) this.run(entry, now);
+    else this.hold(entry, 'loan');
     return undefined;
   }
 
-  /** Whether it takes Redis to know if the entry waits. If others are asking, it keeps behind them. */
-  private mustAsk({ pool, job }: QueueEntry): boolean {
-    if (this.shared?.isDown || this.paused || this.pools.isFull) return false;
-    const hasPlace = pool.depth < this.pools.maxDepth;
-    if (job && pool.putBack > 0 && !hasPlace) return false;
-    return (pool.running < pool.limit && !pool.room?.size) || pool.asking > 0;
-  }
-
-  private place(entry: QueueEntry, now: number): Refusal | undefined {
+  protected seekSlot(entry: QueueEntry, now: number): Refusal | undefined {
     const { pool } = entry;
-    if (this.shared?.isDown && this.settings.onStoreError === 'deny' && !entry.unattended) {
-      return 'store_unavailable';
-    }
     const hasSlot = this.hasSlot(pool) && !pool.room?.size;
     if (!hasSlot) pool.room?.noteDemand(entry.placement);
     // A job may come back from a free slot, so it needs a place while others are coming back.
@@ -228,15 +169,11 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
   }
 
   /** Whether this instance can give a slot by itself. */
-  private hasSlot({ running, limit }: SlotPool): boolean {
-    if (this.paused) return false;
-    if (!this.shared) return running < limit;
-    const { onStoreError } = this.settings;
-    if (!this.shared.isDown || onStoreError === 'deny') return false;
-    return onStoreError === 'allow' || running < limit;
+  protected hasSlot({ running, limit }: SlotPool): boolean {
+    return !this.paused && running < limit;
   }
 
-  private seat(entry: QueueEntry, now: number, inFront: boolean): void {
+  protected seat(entry: QueueEntry, now: number, inFront: boolean): void {
     const { pool, job, unattended, placement } = entry;
     entry.inOrder =
       unattended ||
@@ -248,7 +185,6 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
     this.pools.roomOf(pool).add(entry, now, inFront);
     this.hold(entry, 'slot');
     this.waitLimit.watch(entry);
-    if (!this.paused) this.claim(entry, true);
     job?.admitted();
   }
 
@@ -260,14 +196,14 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
     }
   }
 
-  private fillAll(): void {
+  protected fillAll(): void {
     const now = this.environment.clock.now();
     for (const pool of this.pools.crowded) this.fill(pool, now);
     this.idle.check();
   }
 
   /** The wait limit's timer is late whenever the event loop is. */
-  private startUnlessOverdue(entry: QueueEntry, now: number): void {
+  protected startUnlessOverdue(entry: QueueEntry, now: number): void {
     if (entry.line && this.waitLimit.dueAt(entry) <= now) this.evict(entry, 'queue_timeout');
     else this.resume(entry, now);
   }
@@ -278,8 +214,7 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
     this.run(entry, now);
   }
 
-  private run(entry: QueueEntry, now: number): void {
-    if (this.shared?.isDown && !entry.lender) this.shared.seize(this.claim(entry, true));
+  protected run(entry: QueueEntry, now: number): void {
     entry.job?.admitted();
     if (entry.context) entry.context.runInAsyncScope(this.slots.start, undefined, entry, now);
     else this.slots.start(entry, now);
@@ -296,13 +231,13 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
     if (this.settings.jobMaxWaitMs !== undefined) this.waitLimit.relist();
   }
 
-  private hold(entry: QueueEntry, awaits: QueueEntry['awaits']): void {
+  protected hold(entry: QueueEntry, awaits: QueueEntry['awaits']): void {
     entry.context ??= new AsyncResource('BreakwaterQueue');
     entry.awaits = awaits;
     this.count(entry, 1);
   }
 
-  private unhold(entry: QueueEntry): void {
+  protected unhold(entry: QueueEntry): void {
     if (!entry.awaits) return;
     if (entry.awaits === 'loan') entry.lender?.nextBorrowers?.remove(entry);
     else entry.pool.room?.remove(entry);
@@ -317,16 +252,6 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
     else if (awaits === 'slot' && unattended) pool.unattended += change;
   }
 
-  private claim(entry: QueueEntry, mayWait: boolean): Claim<QueueEntry> | undefined {
-    const { pool, placement } = entry;
-    return (entry.claim ??= this.shared?.claim(entry, pool, mayWait && placement.priority));
-  }
-
-  private dropClaim(entry: QueueEntry): void {
-    if (entry.claim) this.shared?.release(entry.claim);
-    entry.claim = undefined;
-  }
-
   private readonly cancelled = (entry: QueueEntry, reason: unknown): void => {
     if (!entry.awaits) return;
     this.counts.cancelled++;
@@ -334,14 +259,13 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
     entry.done.reject(reason);
   };
 
-  private leave(entry: QueueEntry): void {
+  protected leave(entry: QueueEntry): void {
     this.unhold(entry);
-    this.dropClaim(entry);
     this.pools.leave(entry.pool);
     this.idle.check();
   }
 
-  private settle(entry: QueueEntry, code: Refusal | undefined): void {
+  protected settle(entry: QueueEntry, code: Refusal | undefined): void {
     if (!code) return;
     this.leave(entry);
     entry.done.reject(this.refuse(code, entry.pool));
@@ -352,7 +276,7 @@ export class Scheduler implements SlotListener, ClaimListener<QueueEntry> {
     return this.refusal(code, pool);
   }
 
-  private evict(entry: QueueEntry, code: Eviction): void {
+  protected evict(entry: QueueEntry, code: Eviction): void {
     this.counts[code === 'queue_timeout' ? 'expired' : 'dropped']++;
     this.leave(entry);
     entry.done.reject(this.refusal(code, entry.pool), code);
