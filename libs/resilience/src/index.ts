@@ -42,7 +42,6 @@ export * from './policies/rate-limit/index.js';
 export * from './policies/circuit-breaker/index.js';
 export * from './policies/retry/index.js';
 export * from './policies/backpressure/index.js';
-export * from './jobs/bullmq/index.js';
 export * from './nest/transports/index.js';
 export * from './core/failures/index.js';
 export * from './redis/index.js';

@@ -1,1 +1,0 @@
-export { JobTooLargeError } from './job-too-large.error.js';
