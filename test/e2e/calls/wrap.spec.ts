@@ -1,4 +1,6 @@
 import { once } from 'node:events';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 import { expect, it, jest } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import {
@@ -11,6 +13,7 @@ import {
 import { lastValueFrom, of, toArray } from 'rxjs';
 import { bootApp } from '../../support/app.js';
 import { useStores } from '../../support/stores.js';
+import { eventually } from '../../support/wait.js';
 
 const stores = useStores();
 
@@ -93,4 +96,18 @@ it('bounds the policies that it makes, but not its uses of a name', async () => 
   for (let count = 0; count < 1000; count++) policies.wrap({ retry: {} }, () => 1);
   expect(() => policies.wrap({ retry: {} }, () => 1)).toThrow('Wrap once and keep the result');
   expect(await policies.wrap({ rateLimit: 'mail' }, () => 1)()).toBe(1);
+});
+
+it('keeps nothing of a function that was wrapped for one request', async () => {
+  setFlagsFromString('--expose-gc');
+  const { policies } = await boot({ queues: { work: {} } });
+  const wrapped = Array.from({ length: 100 }, () => {
+    const work = () => 1;
+    policies.wrap({ queue: 'work' }, work);
+    return new WeakRef(work);
+  });
+  await eventually(() => {
+    runInNewContext('gc')();
+    expect(wrapped.filter((work) => work.deref()).length).toBeLessThan(20);
+  });
 });

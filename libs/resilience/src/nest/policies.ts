@@ -57,6 +57,7 @@ export class Policies {
     const original = work as unknown as Method;
     const key = work.name.replace(/^bound /, '') || 'anonymous';
     const name = `wrap.${key}`;
+    const { created } = this;
     const uses = this.resolve(options, name);
     const method = {
       name,
@@ -73,7 +74,10 @@ export class Policies {
     };
     const layer = { original, uses, returns: returnKindOf(original) };
     const [call] = composePipelines(method, [layer], this.environment);
-    this.environment.startLatecomers();
+    // A new policy must connect, and a durable queue has only now got its method.
+    if (this.created > created || uses.some(({ policy }) => policy.startWork)) {
+      this.environment.startLatecomers();
+    }
     const wrapped = standInFor(original, (self, args) =>
       call ? call.run(self, args) : original.apply(self, args),
     );

@@ -34,6 +34,7 @@ export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShut
   readonly plans: HandlerPlans;
   readonly transports: Transports;
   readonly shutdown: Shutdown;
+  private isBound = false;
 
   private constructor(
     readonly settings: ResilienceSettings,
@@ -123,6 +124,8 @@ export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShut
   }
 
   private bindAll(): void {
+    if (this.isBound) return;
+    this.isBound = true;
     this.binder.bindAll();
     for (const { handler, isDecorated } of this.handlers) if (isDecorated) this.plans.of(handler);
   }
