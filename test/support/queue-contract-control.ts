@@ -26,6 +26,15 @@ export function describeJobControl(boot: BootQueue): void {
       await expect(enqueue('b')).rejects.toThrow('owner returned nothing');
     });
 
+    it('takes an id object for an owner, and false for none', async () => {
+      const idOf = (text: string) => ({ toString: () => text });
+      const { enqueue, queue } = await boot({ owner: ({ id }) => id === 'a' && idOf('65f1') });
+      const jobId = await enqueue('a');
+      expect(await queue.job(jobId, { owner: idOf('65f1') })).toBeDefined();
+      expect(await queue.job(jobId, { owner: idOf('65f2') })).toBeUndefined();
+      await expect(enqueue('b')).rejects.toThrow('owner returned nothing');
+    });
+
     it('does not pretend to check an owner that it was never given', async () => {
       const { enqueue, queue } = await boot();
       const lookUp = queue.job(await enqueue('a'), { owner: 'ann' });

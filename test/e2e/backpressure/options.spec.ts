@@ -52,8 +52,8 @@ it('has the stated defaults, and reads values as the environment gives them', as
 
 it.each([
   [{ priority: () => 'urgent' }, "Worker.work: priority must return one of 'critical'"],
-  [{ fairBy: (task) => task }, 'Worker.work: fairBy must return a string or a number'],
-  [{ key: async (task) => task }, 'Worker.work: key must return a string or a number'],
+  [{ fairBy: (task) => task }, 'Worker.work: fairBy must be text or a number'],
+  [{ key: async (task) => task }, 'Worker.work: key must be text or a number'],
   [{ key: () => 'a', concurrency: () => 1.5 }, 'concurrency must return a whole number'],
   [{ fairBy: (task) => task.user.id }, 'Cannot read properties of undefined'],
 ])('rejects a call whose function misbehaves, and takes no place', async (options: any, cause) => {

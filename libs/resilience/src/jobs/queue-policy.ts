@@ -3,6 +3,7 @@ import { after, completeWith, type Completion } from '../core/calls/completion.j
 import { ResilienceConfigError } from '../core/config-error.js';
 import { digest } from '../core/digest.js';
 import type { Environment } from '../core/environment.js';
+import { keyText } from '../core/key-text.js';
 import { andThen } from '../core/maybe-promise.js';
 import { parseOptions, wholeNumber } from '../core/option-schemas.js';
 import type { PolicyIdentity, ProtectedMethod, RawOptions } from '../core/policy.js';
@@ -10,7 +11,7 @@ import {
   parseUseSettings,
   type QueueSettings,
 } from '../policies/backpressure/backpressure.settings.js';
-import { keyText, optionArguments, placeBy } from '../policies/backpressure/placement.js';
+import { optionArguments, placeBy } from '../policies/backpressure/placement.js';
 import type { Placement, QueueFigures, QueueStats } from '../policies/backpressure/queue.js';
 import { withRunTimeout } from '../policies/backpressure/run-timeout.js';
 import type { AcceptedJob, FailedJob, JobView } from './job.js';
@@ -21,6 +22,8 @@ interface Member {
   readonly accept: (call: Call) => Promise<AcceptedJob>;
 }
 
+/** Enough to name in an error. `Policies.wrap` may add one for every request. */
+const MOST_MEMBERS = 10;
 const listLimit = wholeNumber(1, 1000);
 
 /** One queue, of either kind, and the methods that it protects. */
@@ -48,7 +51,7 @@ export class QueuePolicy {
       const enqueue = (placement: Placement) => queue.enqueue(target, call, placement, keys);
       return { jobId: await andThen(place(call), enqueue) };
     };
-    this.members.push({ method, accept });
+    if (this.members.length < MOST_MEMBERS) this.members.push({ method, accept });
     if (respond === 'accepted') {
       return (call, done) => {
         completeWith(done, accept(call));
@@ -96,7 +99,7 @@ export class QueuePolicy {
   }
 
   async job(id: string, askedBy: unknown): Promise<JobView | undefined> {
-    const asker = keyText(askedBy, 'owner', this.place);
+    const asker = keyText(askedBy, this.place, 'owner');
     if (this.settings.owner && !asker) {
       throw this.misuse('its jobs have owners, so say who asks: job(id, { owner })');
     }
@@ -166,8 +169,11 @@ export class QueuePolicy {
 
   private keysOf(call: Call, method: ProtectedMethod): JobKeys {
     const args = optionArguments(call, method);
-    const read = (option: keyof JobKeys): string =>
-      keyText(args && this.settings[option]?.(...args), option, method.name);
+    const read = (option: keyof JobKeys): string => {
+      const value = args && this.settings[option]?.(...args);
+      // `isSignedIn && user.id` gives `false`, which must not be an owner that strangers share.
+      return (value !== false && keyText(value, method.name, option)) || '';
+    };
     const owner = read('owner');
     if (this.settings.owner && !owner) {
       const cause = args ? 'owner returned nothing' : 'owner needs a request, and there is none';

@@ -12,7 +12,10 @@ export interface QueueHandle {
    * `undefined` for an unknown id, another owner's job, and one that finished too long ago. A queue
    * with the `owner` option must be told who asks.
    */
-  job(id: string, options?: { owner: string | number | bigint }): Promise<JobView | undefined>;
+  job(
+    id: string,
+    options?: { owner: string | number | bigint | object },
+  ): Promise<JobView | undefined>;
   /** The failed jobs of all owners, the latest first: 100 unless told, and at most 1000. */
   failed(options?: { limit?: Numeric }): Promise<FailedJob[]>;
   /** Runs a failed job again under its id. Gives `false` if no failed job has that id. */

@@ -1,6 +1,7 @@
 import type { Call } from '../../core/calls/call.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import { digest } from '../../core/digest.js';
+import { keyText } from '../../core/key-text.js';
 import { andThen, mapSettled, type MaybePromise } from '../../core/maybe-promise.js';
 import { readWholeNumber, readWord, show } from '../../core/option-schemas.js';
 import type { ProtectedMethod } from '../../core/policy.js';
@@ -16,15 +17,6 @@ export function optionArguments(
   method: ProtectedMethod,
 ): readonly unknown[] | undefined {
   return call.request?.args() ?? (method.isRoute ? undefined : call.args);
-}
-
-/** The text of a key that the user's code gave; empty for none. */
-export function keyText(value: unknown, option: string, place: string): string {
-  const key = value ?? '';
-  if (typeof key === 'string') return key;
-  if (typeof key === 'number' || typeof key === 'bigint') return String(key);
-  const cause = `${option} must return a string or a number, but returned ${show(value)}`;
-  throw new ResilienceConfigError(place, cause);
 }
 
 /** Gives the function that works out where a call stands, which throws what the user's throw. */
@@ -47,13 +39,13 @@ export function placeBy(
     }
     if (!args) return fixed;
     const level = typeof priority === 'string' ? priority : toPriority(priority(...args), method);
-    const tenant = fairBy ? shortened(keyText(fairBy(...args), 'fairBy', method.name)) : '';
+    const tenant = fairBy ? shortened(keyText(fairBy(...args), method.name, 'fairBy')) : '';
     if (!key) return { priority: level, tenant };
     const answers = mapSettled([key, concurrencyOf], (option) => option?.(...args), undefined);
     return andThen(answers, ([text, limit]) => ({
       priority: level,
       tenant,
-      key: shortened(keyText(text, 'key', method.name)),
+      key: shortened(keyText(text, method.name)),
       concurrency: concurrencyOf && toConcurrency(limit, method),
     }));
   };
@@ -66,7 +58,7 @@ function toConcurrency(value: unknown, method: ProtectedMethod): number {
   throw new ResilienceConfigError(method.name, cause);
 }
 
-function shortened(key: string): string {
+function shortened(key = ''): string {
   return key.length > LONGEST_PLAIN_KEY ? digest(key) : key;
 }
 

@@ -19,9 +19,15 @@ it('keeps keys apart, however long, and shows only their digests', async () => {
   expect(JSON.stringify([r.events('circuit'), r.events('refusal')])).not.toContain('secret');
 });
 
+it('files an id object under its text, as a rate limit does', async () => {
+  const r = keyed();
+  r.circuit('65f1').forceOpen();
+  expect(await r.call(fine, { key: { toString: () => '65f1' } })).toBe('circuit_open');
+});
+
 it('refuses a key that is not text or a number', async () => {
   const r = keyed();
-  expect(await r.call(fine, { key: {} })).toMatch(/dep: key must give text or a number/);
+  expect(await r.call(fine, { key: {} })).toMatch(/dep: key must be text or a number/);
   await expect(r.circuit().execute(fine)).rejects.toThrow('get(name, key)');
   expect(() => rig({ breaker: {} }).circuit('a')).toThrow('has no key option');
 });

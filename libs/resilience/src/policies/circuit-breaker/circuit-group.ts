@@ -1,6 +1,6 @@
 import { ResilienceConfigError } from '../../core/config-error.js';
 import { digest } from '../../core/digest.js';
-import { show } from '../../core/option-schemas.js';
+import { keyText } from '../../core/key-text.js';
 import { zeroByState, type CircuitStatus } from './circuit-counters.js';
 import type { Circuit, CircuitHost } from './circuit.js';
 
@@ -48,7 +48,8 @@ export class CircuitGroup<C extends Circuit = Circuit> {
 
   forKey(key: unknown): C {
     if (!this.isKeyed) throw new ResilienceConfigError(this.place, 'the circuit has no key option');
-    const text = typeof key === 'string' ? key : this.textOf(key);
+    // Calls with no key share one circuit.
+    const text = keyText(key, this.place) ?? '';
     // Other instances know a circuit only by its digest, so a shared one is filed under that.
     if (this.host.settings.shared) return this.filed(digest(text));
     const slot =
@@ -89,17 +90,6 @@ export class CircuitGroup<C extends Circuit = Circuit> {
   protected forId(id: string | undefined): C | undefined {
     if (id === undefined) return this.root;
     return this.isKeyed ? this.filed(id) : undefined;
-  }
-
-  /** Calls with no key share one circuit. An object is refused: all would read as the same text. */
-  private textOf(key: unknown): string {
-    if (typeof key === 'number' || typeof key === 'bigint') return String(key);
-    if (key === undefined || key === null) return '';
-    const found = typeof key === 'object' ? 'an object' : show(key);
-    throw new ResilienceConfigError(
-      this.place,
-      `key must give text or a number, but gave ${found}`,
-    );
   }
 
   private filed(id: string): C {
