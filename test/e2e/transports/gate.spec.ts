@@ -13,9 +13,18 @@ import {
   Version,
   VersioningType,
 } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { ExpressAdapter } from '@nestjs/platform-express';
+import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { HealthCheck, HealthCheckService, TerminusModule } from '@nestjs/terminus';
 import fc from 'fast-check';
-import { OperationalRoute, RateLimit, RateLimiter, RateLimitGuard } from 'nestjs-breakwater';
+import {
+  OperationalRoute,
+  RateLimit,
+  RateLimiter,
+  RateLimitGuard,
+  ResilienceModule,
+} from 'nestjs-breakwater';
 import { ADAPTERS, bootApp } from '../../support/app.js';
 import { statusesOf } from '../../support/http-client.js';
 import { RawClient } from '../../support/raw-client.js';
@@ -122,6 +131,23 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     expect(await statusesOf(app, 1, 'GET', '/', signedIn)).toEqual([200]);
     expect(await statusesOf(app, 2, 'GET', '/')).toEqual([401, 429]);
     expect((await app.request('GET', '/')).headers['access-control-allow-origin']).toBe('*');
+  });
+
+  it('comes before Nest middleware in an app that NestFactory made', async () => {
+    @Module({ imports: [ResilienceModule.forRoot()], controllers: [routeWith(RateLimit(once))] })
+    class Guarded {
+      configure(consumer) {
+        consumer.apply((_request, _raw, next) => next(new UnauthorizedException())).forRoutes('/');
+      }
+    }
+    const server = adapter === 'fastify' ? new FastifyAdapter() : new ExpressAdapter();
+    const app = await NestFactory.create(Guarded, server, { logger: false });
+    try {
+      await app.listen(0, '127.0.0.1');
+      expect(await statusesOf({ url: await app.getUrl() }, 2, 'GET', '/')).toEqual([401, 429]);
+    } finally {
+      await app.close();
+    }
   });
 
   it.each(['/handler', '/middleware'])(

@@ -49,9 +49,11 @@ export class Reporter {
     monitor.samples.subscribe((status) => {
       this.history.record(status);
     });
-    runtime.environment.events.subscribe((change) => {
-      if (change.type !== 'circuit' && change.type !== 'store') return;
-      if (this.changes.push({ at: Date.now(), change }) > KEPT_CHANGES) this.changes.shift();
+    runtime.environment.events.listen({
+      next: (change) => {
+        if (change.type !== 'circuit' && change.type !== 'store') return;
+        if (this.changes.push({ at: Date.now(), change }) > KEPT_CHANGES) this.changes.shift();
+      },
     });
   }
 

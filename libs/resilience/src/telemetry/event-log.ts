@@ -50,7 +50,7 @@ export class EventLog {
     this.controls = new LogBudget(clock, { perSubject: 100, inAll: 500 }, (held) => {
       this.logger.warn(summary('control', held));
     });
-    events.subscribe({
+    events.listen({
       next: (event) => {
         this.log(event);
       },

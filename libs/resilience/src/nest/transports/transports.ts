@@ -138,22 +138,18 @@ export class Transports {
 
     const routes = this.handlersOn('http');
     for (const route of routes) this.bindRoute(route);
-    const floods = new Floods(services, settings);
-    const gate = new Gate(services, floods, planOf, {
+    const gate = new Gate(services, new Floods(services, settings), planOf, {
       overload,
       bodyLimit: settings.http.bodyLimit,
       hasLimitedRoute: routes.some(({ handler }) => planOf(handler).rules.all.length > 0),
       hasProtectedResolver: this.handlersOn('graphql').some(({ isDecorated }) => isDecorated),
     });
-    platform.mountGate(
-      gate,
-      routes.map(({ handler }) => handler),
-    );
-    config.addGlobalFilter(new RefusalFilter(this.limits, [...config.getGlobalFilters()]));
+    const handlers = routes.map(({ handler }) => handler);
+    platform.mountGate(gate, handlers);
     platform.onServer((server) => {
       applyServerLimits(server, settings.http);
-      floods.guard(server);
     });
+    config.addGlobalFilter(new RefusalFilter(this.limits, [...config.getGlobalFilters()]));
   }
 
   /** Binds each guard and the interceptor only where it has work to do. */

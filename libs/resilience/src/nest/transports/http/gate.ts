@@ -30,16 +30,17 @@ export interface GateSettings {
 
 /** Refuses before the body is read: by a ban, at shutdown, under overload, by rules, and by size. */
 export class Gate {
-  private readonly alwaysCoversEveryRoute: boolean;
+  private readonly isAlwaysActive: boolean;
 
   constructor(
     private readonly services: RequestServices,
-    private readonly floods: Floods,
+    readonly floods: Floods,
     /** With no handler, the plan of a path that Nest does not route. */
     readonly planOf: (handler: HandlerRef | undefined) => HandlerPlan,
     private readonly settings: GateSettings,
   ) {
-    this.alwaysCoversEveryRoute =
+    this.isAlwaysActive =
+      settings.hasLimitedRoute ||
       planOf(undefined).rules.all.length > 0 ||
       settings.overload !== undefined ||
       settings.bodyLimit !== undefined ||
@@ -48,12 +49,7 @@ export class Gate {
 
   /** Whether any request can be refused at present. */
   get isActive(): boolean {
-    return this.settings.hasLimitedRoute || this.coversEveryRoute;
-  }
-
-  /** Whether that goes for routes with no rule of their own, too. */
-  get coversEveryRoute(): boolean {
-    return this.alwaysCoversEveryRoute || this.isShuttingDown || this.services.bans.hasAddresses;
+    return this.isAlwaysActive || this.isShuttingDown || this.services.bans.hasAddresses;
   }
 
   /** Answers the request, or calls `next`. */
@@ -66,17 +62,11 @@ export class Gate {
       hasRules && !this.isShuttingDown && this.settings.overload?.isShedding === true;
     if (!shedsLast && this.sheds(plan, request, response)) return;
 
-    let decision: MaybePromise<Refusal | undefined>;
-    if (hasRules || (this.settings.hasProtectedResolver && !plan.handler)) {
-      const state = new RequestState(this.services, plan, request, response);
-      try {
-        // No guard will run on a path that Nest does not route, so all of its rules are due now.
-        if (hasRules) decision = state.decideUpTo(plan.handler ? POINT.early : POINT.afterGuards);
-      } catch (error) {
-        next(error);
-        return;
-      }
-    }
+    const needsState = hasRules || (this.settings.hasProtectedResolver && !plan.handler);
+    const state = needsState ? new RequestState(this.services, plan, request, response) : undefined;
+    // No guard will run on a path that Nest does not route, so all of its rules are due now.
+    const point = plan.handler ? POINT.early : POINT.afterGuards;
+    const decision = hasRules ? state?.decideUpTo(point) : undefined;
     if (decision || shedsLast) this.conclude(decision, shedsLast, plan, request, response, next);
     else if (!this.refusesBody(request, response)) next();
   }
@@ -120,13 +110,12 @@ export class Gate {
     if (leftMs === 0) return false;
     this.settings.overload?.countLimited();
     const answer = this.refuse(bannedError(leftMs, environment), request, response);
-    this.floods.note(address, rawRequest(request), response, answer, {
-      waitMs: () => bans.addressMs(address),
-      count: () => {
-        environment.events.refused(BAN, 'rate_limited');
-        this.noteLimited(BAN);
-      },
-    });
+    const count = (): void => {
+      environment.events.refused(BAN, 'rate_limited');
+      this.noteLimited(BAN);
+    };
+    const grounds = { plan, address, waitMs: () => bans.addressMs(address), count };
+    this.floods.note(grounds, rawRequest(request), response, answer);
     return true;
   }
 
@@ -169,14 +158,17 @@ export class Gate {
     // A function option may decide otherwise for the same request.
     const rule = plan.rules.all.find(({ policy }) => policy === charge.policy);
     if (storeUnavailable || rule?.hasFunction !== false) return;
-    this.floods.note(RequestState.of(request)?.address(), rawRequest(request), response, answer, {
+    const grounds = {
+      plan,
+      address: RequestState.of(request)?.address(),
       keyHeader: typeof settings.key === 'object' ? settings.key.header : undefined,
       waitMs: () => rateLimits.stillRefuses(charge),
       count: () => {
         rateLimits.countRefusal(charge);
         this.noteLimited(identity.publicName);
       },
-    });
+    };
+    this.floods.note(grounds, rawRequest(request), response, answer);
   }
 
   private noteLimited(policy: string, storeUnavailable = false): void {

@@ -5,7 +5,7 @@ const CLIENT_CLOSED_REQUEST = 499;
 
 /** What Express's and Fastify's request objects have in common. */
 export interface Request {
-  readonly method: string;
+  readonly method?: string | undefined;
   readonly headers: IncomingHttpHeaders;
   readonly socket: IncomingMessage['socket'];
   readonly raw?: IncomingMessage;
@@ -55,13 +55,9 @@ export function rawResponse(response: Response): ServerResponse {
   return response.raw ?? (response as unknown as ServerResponse);
 }
 
-/** Sets them on the raw response too, unless nothing will write past Fastify's reply, as that is slower. */
-export function setHeaders(response: Response, values: HeaderValues, replyOnly = false): void {
+/** On Node's own response, which Fastify merges, and which middleware and `@Res()` may write. */
+export function setHeaders(response: Response, values: HeaderValues): void {
   const raw = rawResponse(response);
-  if (raw !== response) {
-    (response as FastifyReply).headers(values);
-    if (replyOnly) return;
-  }
   if (raw.headersSent) return;
   for (const name in values) raw.setHeader(name, values[name] ?? '');
 }

@@ -28,6 +28,35 @@ export function leaveBodyUnread(request: IncomingMessage, response: ServerRespon
   };
 }
 
+interface Parser {
+  readonly constructor: { readonly kOnBody?: number };
+  readonly incoming: IncomingMessage | null;
+  [callback: number]: unknown;
+}
+
+const DISCARDED = Symbol('discarded');
+const hiding = new WeakSet<Parser>();
+
+/**
+ * Node copies each chunk of a body that nobody reads, which is most of the cost of refusing it,
+ * unless its parser has no callback for chunks. Parsers are pooled, so the callback is hidden only
+ * while this request is the one being parsed.
+ */
+export function discardBody(request: IncomingMessage): void {
+  if (!(Number(request.headers['content-length']) <= CHEAP_TO_DISCARD_BYTES)) return;
+  const { parser } = request.socket as { parser?: Parser | null };
+  const slot = parser?.constructor.kOnBody;
+  if (!parser || slot === undefined) return;
+  Object.assign(request, { [DISCARDED]: true });
+  if (hiding.has(parser)) return;
+  hiding.add(parser);
+  let onBody = parser[slot];
+  Object.defineProperty(parser, slot, {
+    get: () => (parser.incoming && DISCARDED in parser.incoming ? undefined : onBody),
+    set: (callback: unknown) => (onBody = callback),
+  });
+}
+
 /** Shows `accepts` each chunk of a body as it arrives, whoever reads it, and drops those it refuses. */
 export function filterBody(request: IncomingMessage, accepts: (bytes: number) => boolean): void {
   const push = request.push.bind(request);

@@ -25,3 +25,28 @@ export function hostFilterOf(handler: HandlerRef): RequestFilter | undefined {
   if (patterns.length === 0) return undefined;
   return ({ hostname = '' }) => patterns.some((pattern) => hostname.search(pattern) >= 0);
 }
+
+/**
+ * Middleware and hooks that neither serve a request nor change its URL or headers, whatever those
+ * are, but for CORS's answer to `OPTIONS`. A name alone could be the app's own, so each is known by
+ * its source. One that changes, or is wrapped, only makes a flood of new URLs cost more.
+ */
+const PASSIVE = [
+  // helmet, cors, cookie-parser and pino-http
+  /^function helmetMiddleware\(.*middlewareFunctions\[/s,
+  /^function corsMiddleware\(req, res, next\) {\s*optionsCallback\(/,
+  /^function cookieParser .*req\.signedCookies = signedCookies\(/s,
+  /^\(req, res, next\) => {\s*return loggingMiddleware\(logger, req, res, next\)\s*}$/,
+  // @fastify/helmet, @fastify/cors and @fastify/cookie
+  /^(async )?function helmet(ConfigureReply|ApplyHeaders) .*routeOptions\.config/s,
+  /^function handleCors .*(addCorsHeadersHandler|OptionsCallbackDelegator)\(/s,
+  /^function fastifyCookieHandler .*parseCookies\(/s,
+  // Nest's adapters: their hooks for tracing, and `forceCloseConnections`
+  /^\(req, res, next\) => {\s*if \(this\.onResponseHook\)/,
+  /^\(request, _reply, done\) => {.*track\(socket\);\s*}\s*done\(\);\s*}$/s,
+];
+
+export function isPassive(middleware: object): boolean {
+  const source = Function.prototype.toString.call(middleware);
+  return PASSIVE.some((pattern) => pattern.test(source));
+}

@@ -188,10 +188,7 @@ export class RequestState implements HandlerState {
     const { charges } = this.ledger;
     // At the gate, a refusal's headers go out with its answer.
     if (refusal && this.context) setHeaders(this.response, headers.ofRefused(refusal.charge));
-    if (!refusal && charges !== this.shown) {
-      const { isRoute, takesResponse } = this.plan;
-      setHeaders(this.response, headers.ofAdmitted(charges), isRoute && !takesResponse);
-    }
+    if (!refusal && charges !== this.shown) setHeaders(this.response, headers.ofAdmitted(charges));
     this.shown = charges;
     if (!this.settlesOnFinish && this.ledger.isOpen) this.settleOnFinish();
     return refusal;

@@ -6,12 +6,13 @@ import type { Request } from '../messages.js';
 const BODY_PARSERS = ['jsonParser', 'urlencodedParser', 'textParser', 'rawParser'];
 
 export interface ExpressRequest extends Request {
+  readonly method: string;
   readonly path: string;
 }
 
 export type Middleware = (request: ExpressRequest, response: ServerResponse, next: Next) => unknown;
 
-interface Layer {
+export interface Layer {
   readonly name: string;
   handle: Middleware;
   readonly route?: {
@@ -24,6 +25,7 @@ interface Layer {
 
 export interface ExpressApp {
   readonly router: { readonly stack: Layer[] };
+  readonly request: object;
   readonly settings: Record<string, unknown>;
   use(middleware: Middleware): void;
 }
@@ -54,6 +56,13 @@ export function useBeforeParsers(app: ExpressApp, middleware: Middleware): void 
   const moved = laterCors < 0 ? [] : stack.splice(laterCors, 1);
   app.use(middleware);
   stack.splice(position, 0, ...moved, stack.pop() as Layer);
+}
+
+/** The middleware and routes that a request meets before `middleware`. */
+export function layersBefore(app: ExpressApp, middleware: Middleware): Layer[] {
+  const { stack } = app.router;
+  const position = stack.findLastIndex(({ name }) => name === middleware.name);
+  return stack.slice(0, position);
 }
 
 /** In the router's own order. */

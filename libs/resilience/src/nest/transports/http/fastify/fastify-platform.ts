@@ -1,67 +1,81 @@
 import type { Server, ServerResponse } from 'node:http';
 import type { AbstractHttpAdapter } from '@nestjs/core';
-import type { HandlerPlan, HandlerRef } from '../../handler-plan.js';
 import { addRouteConfig, before } from '../../../internals/handlers.js';
+import type { HandlerPlan, HandlerRef } from '../../handler-plan.js';
 import type { Gate, Next } from '../gate.js';
 import type { Request, Response } from '../messages.js';
-import { hostFilterOf, type Platform } from '../platform.js';
+import { hostFilterOf, isPassive, type Platform, type RequestFilter } from '../platform.js';
 import { STATE } from '../request-state.js';
-import { chosenTrustProxy, furtherServers } from './fastify-internals.js';
+import {
+  chosenTrustProxy,
+  countMiddleware,
+  furtherServers,
+  requestHooks,
+  runsMiddleware,
+} from './fastify-internals.js';
 
 const HANDLER = Symbol('handler');
-const PLAN_FOR = Symbol('planFor');
+const ROUTE = Symbol('route');
 const AWAITING_GATE = Symbol('awaitingGate');
 
 interface RouteConfig {
   [HANDLER]?: HandlerRef;
-  [PLAN_FOR]?: PlanFor;
-}
-
-interface RouteOptions {
-  config?: RouteConfig;
-  bodyLimit?: number;
-  onRequest?: RequestHook | RequestHook[];
+  [ROUTE]?: { plan: HandlerPlan; isForHost: RequestFilter | undefined };
 }
 
 interface FastifyRequest extends Request {
   readonly raw: NonNullable<Request['raw']> & { [AWAITING_GATE]?: Reply | false };
   readonly routeOptions: { config?: RouteConfig };
+  readonly server: object;
 }
 
 interface Reply extends Response {
   readonly request: FastifyRequest;
+  hijack(): void;
 }
 
-type PlanFor = (request: FastifyRequest) => HandlerPlan;
 type RequestHook = (request: FastifyRequest, reply: Reply, done: Next) => void;
 
 interface FastifyApp {
+  after(callback: () => void): void;
   decorateRequest(name: symbol, value: null): void;
   addHook(name: 'onRequest', hook: RequestHook): void;
-  addHook(name: 'onRoute', hook: (route: RouteOptions) => void): void;
+  addHook(
+    name: 'onRoute',
+    hook: (route: { config?: RouteConfig; bodyLimit?: number }) => void,
+  ): void;
   addHook(name: 'onListen', hook: (done: Next) => void): void;
 }
 
 export class FastifyPlatform implements Platform {
   private readonly app: FastifyApp;
   private readonly serverListeners: ((server: Server) => void)[] = [];
+  private gate: Gate | undefined;
+  private unrouted: HandlerPlan | undefined;
   private hasNestMiddleware = false;
+  /** How much middleware the app had added before Nest added any. */
+  private ownMiddleware: number | undefined;
+  private isPassiveUpToGate: boolean | undefined;
 
   constructor(
     private readonly adapter: AbstractHttpAdapter,
     bodyLimit: number | undefined,
   ) {
-    this.app = adapter.getInstance<FastifyApp>();
-    this.app.addHook('onRequest', (request, reply, done) => {
-      if (this.hasNestMiddleware) request.raw[AWAITING_GATE] = reply;
-      done();
+    const app = (this.app = adapter.getInstance<FastifyApp>());
+    app.addHook('onRequest', this.firstHook);
+    // `NestFactory.create` has added the hook for middleware by now, and a testing module has not.
+    app.after(() => {
+      const hooks = requestHooks(app);
+      const position = hooks.findIndex(runsMiddleware);
+      if (position >= 0)
+        hooks.splice(position, 0, ...hooks.splice(hooks.indexOf(this.firstHook), 1));
     });
-    this.app.addHook('onListen', (done) => {
-      for (const listener of this.serverListeners) furtherServers(this.app).forEach(listener);
+    app.addHook('onListen', (done) => {
+      for (const listener of this.serverListeners) furtherServers(app).forEach(listener);
       done();
     });
     if (bodyLimit === undefined) return;
-    this.app.addHook('onRoute', (route) => {
+    app.addHook('onRoute', (route) => {
       route.bodyLimit ??= bodyLimit;
     });
   }
@@ -77,62 +91,81 @@ export class FastifyPlatform implements Platform {
   }
 
   mountGate(gate: Gate, routes: readonly HandlerRef[]): void {
+    const { app } = this;
+    this.gate = gate;
+    this.unrouted = gate.planOf(undefined);
     // Nest's adapter wraps routes with parameters and loses their metadata, but passes on config.
     for (const handler of routes) addRouteConfig(handler, { [HANDLER]: handler });
     // A property that is added later would change the shape of Fastify's requests.
-    this.app.decorateRequest(STATE, null);
-    const unrouted = gate.planOf(undefined);
-    const lookUp: PlanFor = (request) => {
-      const planFor = request.routeOptions.config?.[PLAN_FOR];
-      return planFor ? planFor(request) : unrouted;
-    };
-    /** Looking up a route is not free, so unless every one needs the gate, each has its own hook. */
-    const hookFor =
-      (everyRoute: boolean, planFor: PlanFor): RequestHook =>
-      (request, reply, done) => {
-        const hasPassed = this.hasNestMiddleware && request.raw[AWAITING_GATE] === false;
-        const isDue = !hasPassed && gate.coversEveryRoute === everyRoute;
-        if (isDue) gate.pass(planFor(request), request, reply, done);
-        else done();
-      };
-
-    this.app.addHook('onRequest', hookFor(true, lookUp));
-    this.app.addHook('onRoute', (route) => {
+    app.decorateRequest(STATE, null);
+    app.addHook('onRoute', (route) => {
       const handler = route.config?.[HANDLER];
       if (!handler) return;
-      const plan = gate.planOf(handler);
-      const isForHost = hostFilterOf(handler);
-      const planFor: PlanFor = (request) => (!isForHost || isForHost(request) ? plan : unrouted);
-      route.config = { ...route.config, [PLAN_FOR]: planFor };
-      if (plan.rules.all.length > 0)
-        route.onRequest = [hookFor(false, planFor), route.onRequest ?? []].flat();
+      const found = { plan: gate.planOf(handler), isForHost: hostFilterOf(handler) };
+      route.config = { ...route.config, [ROUTE]: found };
     });
-    this.precedeNestMiddleware((request, reply, done) => {
-      gate.pass(lookUp(request), request, reply, done);
+    app.addHook('onRequest', this.gateHook);
+    this.precedeNestMiddleware();
+    this.onServer((server) => {
+      gate.floods.guard(server);
     });
+  }
+
+  /** Runs before the app's plugins and all middleware, when the router has chosen a route. */
+  private readonly firstHook: RequestHook = (request, reply, done) => {
+    if (this.gate?.floods.answersByRoute(request, reply, this.sureRoute)) {
+      reply.hijack();
+      return;
+    }
+    if (this.hasNestMiddleware) request.raw[AWAITING_GATE] = reply;
+    done();
+  };
+
+  private readonly gateHook: RequestHook = (request, reply, done) => {
+    const hasPassed = this.hasNestMiddleware && request.raw[AWAITING_GATE] === false;
+    if (hasPassed || !this.gate?.isActive) done();
+    else this.gate.pass(this.planFor(request), request, reply, done);
+  };
+
+  private planFor(request: FastifyRequest): HandlerPlan {
+    const route = request.routeOptions.config?.[ROUTE];
+    const isMeant = route && (!route.isForHost || route.isForHost(request));
+    return isMeant ? route.plan : (this.unrouted as HandlerPlan);
+  }
+
+  /** A plugin's own routes have hooks of their own. */
+  private readonly sureRoute = (request: FastifyRequest): HandlerPlan | undefined => {
+    this.isPassiveUpToGate ??= this.checkHooks();
+    return this.isPassiveUpToGate && request.server === this.app
+      ? this.planFor(request)
+      : undefined;
+  };
+
+  private checkHooks(): boolean {
+    const hooks = requestHooks(this.app);
+    const middleware = this.hasNestMiddleware ? this.ownMiddleware : countMiddleware(this.app);
+    const between = hooks.slice(hooks.indexOf(this.firstHook) + 1, hooks.indexOf(this.gateHook));
+    return middleware === 0 && between.every((hook) => runsMiddleware(hook) || isPassive(hook));
   }
 
   /**
    * All middleware runs in one hook, ahead of ours, and Nest's may well authenticate. So an app
    * that has any gets the gate as a middleware too: after its own `use()` calls, as on Express.
    */
-  private precedeNestMiddleware(pass: RequestHook): void {
+  private precedeNestMiddleware(): void {
     const { adapter } = this;
     before(adapter, 'createMiddlewareFactory', () => {
       if (this.hasNestMiddleware) return;
       this.hasNestMiddleware = true;
-      adapter.use((raw: FastifyRequest['raw'], response: ServerResponse, next: Next) => {
+      this.ownMiddleware = countMiddleware(this.app);
+      adapter.use((raw: FastifyRequest['raw'], _response: ServerResponse, next: Next) => {
         const reply = raw[AWAITING_GATE];
         if (!reply) {
           next();
           return;
         }
-        pass(reply.request, reply, (error) => {
+        this.gateHook(reply.request, reply, (error) => {
           raw[AWAITING_GATE] = false;
-          // Middleware answers on the raw response.
-          for (const [name, value] of Object.entries(reply.getHeaders())) {
-            if (name.includes('ratelimit')) response.setHeader(name, String(value));
-          }
           next(error);
         });
       });
