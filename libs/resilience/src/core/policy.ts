@@ -65,7 +65,7 @@ export interface PolicyUse<P extends Policy = Policy> {
   readonly isInherited: boolean;
 }
 
-/** Where the built-in stages stand, from the outside in. */
+/** Where the built-in stages stand. Lower is further out, and fallbacks apply at `circuitOpen`. */
 export const ORDER = {
   rateLimit: 100,
   circuitOpen: 200,

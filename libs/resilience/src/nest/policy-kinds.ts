@@ -4,5 +4,5 @@ import { circuitBreaker } from '../policies/circuit-breaker/circuit-breaker.kind
 import { rateLimit } from '../policies/rate-limit/rate-limit.kind.js';
 import { retry } from '../policies/retry/retry.kind.js';
 
-/** Every kind of policy. A new one needs its line here, and nothing else outside its folder. */
+/** Every kind of policy. The binder and the module's options name none themselves. */
 export const POLICY_KINDS: PolicyKind[] = [rateLimit, circuitBreaker, retry, backpressure];

@@ -1,4 +1,5 @@
 import * as v from 'valibot';
+import type { Environment } from '../../../../libs/resilience/src/core/environment.js';
 import { OverloadedError } from '../../../../libs/resilience/src/core/errors.js';
 import { metricsOf } from '../../../../libs/resilience/src/core/metric.js';
 import { flag, optionsObject } from '../../../../libs/resilience/src/core/option-schemas.js';
@@ -8,7 +9,6 @@ import {
   type PolicyIdentity,
   type PolicyKind,
 } from '../../../../libs/resilience/src/core/policy.js';
-import { declarePolicy } from '../../../../libs/resilience/src/nest/decorators/declarations.js';
 
 // A whole kind of policy, to copy from: it refuses calls while it is switched off.
 
@@ -27,10 +27,12 @@ class TogglePolicy implements Policy<Settings, Stats> {
   constructor(
     readonly identity: PolicyIdentity,
     public settings: Settings,
+    private readonly environment: Environment,
   ) {}
 
   refusal(): Error {
     this.refused++;
+    this.environment.events.refused(this.identity.name, 'overloaded');
     return new OverloadedError('overloaded', this.identity.publicName);
   }
 
@@ -52,7 +54,7 @@ export const toggle: PolicyKind<TogglePolicy> = {
   schema: optionsObject({ on: v.optional(flag, true) }),
   liveOptions: ['on'],
   metrics: [counter('toggle_refusals_total', 'Calls refused while off.', ({ refused }) => refused)],
-  create: (identity, settings) => new TogglePolicy(identity, settings),
+  create: (identity, settings, environment) => new TogglePolicy(identity, settings, environment),
   stages: (uses) =>
     uses.map(({ policy }) => ({
       order: ORDER.rateLimit - 1,
@@ -62,5 +64,3 @@ export const toggle: PolicyKind<TogglePolicy> = {
       },
     })),
 };
-
-export const Toggle = (options: string | Partial<Settings>) => declarePolicy('Toggle', [options]);

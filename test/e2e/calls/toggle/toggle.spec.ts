@@ -1,13 +1,15 @@
 import { expect, it } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
-import { Policies, RateLimit } from 'nestjs-breakwater';
+import { Policies, RateLimit, ResilienceControl } from 'nestjs-breakwater';
 import { ResiliencePrometheusModule } from 'nestjs-breakwater/prometheus';
+import { declarePolicy } from '../../../../libs/resilience/src/nest/decorators/declarations.js';
 import { POLICY_KINDS } from '../../../../libs/resilience/src/nest/policy-kinds.js';
-import { Runtime } from '../../../../libs/resilience/src/nest/runtime.js';
 import { bootApp } from '../../../support/app.js';
-import { toggle, Toggle } from './toggle.kind.js';
+import { toggle } from './toggle.kind.js';
 
 POLICY_KINDS.push(toggle);
+
+const Toggle = (name: string) => declarePolicy('Toggle', [name]);
 
 @Injectable()
 class Reports {
@@ -32,11 +34,21 @@ it('one folder and one line give a policy its decorator, options, order, metric 
   await expect(wrapped()).rejects.toMatchObject({ policy: 'reports' });
   const { text } = await app.request('GET', '/metrics');
   expect(text).toContain('breakwater_toggle_refusals_total{toggle="reports"} 2');
+  expect(text).toMatch(/breakwater_refusals_total{policy="reports",.*} 2/);
 
-  app.get(Runtime).catalogs.of(toggle).prepareUpdate('reports', { on: true }, 'test')();
+  await app.get(ResilienceControl).override({ toggles: { reports: { on: true } } } as never);
   expect(await app.get(Reports).build()).toBe('built');
 });
 
 it('and its options are checked at boot', async () => {
   await expect(boot('maybe')).rejects.toThrow('toggles.reports: on must be true or false');
+});
+
+it('a decorator whose kind is not registered stops the boot', async () => {
+  @Injectable()
+  class Forgotten {
+    @declarePolicy('Unlisted', [])
+    async run() {}
+  }
+  await expect(bootApp({ providers: [Forgotten] })).rejects.toThrow('@Unlisted: would do nothing');
 });

@@ -14,6 +14,9 @@ export interface DeclaredUse extends PolicyUse {
 /** Notes the names that a declaration defines. */
 export function collect(catalogs: PolicyCatalogs, { decorator, args, place }: Declaration): void {
   const catalog = catalogs.all.find(({ kind }) => kind.decorator === decorator);
+  if (!catalog && decorator !== 'Priority' && !decorator.startsWith('Skip')) {
+    throw new ResilienceConfigError(place, 'would do nothing: its kind is not in POLICY_KINDS');
+  }
   if (catalog?.kind.accumulates && args.length === 0) {
     throw new ResilienceConfigError(place, "needs a rule, such as { limit: 100, window: '1m' }");
   }
