@@ -4,7 +4,7 @@ import { keysOf, using } from './contender.js';
 import { callAll, ROOMY } from './measure.js';
 import { ours } from './ours.js';
 import { moduleFor } from './redis-load.js';
-import { rlfOnRedis } from './redis-peers.js';
+import { rlfOnRedis, throttlerOnRedis } from './redis-peers.js';
 
 const WARM_UP_CALLS = 15_000;
 const CALLERS = 100;
@@ -13,8 +13,9 @@ const [name, url = '', rulesText] = process.argv.slice(2);
 const rules = Number(rulesText);
 const calls = 60_000 / rules;
 const keys = keysOf('addresses', 10_000);
+const peer = name === 'throttler' ? throttlerOnRedis : rlfOnRedis;
 const open =
-  name === 'ours' ? ours({ onStoreError: 'deny' }, moduleFor(url), rules) : rlfOnRedis(url, rules);
+  name === 'ours' ? ours({ onStoreError: 'deny' }, moduleFor(url), rules) : peer(url, rules);
 
 await using(open, ROOMY, async (contender) => {
   await callAll(contender, keys, WARM_UP_CALLS, CALLERS);

@@ -35,6 +35,15 @@ export async function callAll(
   await Promise.all(Array.from({ length: callers }, caller));
 }
 
+/**
+ * A forced collection discards optimised code. Compiling it again takes time, not calls, so every
+ * contender gets the same time for it.
+ */
+export async function warmUp(work: () => Promise<unknown>): Promise<void> {
+  const until = performance.now() + 300;
+  while (performance.now() < until) await work();
+}
+
 export async function cpuNanoseconds(work: () => Promise<unknown>): Promise<number> {
   const before = process.cpuUsage();
   await work();

@@ -14,11 +14,10 @@ import pLimit from 'p-limit';
 import { RateLimiterMemory, RateLimiterQueue } from 'rate-limiter-flexible';
 import { compare, inRounds, type Row } from '../compare.js';
 import { keysOf } from '../limiter/contender.js';
-import { cpuNanoseconds } from '../limiter/measure.js';
+import { cpuNanoseconds, warmUp } from '../limiter/measure.js';
 
 type Call = (key: string) => Promise<string>;
 
-// The collection between rounds discards optimised code, so a short round would time the compiler.
 const CALLS = 200_000;
 const LIMIT = 1_000_000_000;
 const RULE: RateLimitOptions = { limit: LIMIT, window: '10m', key: (key: string) => key };
@@ -123,10 +122,13 @@ function measure(call: Call, keys: string[], calls: number): () => Promise<numbe
       assert.ok((await call(key)) === key);
     }
   };
+  const callAll = (count: number) => {
+    const until = next + count;
+    return Promise.all(Array.from({ length: 100 }, () => caller(until)));
+  };
   return async () => {
-    const until = next + calls;
-    const callAll = () => Promise.all(Array.from({ length: 100 }, () => caller(until)));
-    return (await cpuNanoseconds(callAll)) / calls;
+    await warmUp(() => callAll(calls / 10));
+    return (await cpuNanoseconds(() => callAll(calls))) / calls;
   };
 }
 
@@ -139,7 +141,7 @@ export default async function* (): AsyncIterable<Row> {
         ours: measure(await ours(...decorators()), keys, calls),
         'rate-limiter-flexible': measure(peer(), keys, calls),
       },
-      5,
+      3,
     );
     for (const close of closers.splice(0)) await close();
     yield compare(samples, {

@@ -5,7 +5,7 @@ import { promisify } from 'node:util';
 import { RedisServer } from '../../../test/support/redis-server.js';
 import { inRounds, type Row } from '../compare.js';
 import { keysOf, passes, type Opener } from '../limiter/contender.js';
-import { callAll, measureEach, ROOMY, worstOf } from '../limiter/measure.js';
+import { callAll, measureEach, ROOMY, warmUp, worstOf } from '../limiter/measure.js';
 import { RLF } from '../limiter/memory-peers.js';
 import { ALGORITHMS, ours } from '../limiter/ours.js';
 import {
@@ -51,9 +51,9 @@ async function* admitted(server: RedisServer): AsyncIterable<Row> {
       openers[algorithm] = onEmptyRedis(server, open);
     }
     const samples = await measureEach(openers, ROOMY, ROUNDS, async (contender) => {
-      // The collection between rounds discards optimised code, for every contender.
-      await callAll(contender, keys, calls, callers);
-      return measureLoad(server, calls, () => callAll(contender, keys, calls, callers));
+      const load = () => callAll(contender, keys, calls, callers);
+      await warmUp(load);
+      return measureLoad(server, calls, load);
     });
     const load = `${callers} at once, ${rules} a call, ${count.toLocaleString('en-US')} ${kind}`;
     const worst = (measure: keyof RedisSample, target: number): Row =>
@@ -75,9 +75,11 @@ async function cold(server: RedisServer, rules: number): Promise<Row> {
     const { stdout } = await promisify(execFile)(process.execPath, args);
     return { perSecond: Number(stdout) } as RedisSample;
   };
-  const samples = await inRounds({ ours: sample('ours'), [RLF]: sample(RLF) }, 2);
+  const peers = [RLF, 'throttler'];
+  const contenders = ['ours', ...peers].map((name) => [name, sample(name)] as const);
+  const samples = await inRounds(Object.fromEntries(contenders), ROUNDS);
   const name = `Redis, 100 at once, ${rules} a call, after 15,000 calls in a new process`;
-  return redisRow(samples, 'perSecond', { case: name, target: 3, ours: 'ours', peers: [RLF] });
+  return redisRow(samples, 'perSecond', { case: name, target: 3, ours: 'ours', peers });
 }
 
 async function refused(server: RedisServer): Promise<Row> {
@@ -92,7 +94,7 @@ async function refused(server: RedisServer): Promise<Row> {
     const flood = async (): Promise<void> => {
       for (let call = 0; call < calls; call++) assert.ok(!(await passes(contender, '10.0.0.1')));
     };
-    await flood();
+    await warmUp(flood);
     const sample = await measureLoad(server, calls, flood);
     assert.ok(sample.scriptCalls <= 10, 'a refused client reached Redis');
     return sample;
