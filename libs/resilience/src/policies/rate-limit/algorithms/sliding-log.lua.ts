@@ -1,7 +1,8 @@
 import { CLEAR_USAGE, LATEST, type LuaAlgorithm } from './algorithm.js';
 
-// The log is groups `first` to `last` of the key's own value, read and written in place.
-// Each is two doubles, its expiry and its count. `logged` is the sum of the counts.
+// The log is groups `first` to `last` of the key's own value. Each is two doubles, its expiry and
+// its count, and `logged` is the sum of the counts. The first `held` groups are also in `value`,
+// until one is written.
 
 /** The bytes before the first group. */
 export const LOG_START = 48;
@@ -9,9 +10,12 @@ export const LOG_START = 48;
 const offsetOf = (index: string): string => `${LOG_START} + (${index} - 1) * 16`;
 
 export const readGroups = (from: string, to: string): string =>
-  `call('GETRANGE', key, ${offsetOf(from)}, ${offsetOf(to)} + 15)`;
+  `call('GETRANGE', key, format('%d', ${offsetOf(from)}), format('%d', ${offsetOf(to)} + 15))`;
 
-const readGroup = (index: string): string => `unpackBytes('<dd', ${readGroups(index, index)})`;
+/** Declares `expiry` and `count`. */
+const readGroup = (index: string): string => `
+  local expiry, count = unpackBytes('<dd', ${index} <= held and value or ${readGroups(index, index)},
+    ${index} <= held and ${offsetOf(index)} + 1 or 1)`;
 
 const writeGroups = (from: string, bytes: string): string =>
   `call('SETRANGE', key, format('%d', ${offsetOf(from)}), ${bytes})`;
@@ -19,10 +23,9 @@ const writeGroups = (from: string, bytes: string): string =>
 const LOG_NEWEST = `
   last = last + 1
   ${writeGroups('last', `pack('<dd', expiresAt, amount - logged)`)}
-  logged = amount`;
+  logged, held = amount, 0`;
 
-const FIND_OLDEST = `
-  if logged > 0 then mark = ${readGroup('first')} else mark, first, last = expiresAt, 1, 0 end`;
+const END_EMPTY_LOG = 'if logged == 0 then mark, first, last = expiresAt, 1, 0 end';
 
 const MS_UNTIL = `
   local excess = amount - target
@@ -31,7 +34,7 @@ const MS_UNTIL = `
   else
     ms = expiresAt - now
     for index = first, last do
-      local expiry, count = ${readGroup('index')}
+      ${readGroup('index')}
       excess = excess - count
       if excess <= 0 then ms = expiry - now break end
     end
@@ -42,11 +45,11 @@ export const slidingLua = (slice: string): LuaAlgorithm => ({
   used: `
     if logged > 0 and mark <= now then
       while first <= last do
-        local expiry, count = ${readGroup('first')}
-        if expiry > now then break end
+        ${readGroup('first')}
+        if expiry > now then mark = expiry break end
         amount, logged, first = amount - count, logged - count, first + 1
       end
-      ${FIND_OLDEST}
+      ${END_EMPTY_LOG}
       changed = true
     end
     used = amount`,
@@ -74,7 +77,7 @@ export const slidingLua = (slice: string): LuaAlgorithm => ({
     if amount > 0 then ${LOG_NEWEST} end
     local owed, latest = cost, chargedAt == ${LATEST}
     for index = last, first, -1 do
-      local expiry, count = ${readGroup('index')}
+      ${readGroup('index')}
       if owed == 0 or (not latest and expiry < chargedAt + window) then break end
       if latest or expiry - expiry % ${slice} <= chargedAt + window then
         local returned = min(owed, count)
@@ -90,8 +93,9 @@ export const slidingLua = (slice: string): LuaAlgorithm => ({
     if amount == 0 then
       ${CLEAR_USAGE}
     else
-      local expiry, count = ${readGroup('last')}
+      ${readGroup('last')}
       expiresAt, logged, last = expiry, amount - count, last - 1
-      ${FIND_OLDEST}
+      if logged > 0 then ${readGroup('first')} mark = expiry end
+      ${END_EMPTY_LOG}
     end`,
 });

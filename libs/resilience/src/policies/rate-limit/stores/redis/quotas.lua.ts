@@ -24,8 +24,15 @@ const LOAD = `
   local size = #value
   local expiresAt, amount, mark, blockedUntil, logged, first, last =
     unpackBytes(size < ${LOG_START} and ${SHORT} or ${LONG}, size < ${SHORT_SIZE} and ${BLANK} or value)
-  -- A refund can leave zeros and an unused group behind a short value.
-  if size < ${LOG_START} then logged, first, last = 0, 1, 0 elseif logged == 0 then first = 1 end
+  local held = 0
+  if size < ${LOG_START} then
+    logged, first, last = 0, 1, 0
+  elseif logged > 0 then
+    held = (size - ${LOG_START}) / 16
+  else
+    -- A refund can leave zeros and an unused group behind a short value.
+    first = 1
+  end
   local neededUntil = expiresAt > blockedUntil and expiresAt or blockedUntil
   if expiresAt <= now then ${CLEAR_USAGE} end`;
 
