@@ -4,7 +4,7 @@ import { accepting, duration, optionsObject, parseOptions, show } from '../core/
 import { isOptionsObject } from '../core/policy-reference.js';
 import type { RawOptions } from '../core/policy.js';
 import { digestOfText } from '../policies/rate-limit/keys/client-key.js';
-import { keyText } from '../policies/rate-limit/rules/key-text.js';
+import { keyText } from '../core/key-text.js';
 import { AddressRange } from './address-range.js';
 
 const LONGEST_OVERRIDE = 16_384;

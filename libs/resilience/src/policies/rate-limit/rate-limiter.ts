@@ -12,7 +12,7 @@ import { Charge, type Adjustment, type ChargedPolicy } from './charge.js';
 import { GLOBAL_KEY, keyOfAddress, keyOfAddressOrValue, keyOfValue } from './keys/client-key.js';
 import type { RateLimitDecision } from './rate-limit.options.js';
 import type { RateLimits } from './rate-limits.js';
-import { keyText } from './rules/key-text.js';
+import { keyText } from '../../core/key-text.js';
 
 /**
  * What the policy is keyed by: an address, a user's id, an API key, or any id of your own.

@@ -12,7 +12,7 @@ import {
   type KeySetting,
   type OptionFunction,
 } from '../rate-limit.settings.js';
-import { keyText } from './key-text.js';
+import { keyText } from '../../../core/key-text.js';
 import type { Subject } from './subject.js';
 
 /** Rules by address are one stage, and all the others a second. */
