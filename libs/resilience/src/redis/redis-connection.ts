@@ -2,7 +2,6 @@ import slotOf from 'cluster-key-slot';
 import type { RedisOptions } from 'ioredis';
 import { SystemClock, type Clock } from '../core/clock.js';
 import type { Environment } from '../core/environment.js';
-import { ClientSource } from './client-source.js';
 import {
   hidePassword,
   keyPrefixOf,
@@ -10,15 +9,14 @@ import {
   templateOf,
   type RedisClient,
 } from './redis-clients.js';
-import { RedisLink } from './redis-link.js';
+import type { RedisLink } from './redis-link.js';
 import { RedisRefusals } from './redis-refusals.js';
 import type { RedisScript } from './redis-script.js';
 import { RedisSubscriber, type MessageListener } from './redis-subscriber.js';
 import type { RedisTarget } from './redis-target.js';
+import { RedisTopology, type Layout } from './redis-topology.js';
 import { isReplyError, RedisUnavailableError } from './redis-unavailable.error.js';
-import { ReplicatedWriter } from './replicated-writer.js';
-import type { ScriptArgument, ScriptRequest } from './script-call.js';
-import { ServerClock } from './server-clock.js';
+import { ServerClock, type ScriptArgument, type ScriptRequest } from './script-call.js';
 
 export interface StoreStatus {
   store: 'redis' | 'queueRedis';
@@ -40,14 +38,10 @@ const LONGEST_START_MS = 2000;
 /** Keeps the subscriber's pings a small part of what an instance sends. */
 const CALLS_PER_PING = 5;
 
-/** A command whose reply is lost may have run, so it fails instead of being sent again. */
-const AT_MOST_ONCE = { autoResendUnfulfilledCommands: false, maxRetriesPerRequest: 0 };
-
 /** Redis starts an error with a code in capitals. */
 const REDIS_WORDS = /^[A-Z]{3,} /;
-const CLUSTER_REPLY = /\b(CROSSSLOT|MOVED|CLUSTERDOWN)\b/;
 
-/** The one owner of a Redis: its connections, deadlines and outage state. */
+/** What the rest of the library sees of one Redis: scripts, channels, and whether it is up. */
 export class RedisConnection {
   /** Starts every key and channel. It includes the `keyPrefix` of the app's client. */
   readonly prefix: string;
@@ -63,27 +57,19 @@ export class RedisConnection {
     clock: this.clock,
     refusals: this.refusals,
     isBusy: () => this.takeActivity(),
-    renewed: () => {
-      if (this.available) this.recovered();
-    },
-    notify: (listener) => {
-      this.notify(listener);
-    },
+    renewed: this.recovered.bind(this),
+    notify: this.notify.bind(this),
   });
   private state: 'starting' | 'up' | 'down' | 'closed' = 'starting';
-  /** A plain address may lead to a Cluster, which only its first answer shows. */
-  private layout: 'unknown' | 'changing' | 'single' | 'cluster';
   private outageReason: string | undefined;
   private errors = 0;
   private callsSincePing = 0;
-  private source: Promise<ClientSource> | undefined;
+  private loading: Promise<RedisTopology> | undefined;
+  private topology: RedisTopology | undefined;
   private started: Promise<void> | undefined;
   private endStart: (() => void) | undefined;
   private endIdentifying: (() => void) | undefined;
   private readonly identifying = new Promise<void>((resolve) => (this.endIdentifying = resolve));
-  private link: RedisLink | undefined;
-  private writer: ReplicatedWriter | undefined;
-  private openSubscriber: (() => RedisClient | undefined) | undefined;
 
   constructor(
     private readonly settings: RedisSettings,
@@ -91,7 +77,6 @@ export class RedisConnection {
   ) {
     this.prefix = keyPrefixOf(settings.target) + settings.prefix;
     this.timeoutMs = settings.timeoutMs;
-    this.layout = (settings.target as { isCluster?: boolean }).isCluster ? 'cluster' : 'unknown';
   }
 
   get available(): boolean {
@@ -155,9 +140,8 @@ export class RedisConnection {
     this.state = 'closed';
     this.endStart?.();
     this.endIdentifying?.();
-    await this.source?.catch(() => undefined);
-    this.link?.close();
-    this.writer?.disconnect();
+    await this.loading?.catch(() => undefined);
+    this.topology?.close();
     this.subscriber.close();
   }
 
@@ -198,16 +182,25 @@ export class RedisConnection {
 
   /** A further client with no `keyPrefix`, once Redis is `identified`. The caller closes it. */
   async duplicate(overrides: RedisOptions = {}): Promise<RedisClient> {
-    const source = await this.loadSource();
+    const topology = await this.load();
     await this.identified();
-    return source.openFurther(overrides);
+    return topology.openClient(overrides);
+  }
+
+  private get link(): RedisLink | undefined {
+    return this.topology?.link;
+  }
+
+  private get layout(): Layout {
+    if (this.topology) return this.topology.layout;
+    return (this.settings.target as { isCluster?: boolean }).isCluster ? 'cluster' : 'unknown';
   }
 
   private async send(path: 'link' | 'writer', request: ScriptRequest): Promise<unknown> {
     this.callsSincePing++;
     try {
       if (this.state === 'starting') await this.start();
-      const runner = this[path];
+      const runner = this.topology?.[path];
       if (!runner) throw new RedisUnavailableError('the connection is closed');
       const result = await runner.run(request);
       this.refusals.end(request.script);
@@ -227,20 +220,25 @@ export class RedisConnection {
     return isBusy;
   }
 
-  private get place(): string {
-    return `ResilienceModule option ${this.settings.store}`;
-  }
-
-  private loadSource(): Promise<ClientSource> {
-    return (this.source ??= templateOf(this.settings.target, this.place).then(
-      (owner) => new ClientSource(owner, this.reportRefusals),
-    ));
+  private load(): Promise<RedisTopology> {
+    const { prefix, timeoutMs, settings, clock, refusals } = this;
+    const place = `ResilienceModule option ${settings.store}`;
+    return (this.loading ??= templateOf(settings.target, place).then((owner) => {
+      return (this.topology = new RedisTopology(owner, {
+        ...{ prefix, timeoutMs, place, clock, refusals },
+        up: this.change.bind(this, 'up'),
+        down: this.change.bind(this, 'down'),
+        // A node that fails over between two calls causes no outage, and may still lose writes.
+        nodeLost: this.recovered.bind(this),
+        watch: this.reportRefusals,
+      }));
+    }));
   }
 
   private async connect(): Promise<void> {
-    const source = await this.loadSource();
+    const topology = await this.load();
     if (this.state === 'closed') return;
-    this.openLink(source);
+    topology.openLink();
     const timeout = this.clock.setTimer(
       () => {
         this.change('down', `no connection within ${LONGEST_START_MS}ms`);
@@ -250,55 +248,6 @@ export class RedisConnection {
     );
     await new Promise<void>((resolve) => (this.endStart = resolve));
     timeout.cancel();
-  }
-
-  private get probeKeys(): [string, string] {
-    return [`${this.prefix}:probe`, `${this.prefix}:probe2`];
-  }
-
-  private openLink(source: ClientSource): void {
-    const client = source.openFirst(AT_MOST_ONCE);
-    const [key, otherKey] = this.probeKeys;
-    const link = new RedisLink(
-      client,
-      this.isIdentified ? [key] : [key, otherKey],
-      this.timeoutMs,
-      {
-        down: (reason) => {
-          if (this.layout === 'unknown' && CLUSTER_REPLY.test(reason)) {
-            this.moveToCluster(source, link).catch((error: unknown) => {
-              this.layout = 'unknown';
-              this.change('down', (error as Error).message);
-            });
-          } else if (this.layout !== 'changing') {
-            this.change('down', reason);
-          }
-        },
-        up: () => {
-          if (this.layout === 'unknown') this.layout = 'single';
-          if (this.isIdentified) this.change('up');
-        },
-      },
-    );
-    // A node that fails over between two calls causes no outage, and may still lose writes.
-    client.on('-node', () => {
-      if (this.available) this.recovered();
-    });
-    this.link = link;
-    this.writer = new ReplicatedWriter(link, this.clock, this.refusals, () =>
-      source.openFurther(AT_MOST_ONCE),
-    );
-    this.openSubscriber = () => source.openSubscriber(client);
-  }
-
-  private async moveToCluster(source: ClientSource, link: RedisLink): Promise<void> {
-    this.layout = 'changing';
-    await source.followSlots(link.client, this.place);
-    if (this.state === 'closed') return;
-    // Under a `keyPrefix` with a hash tag all keys share one slot, whichever node was reached.
-    this.layout = new Set(this.probeKeys.map((key) => slotOf(key))).size > 1 ? 'cluster' : 'single';
-    link.close();
-    this.openLink(source);
   }
 
   private readonly reportRefusals = (client: RedisClient): void => {
@@ -311,8 +260,9 @@ export class RedisConnection {
   };
 
   private connectSubscriber(): void {
-    const { available, subscriber, openSubscriber } = this;
-    if (available && subscriber.needsClient && openSubscriber) subscriber.connect(openSubscriber);
+    const { available, subscriber, topology } = this;
+    if (available && subscriber.needsClient && topology)
+      subscriber.connect(topology.openSubscriber);
   }
 
   private change(state: 'up' | 'down', reason?: string): void {
@@ -339,6 +289,7 @@ export class RedisConnection {
   }
 
   private recovered(): void {
+    if (!this.available) return;
     for (const listener of this.recoveryListeners) this.notify(listener);
   }
 

@@ -10,8 +10,7 @@ import {
 } from './redis-clients.js';
 import { RedisScript } from './redis-script.js';
 import { RedisUnavailableError } from './redis-unavailable.error.js';
-import { callScript, type ScriptRequest } from './script-call.js';
-import { ServerClock } from './server-clock.js';
+import { callScript, ServerClock, type ScriptRequest } from './script-call.js';
 
 const CHECK_EVERY_MS = 200;
 const IDLE_CHECK_AFTER_MS = 6000;
