@@ -54,6 +54,23 @@ describe.each<[string, any]>([
     expect(await outcomeOf(own.add('next', 1))).toBe('ok');
   });
 
+  it('stores any text in a name or an option as it was given', async () => {
+    const queue = limitDepth(open(), 1000);
+    await fc.assert(
+      fc.asyncProperty(fc.string({ unit: 'binary' }), fc.nat(), async (text, delay) => {
+        const { id } = await queue.add(text, text, { delay, telemetry: { metadata: `ÿ${text}` } });
+        const { name, data, opts } = await queue.getJob(id);
+        expect([name, data, opts.delay, opts.telemetry]).toEqual([
+          text,
+          text,
+          delay,
+          { metadata: `ÿ${text}` },
+        ]);
+      }),
+      { seed: 3, numRuns: 50 },
+    );
+  });
+
   it('adds a bulk whole or not at all, while paused too', async () => {
     await fc.assert(
       fc.asyncProperty(fc.array(fc.nat(6), { maxLength: 8 }), async (sizes) => {

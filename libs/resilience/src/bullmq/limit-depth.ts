@@ -20,7 +20,16 @@ const PLACE = 'limitDepth';
  */
 const ADD_WITHIN_DEPTH = `
 local maxDepth, at, replies = tonumber(ARGV[1]), 2, {}
-local room = 0
+local room, decoded = 0, {}
+
+-- Bytes come as Latin-1 text, since ioredis copies all of a command that holds a Buffer.
+local function toByte(high, low) return string.char((high:byte() - 194) * 64 + low:byte()) end
+local function bytesAt(index)
+  local text = ARGV[index]
+  decoded[text] = decoded[text] or text:gsub('([\\194\\195])(.)', toByte)
+  return decoded[text]
+end
+
 while ARGV[at] do
   local needed = tonumber(ARGV[at])
   local first, last = at + 1, at + 4 * needed
@@ -28,14 +37,14 @@ while ARGV[at] do
   if needed > room then room = math.max(maxDepth - countWaiting(), 0) end
   if needed > room then
     for i = first, last, 4 do
-      if isDuplicate(ARGV[i + 1]) then needed = needed - 1 end
+      if isDuplicate(bytesAt(i + 1)) then needed = needed - 1 end
     end
   end
   local ids = 0
   if needed <= room then
     room, ids = room - needed, {}
     for i = first, last, 4 do
-      ids[#ids + 1] = bullmq[ARGV[i]](ARGV[i + 1], ARGV[i + 2], ARGV[i + 3])
+      ids[#ids + 1] = bullmq[ARGV[i]](bytesAt(i + 1), ARGV[i + 2], bytesAt(i + 3))
     end
   end
   replies[#replies + 1] = ids
@@ -99,7 +108,9 @@ async function boundedTwinOf(
     const args: unknown[] = [queue.toKey(''), maxDepth];
     for (const { calls } of groups) {
       args.push(calls.length);
-      for (const call of calls) args.push(...call);
+      for (const [script, description, data, options] of calls) {
+        args.push(script, description.toString('latin1'), data, options.toString('latin1'));
+      }
     }
     try {
       const replies = (await client.runCommand(command, args)) as (unknown[] | 0)[];
@@ -113,7 +124,7 @@ async function boundedTwinOf(
     }
   });
   const twin = divertAdds(queue, client, (calls) => {
-    const size = calls.reduce((sum, [, , data]) => sum + String(data).length, 0);
+    const size = calls.reduce((sum, [, , data]) => sum + data.length, 0);
     return new Promise((resolve, reject) => {
       batches.add({ calls, resolve, reject }, size);
     });

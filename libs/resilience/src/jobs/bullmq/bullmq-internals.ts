@@ -157,8 +157,8 @@ const ADD_SCRIPTS = [
 ];
 const ADD_ARGUMENTS = 3;
 
-/** One call of an add script: its name, then the job's description, data and options. */
-export type AddCall = [script: string, ...args: unknown[]];
+/** One call of an add script. */
+export type AddCall = [script: string, description: Buffer, data: string, options: Buffer];
 
 type AnyQueue = Pick<Queue, 'name' | 'opts' | 'add' | 'addBulk'>;
 type QueueClass = new (name: string, options: QueueOptions) => Queue;
@@ -300,7 +300,7 @@ export function divertAdds(
 ): Queue {
   const toCall = (command: string, args: unknown[]): AddCall | undefined => {
     const script = addScriptOf(command);
-    return script === undefined ? undefined : [script, ...args.slice(-ADD_ARGUMENTS)];
+    return script === undefined ? undefined : ([script, ...args.slice(-ADD_ARGUMENTS)] as AddCall);
   };
   const runCommand = async (command: string, args: unknown[]): Promise<unknown> => {
     const call = toCall(command, args);
