@@ -56,7 +56,8 @@ function objectsIn(root: unknown): object[] {
   const objects: object[] = [];
   const found = new Set<object>();
   const visit = (value: unknown): void => {
-    if (typeof value === 'object' && value !== null && !ArrayBuffer.isView(value)) found.add(value);
+    if (typeof value !== 'object' || value === null) return;
+    if (!ArrayBuffer.isView(value) && !types.isDate(value)) found.add(value);
   };
   visit(root);
   for (const value of found) {
