@@ -1,5 +1,6 @@
 import { fork, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
+import type { Row } from '../compare.js';
 import { Load } from './load.js';
 
 export const ORIGIN = 'https://shop.example';
@@ -7,34 +8,51 @@ const HEADERS = `host: bench\r\norigin: ${ORIGIN}\r\naccept: */*\r\ncookie: them
 
 export interface Probe {
   method: 'GET' | 'POST';
+  /** A `#` becomes a new number in each request. */
   path: string;
   body?: string;
   status: number;
-  /** Sent to an app in the same process that has no limiter at all. */
-  unprotected?: boolean;
 }
 
 export const CPU = { unit: 'µs of CPU a request', better: 'lower' } as const;
 
-/** A server in its own process, whose CPU time is what gets measured. */
+/** What a row would be with the least possible code in our place. */
+export function printFloor({ case: title, ratio, ours }: Row, name: string): void {
+  console.error(
+    `${title}\n    with ${name} in our place: ${ratio.toFixed(2)}x, ${ours.toFixed(1)} µs`,
+  );
+}
+
+/** One app in a server's process, whose CPU time is what gets measured. */
 export class Contender {
+  private sent = 0;
+
   private constructor(
     private readonly child: ChildProcess,
     private readonly port: number,
     private readonly load: Load,
-    private readonly unprotectedLoad: Load,
   ) {}
 
-  static async start(platform: string, name: string): Promise<Contender> {
-    const child = fork(new URL('server.js', import.meta.url), [platform, name, ORIGIN]);
-    const [ports] = (await once(child, 'message')) as [{ port: number; unprotectedPort: number }];
-    const { port, unprotectedPort } = ports;
-    return new Contender(
-      child,
-      port,
-      await Load.connect(port),
-      await Load.connect(unprotectedPort),
-    );
+  /** Starts them in one process, since two processes differ by more than a limiter costs. */
+  static async start(platform: string, ...names: string[]): Promise<Map<string, Contender>> {
+    const child = fork(new URL('server.js', import.meta.url), [platform, ORIGIN, ...names]);
+    const [ports] = (await once(child, 'message')) as [number[]];
+    const contenders = new Map<string, Contender>();
+    for (const [index, name] of names.entries()) {
+      const port = ports[index] ?? NaN;
+      contenders.set(name, new Contender(child, port, await Load.connect(port)));
+    }
+    return contenders;
+  }
+
+  static async stop(contenders: Iterable<Contender>): Promise<void> {
+    const all = [...contenders];
+    for (const { load } of all) load.close();
+    for (const { child } of all) {
+      if (!child.connected) continue;
+      child.disconnect();
+      await once(child, 'exit');
+    }
   }
 
   /** One request as a browser would send it, for a look at the answer. */
@@ -46,17 +64,13 @@ export class Contender {
   async cpuPerRequest(probe: Probe, count: number): Promise<number> {
     const { method, path, body = '', status } = probe;
     const type = body && `content-type: application/json\r\ncontent-length: ${body.length}\r\n`;
-    const request = Buffer.from(`${method} ${path} HTTP/1.1\r\n${HEADERS}${type}\r\n${body}`);
+    const to = (url: string) =>
+      Buffer.from(`${method} ${url} HTTP/1.1\r\n${HEADERS}${type}\r\n${body}`);
+    const same = to(path);
+    const request = () => (path.includes('#') ? to(path.replace('#', `${++this.sent}`)) : same);
     const before = await this.cpuTime();
-    await (probe.unprotected ? this.unprotectedLoad : this.load).send(request, count, status);
+    await this.load.send(request, count, status);
     return ((await this.cpuTime()) - before) / count;
-  }
-
-  async stop(): Promise<void> {
-    this.load.close();
-    this.unprotectedLoad.close();
-    this.child.disconnect();
-    await once(this.child, 'exit');
   }
 
   private async cpuTime(): Promise<number> {

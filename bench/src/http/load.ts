@@ -3,7 +3,7 @@ import { connect, type Socket } from 'node:net';
 
 const CONNECTIONS = 32;
 
-/** Sends one request over and over on kept-alive connections, and checks every answer's status. */
+/** Sends requests on kept-alive connections, and checks every answer's status. */
 export class Load {
   private constructor(private readonly sockets: Socket[]) {}
 
@@ -13,7 +13,7 @@ export class Load {
     return new Load(sockets);
   }
 
-  async send(request: Buffer, count: number, status: number): Promise<void> {
+  async send(request: () => Buffer, count: number, status: number): Promise<void> {
     const each = count / CONNECTIONS;
     // A client that sleeps has to be woken by each answer, and the server would be charged for it.
     const spin = (): void => {
@@ -32,7 +32,12 @@ export class Load {
   }
 }
 
-function repeat(socket: Socket, request: Buffer, count: number, status: number): Promise<void> {
+function repeat(
+  socket: Socket,
+  request: () => Buffer,
+  count: number,
+  status: number,
+): Promise<void> {
   return new Promise((resolve, reject) => {
     let left = count;
     let answer = '';
@@ -44,12 +49,12 @@ function repeat(socket: Socket, request: Buffer, count: number, status: number):
       if (!answer.startsWith(`HTTP/1.1 ${status}`)) reject(new Error(`Not ${status}: ${answer}`));
       answer = '';
       if (--left > 0) {
-        socket.write(request);
+        socket.write(request());
         return;
       }
       socket.off('data', onData).off('error', reject);
       resolve();
     };
-    socket.on('data', onData).on('error', reject).write(request);
+    socket.on('data', onData).on('error', reject).write(request());
   });
 }

@@ -1,6 +1,8 @@
-// One contender in a real app: helmet, CORS, cookie parsing and pino. It reports its ports, and
+// Contenders in a real app each: helmet, CORS, cookie parsing and pino. It reports their ports, and
 // then its CPU time whenever it is asked.
 import 'reflect-metadata';
+import { once } from 'node:events';
+import { createServer, type ServerResponse } from 'node:http';
 import { createRequire } from 'node:module';
 import type { AddressInfo, Server } from 'node:net';
 import { devNull } from 'node:os';
@@ -15,13 +17,19 @@ import { ThrottlerGuard, ThrottlerModule } from '@nestjs/throttler';
 import { rateLimit } from 'express-rate-limit';
 import type { FastifyInstance } from 'fastify';
 import helmet from 'helmet';
-import { Backpressure, CircuitBreaker, RateLimit, ResilienceModule } from 'nestjs-breakwater';
+import {
+  Backpressure,
+  CircuitBreaker,
+  RateLimit,
+  RateLimitedError,
+  ResilienceModule,
+} from 'nestjs-breakwater';
 import { ResiliencePrometheusModule } from 'nestjs-breakwater/prometheus';
 import { destination } from 'pino';
 import { pinoHttp } from 'pino-http';
 
 const cookieParser = createRequire(import.meta.url)('cookie-parser') as () => unknown;
-const [platform = '', name = '', origin = ''] = process.argv.slice(2);
+const [platform = '', origin = '', ...names] = process.argv.slice(2);
 
 type Rule = { limit: number; window: number };
 const ONE: Rule = { limit: 1, window: 3_600_000 };
@@ -66,6 +74,53 @@ function fastifyLimiter({ limit, window }: Rule, place: 'first' | 'route'): Setu
   };
 }
 
+/** The least that any limiter adds: its three headers. */
+function headersAlone(): Setup {
+  let remaining = PLENTY.limit;
+  const set = (response: ServerResponse, next: () => void): void => {
+    response.setHeader('x-ratelimit-limit', '1000000000');
+    response.setHeader('x-ratelimit-remaining', `${--remaining}`);
+    response.setHeader('x-ratelimit-reset', '1800000000');
+    next();
+  };
+  return {
+    first(adapter) {
+      if (adapter instanceof ExpressAdapter) {
+        adapter.use((_request: unknown, response: ServerResponse, next: () => void) => {
+          set(response, next);
+        });
+      } else {
+        (adapter.getInstance() as unknown as FastifyInstance).addHook(
+          'onRequest',
+          (_, reply, done) => {
+            set(reply.raw, done);
+          },
+        );
+      }
+    },
+  };
+}
+
+/** The least that a refusal like ours costs: Node's server, with no app and no limiter. */
+async function serveRefusals(): Promise<Server> {
+  const body = JSON.stringify(new RateLimitedError('floor', ONE.window, '1/1h').getResponse());
+  const headers = {
+    vary: 'Origin',
+    'access-control-allow-origin': origin,
+    'x-ratelimit-limit': '1',
+    'x-ratelimit-remaining': '0',
+    'x-ratelimit-reset': '1800000000',
+    'ratelimit-policy': '"floor";q=1;w=3600',
+    ratelimit: '"floor";r=0;t=3600',
+    'retry-after': '3600',
+    'content-type': 'application/json; charset=utf-8',
+    'content-length': `${body.length}`,
+  };
+  const server = createServer((_request, response) => response.writeHead(429, headers).end(body));
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  return server;
+}
+
 const SETUPS: Record<string, () => Setup> = {
   'ours, refusing': () => ours([ONE], true),
   'express-rate-limit, refusing': () => expressLimiter(ONE),
@@ -80,15 +135,19 @@ const SETUPS: Record<string, () => Setup> = {
     ...ours([]),
     onOther: applyDecorators(RateLimit(PLENTY), Backpressure(), CircuitBreaker()),
   }),
+  'headers alone': headersAlone,
   'no module': () => ({}),
 };
 
-async function serve(setup: Setup): Promise<number> {
+async function serve(setup: Setup): Promise<Server> {
   const { onItems = applyDecorators(), onOther = applyDecorators(), first, ...metadata } = setup;
   const answer = { products: ['anchor', 'buoy'] };
   @Controller()
   class Routes {
     @Get('items') @onItems items() {
+      return answer;
+    }
+    @Get('items/:id') item() {
       return answer;
     }
     @Post('items') upload() {
@@ -112,16 +171,16 @@ async function serve(setup: Setup): Promise<number> {
   }
   app.enableCors({ origin: [origin] });
   await app.listen(0, '127.0.0.1');
-  const server = Object.assign(app.getHttpServer() as Server, { keepAliveTimeout: 0 });
-  return (server.address() as AddressInfo).port;
+  return app.getHttpServer() as Server;
 }
 
-const setup = SETUPS[name]?.();
-if (!setup) throw new Error(`No contender is named ${name}`);
-process.send?.({
-  port: await serve(setup),
-  // In the same process, since two processes differ by more than is to be measured.
-  unprotectedPort: await serve({}),
-});
+const ports: number[] = [];
+for (const name of names) {
+  const setup = SETUPS[name]?.();
+  if (!setup && name !== 'node:http, refusing') throw new Error(`No contender is named ${name}`);
+  const server = await (setup ? serve(setup) : serveRefusals());
+  ports.push((Object.assign(server, { keepAliveTimeout: 0 }).address() as AddressInfo).port);
+}
+process.send?.(ports);
 process.on('message', () => process.send?.(process.cpuUsage()));
 process.on('disconnect', () => process.exit());

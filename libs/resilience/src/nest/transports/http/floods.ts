@@ -53,6 +53,9 @@ interface Arrival {
   route?: HandlerPlan | undefined;
 }
 
+const ARRIVAL = Symbol('arrival');
+type Arrived = IncomingMessage & { [ARRIVAL]?: Arrival };
+
 /** The refusal of any request for the route that has these headers. */
 interface RouteRepeat {
   readonly method: string | undefined;
@@ -77,7 +80,6 @@ class Client {
 export class Floods implements LifecycleHooks {
   /** The clients that have been refused in this second, or flooded in the last. */
   private readonly clients = new Map<string | undefined, Client>();
-  private readonly arrivals = new WeakMap<IncomingMessage, Arrival>();
   /** A body that is made from the request may hold its URL or its id. */
   private readonly isBodyPerRequest: boolean;
   private hasFlood = false;
@@ -108,8 +110,8 @@ export class Floods implements LifecycleHooks {
     routeOf: SureRoute<R>,
   ): boolean {
     if (!this.hasFlood || this.isBodyPerRequest) return false;
-    const raw = rawRequest(request);
-    const arrival = this.arrivals.get(raw);
+    const raw: Arrived = rawRequest(request);
+    const arrival = raw[ARRIVAL];
     // CORS middleware answers these itself.
     if (!arrival || raw.method === 'OPTIONS') return false;
     const route = (arrival.route = routeOf(request));
@@ -121,13 +123,13 @@ export class Floods implements LifecycleHooks {
   }
 
   /** Called for a refusal at the gate, once `answer` has been sent. */
-  note(grounds: Grounds, request: IncomingMessage, response: Response, answer: Answer): void {
+  note(grounds: Grounds, request: Arrived, response: Response, answer: Answer): void {
     const client = this.clients.get(grounds.address) ?? new Client(false);
     if (this.clients.size < MOST_CLIENTS) this.clients.set(grounds.address, client);
     if (++client.refusals > FLOOD_REFUSALS) this.hasFlood = client.isFlooding = true;
     this.second ??= this.services.environment.clock.setTimer(this.endSecond, 1000);
 
-    const arrival = this.arrivals.get(request);
+    const arrival = request[ARRIVAL];
     // Middleware that has read the body might serve another one.
     if (!arrival || request.readableDidRead) return;
     const repeat = {
@@ -150,7 +152,7 @@ export class Floods implements LifecycleHooks {
     this.second?.cancel();
   }
 
-  private answers(request: IncomingMessage, response: ServerResponse): boolean {
+  private answers(request: Arrived, response: ServerResponse): boolean {
     const { clientAddress, environment } = this.services;
     const { phase } = environment.lifecycle;
     if (phase === 'draining' || phase === 'closed') return false;
@@ -163,7 +165,7 @@ export class Floods implements LifecycleHooks {
     const arrival = { client, method, url, rawHeaders, route: undefined };
     const known = client.byRequest.find((one) => isSame(one, arrival));
     if (known && this.repeats(client, known.repeat, request, response)) return true;
-    this.arrivals.set(request, arrival);
+    request[ARRIVAL] = arrival;
     return false;
   }
 

@@ -43,7 +43,8 @@ const hiding = new WeakSet<Parser>();
  * while this request is the one being parsed.
  */
 export function discardBody(request: IncomingMessage): void {
-  if (!(Number(request.headers['content-length']) <= CHEAP_TO_DISCARD_BYTES)) return;
+  const length = request.headers['content-length'];
+  if (length === undefined || Number(length) > CHEAP_TO_DISCARD_BYTES) return;
   const { parser } = request.socket as { parser?: Parser | null };
   const slot = parser?.constructor.kOnBody;
   if (!parser || slot === undefined) return;

@@ -69,7 +69,8 @@ export class ExpressPlatform implements Platform {
     const sureRoute = ({ method, url, headers, socket }: IncomingMessage) => {
       unknownLayers ??= layersBefore(app, breakwaterGate).filter((one) => !isPassive(one.handle));
       // Express's getters work on this, and Node's own request stays quick.
-      const request = { __proto__: app.request, method, url, headers, socket } as never;
+      const request = Object.create(app.request) as ExpressRequest;
+      Object.assign(request, { method, url, headers, socket });
       return table?.surePlanFor(request, unknownLayers);
     };
     const server = adapter.getHttpServer() as Server;
