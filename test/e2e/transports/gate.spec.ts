@@ -1,3 +1,5 @@
+import fastifyCookie from '@fastify/cookie';
+import fastifyCors from '@fastify/cors';
 import { describe, expect, it } from '@jest/globals';
 import {
   All,
@@ -26,7 +28,7 @@ import {
   ResilienceModule,
 } from 'nestjs-breakwater';
 import { ADAPTERS, bootApp } from '../../support/app.js';
-import { statusesOf } from '../../support/http-client.js';
+import { send, statusesOf } from '../../support/http-client.js';
 import { RawClient } from '../../support/raw-client.js';
 import { routeWith } from '../../support/route-with.js';
 
@@ -366,4 +368,28 @@ it('charges the route that is really reached when Express middleware rewrites th
   const app = await bootApp({ imports: [Rewriting] });
   expect(await statusesOf(app, 3, 'GET', '/old')).toEqual([200, 200, 429]);
   expect((await app.get(RateLimiter).peek('old', '127.0.0.1')).remaining).toBe(1);
+});
+
+it("keeps Fastify's CORS and cookie plugins ahead of a gate that precedes Nest middleware", async () => {
+  const key = (request) => request.cookies.cart;
+  const controllers = [routeWith(RateLimit({ ...once, key, early: true }))];
+  @Module({ imports: [ResilienceModule.forRoot()], controllers })
+  class Logged {
+    configure(consumer) {
+      consumer.apply((_request, _raw, next) => next()).forRoutes('/');
+    }
+  }
+  const app: any = await NestFactory.create(Logged, new FastifyAdapter(), { logger: false });
+  try {
+    for (const plugin of [fastifyCors, fastifyCookie]) await app.register(plugin);
+    await app.listen(0, '127.0.0.1');
+    const answers = [];
+    for (const cookie of ['cart=a', 'cart=b', 'cart=a']) {
+      answers.push(await send(await app.getUrl(), 'GET', '/', { headers: { ...ORIGIN, cookie } }));
+    }
+    expect(answers.map(({ status }) => status)).toEqual([200, 200, 429]);
+    expect(answers[2].headers['access-control-allow-origin']).toBe('*');
+  } finally {
+    await app.close();
+  }
 });

@@ -9,7 +9,7 @@ import {
   answerOf,
   rawRequest,
   rawResponse,
-  setHeaders,
+  unsent,
   type Answer,
   type Request,
   type Response,
@@ -124,7 +124,8 @@ export class Gate {
     const { overload } = this.settings;
     if (this.isShuttingDown) {
       this.services.environment.events.refused('shutdown', 'shutting_down');
-      if (rawRequest(request).httpVersionMajor === 1) setHeaders(response, { connection: 'close' });
+      if (rawRequest(request).httpVersionMajor === 1)
+        unsent(response)?.setHeader('connection', 'close');
       this.refuse(new OverloadedError('shutting_down', 'shutdown'), request, response);
       return true;
     }
@@ -196,6 +197,7 @@ export class Gate {
   }
 }
 
-function isPreflight({ method, headers }: Request): boolean {
-  return method === 'OPTIONS' && 'origin' in headers && 'access-control-request-method' in headers;
+function isPreflight(request: Request): boolean {
+  if (request.method !== 'OPTIONS') return false;
+  return 'origin' in request.headers && 'access-control-request-method' in request.headers;
 }

@@ -55,11 +55,10 @@ export function rawResponse(response: Response): ServerResponse {
   return response.raw ?? (response as unknown as ServerResponse);
 }
 
-/** On Node's own response, which Fastify merges, and which middleware and `@Res()` may write. */
-export function setHeaders(response: Response, values: HeaderValues): void {
+/** Node's own response, while it takes headers. Fastify merges them, and `@Res()` cannot lose them. */
+export function unsent(response: Response): ServerResponse | undefined {
   const raw = rawResponse(response);
-  if (raw.headersSent) return;
-  for (const name in values) raw.setHeader(name, values[name] ?? '');
+  return raw.headersSent ? undefined : raw;
 }
 
 export function write(response: Response, { status, headers, body }: Answer): void {

@@ -3,7 +3,10 @@ import { toRetryAfterSeconds } from '../../../core/errors.js';
 import type { Charge } from '../../../policies/rate-limit/charge.js';
 import type { RateLimitDecision } from '../../../policies/rate-limit/rate-limit.options.js';
 import type { HeaderFamilies } from './http.settings.js';
-import type { HeaderValues } from './messages.js';
+
+interface HeaderTarget {
+  setHeader(name: string, value: string): unknown;
+}
 
 type Decided = Charge & { decision: RateLimitDecision };
 
@@ -22,27 +25,26 @@ export class RateLimitHeaders {
     private readonly clock: Clock,
   ) {}
 
-  ofAdmitted(charges: readonly Charge[]): HeaderValues {
+  setAdmitted(target: HeaderTarget, charges: readonly Charge[]): void {
     const isInOrder = charges.length === 1 && charges.every(isShown);
-    return this.describe(isInOrder ? charges : charges.filter(isShown).sort(tightestFirst));
+    this.set(target, isInOrder ? charges : charges.filter(isShown).sort(tightestFirst));
   }
 
   /** Names the refusing rule alone, so that `Retry-After` is never earlier than a reset time. */
-  ofRefused(charge: Charge): HeaderValues {
-    return this.describe(isShown(charge) ? [charge] : []);
+  setRefused(target: HeaderTarget, charge: Charge): void {
+    if (isShown(charge)) this.set(target, [charge]);
   }
 
-  private describe(charges: readonly Decided[]): HeaderValues {
-    const headers: HeaderValues = {};
+  private set(target: HeaderTarget, charges: readonly Decided[]): void {
     const tightest = charges[0]?.decision;
-    if (!tightest) return headers;
+    if (!tightest) return;
     if (this.families.xRateLimit) {
-      headers['x-ratelimit-limit'] = `${tightest.limit}`;
-      headers['x-ratelimit-remaining'] = `${tightest.remaining}`;
-      headers['x-ratelimit-reset'] =
-        `${Math.ceil((this.clock.date() + untilMoreMs(tightest)) / 1000)}`;
+      const resetsAt = Math.ceil((this.clock.date() + untilMoreMs(tightest)) / 1000);
+      target.setHeader('x-ratelimit-limit', `${tightest.limit}`);
+      target.setHeader('x-ratelimit-remaining', `${tightest.remaining}`);
+      target.setHeader('x-ratelimit-reset', `${resetsAt}`);
     }
-    if (!this.families.ietf) return headers;
+    if (!this.families.ietf) return;
     let policies = '';
     let standings = '';
     for (const { policy, limit, windowMs, decision } of charges) {
@@ -52,9 +54,8 @@ export class RateLimitHeaders {
       policies += `${item};q=${limit};w=${Math.ceil(windowMs / 1000)}`;
       standings += `${item};r=${decision.remaining};t=${seconds}`;
     }
-    headers['ratelimit-policy'] = policies;
-    headers.ratelimit = standings;
-    return headers;
+    target.setHeader('ratelimit-policy', policies);
+    target.setHeader('ratelimit', standings);
   }
 }
 

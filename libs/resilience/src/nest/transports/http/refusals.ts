@@ -7,7 +7,7 @@ import {
   cut,
   rawRequest,
   rawResponse,
-  setHeaders,
+  unsent,
   write,
   type Answer,
   type HeaderValues,
@@ -43,8 +43,8 @@ export class Refusals {
   /** Readies a refusal for whichever exception filter will answer it. */
   prepare(error: ResilienceError, request: Request, response: Response): void {
     this.reshape(error, request);
-    setHeaders(response, { 'retry-after': `${error.retryAfterSeconds}` });
-    if (this.jsonType) setHeaders(response, { 'content-type': this.jsonType });
+    unsent(response)?.setHeader('retry-after', `${error.retryAfterSeconds}`);
+    if (this.jsonType) unsent(response)?.setHeader('content-type', this.jsonType);
   }
 
   answerTo(error: ResilienceError, request: Request, headers: HeaderValues = {}): Answer {
@@ -56,7 +56,8 @@ export class Refusals {
   /** As `answerTo`, but with the default body it builds no error. */
   answerToLimit(refusal: Refusal, request: Request): Answer {
     const { charge } = refusal;
-    const headers = this.headers.ofRefused(charge);
+    const headers: HeaderValues = {};
+    this.headers.setRefused({ setHeader: (name, value) => (headers[name] = value) }, charge);
     if (this.settings.refusalBody || refusal.storeUnavailable) {
       return this.answerTo(toError(refusal), request, headers);
     }

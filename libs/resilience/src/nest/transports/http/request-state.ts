@@ -19,7 +19,7 @@ import {
   cut,
   rawRequest,
   rawResponse,
-  setHeaders,
+  unsent,
   type Request,
   type Response,
 } from './messages.js';
@@ -98,7 +98,7 @@ export class RequestState implements HandlerState {
       if ('jobId' in Object(result)) this.response.statusCode = HttpStatus.ACCEPTED;
     } else if (this.ledger.isOpen && !isByteStream(result)) {
       this.ledger.meter(result);
-      setHeaders(this.response, this.services.headers.ofAdmitted(this.ledger.charges));
+      this.showAdmitted(this.ledger.charges);
     }
   }
 
@@ -121,20 +121,19 @@ export class RequestState implements HandlerState {
 
   /** Adds a resolver's rules to the headers. Once one has refused, they describe that rule. */
   showCarried(charges: readonly Charge[], refusal: Refusal | undefined): void {
-    const { headers } = this.services;
     if (refusal) {
       const isLongest = refusal.charge.retryAfterMs > (this.retryAfterSeconds - 1) * 1000;
-      if (isLongest) setHeaders(this.response, headers.ofRefused(refusal.charge));
+      if (isLongest) this.showRefused(refusal);
     } else if (charges.length > 0 && this.retryAfterSeconds === 0) {
       this.carried ??= new Map(this.ledger.charges.map((charge) => [charge.policy, charge]));
       for (const charge of charges) this.carried.set(charge.policy, charge);
-      setHeaders(this.response, headers.ofAdmitted([...this.carried.values()]));
+      this.showAdmitted([...this.carried.values()]);
     }
   }
 
   showRetryAfter({ retryAfterSeconds }: ResilienceError): void {
     this.retryAfterSeconds = Math.max(this.retryAfterSeconds, retryAfterSeconds);
-    setHeaders(this.response, { 'retry-after': `${this.retryAfterSeconds}` });
+    unsent(this.response)?.setHeader('retry-after', `${this.retryAfterSeconds}`);
   }
 
   /** Nest begins an event stream before its first event, and reports an error as an event. */
@@ -184,14 +183,23 @@ export class RequestState implements HandlerState {
   }
 
   private show(refusal: Refusal | undefined): Refusal | undefined {
-    const { headers } = this.services;
     const { charges } = this.ledger;
     // At the gate, a refusal's headers go out with its answer.
-    if (refusal && this.context) setHeaders(this.response, headers.ofRefused(refusal.charge));
-    if (!refusal && charges !== this.shown) setHeaders(this.response, headers.ofAdmitted(charges));
+    if (refusal && this.context) this.showRefused(refusal);
+    if (!refusal && charges !== this.shown) this.showAdmitted(charges);
     this.shown = charges;
     if (!this.settlesOnFinish && this.ledger.isOpen) this.settleOnFinish();
     return refusal;
+  }
+
+  private showAdmitted(charges: readonly Charge[]): void {
+    const response = unsent(this.response);
+    if (response) this.services.headers.setAdmitted(response, charges);
+  }
+
+  private showRefused({ charge }: Refusal): void {
+    const response = unsent(this.response);
+    if (response) this.services.headers.setRefused(response, charge);
   }
 
   private settleOnFinish(): void {

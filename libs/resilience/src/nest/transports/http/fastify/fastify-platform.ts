@@ -10,6 +10,7 @@ import {
   chosenTrustProxy,
   countMiddleware,
   furtherServers,
+  moveBeforeMiddleware,
   requestHooks,
   runsMiddleware,
 } from './fastify-internals.js';
@@ -17,6 +18,8 @@ import {
 const HANDLER = Symbol('handler');
 const ROUTE = Symbol('route');
 const AWAITING_GATE = Symbol('awaitingGate');
+/** A refusal needs its CORS headers, and a key function may read a cookie. */
+const PRECEDE_GATE = ['handleCors', 'fastifyCookieHandler'];
 
 interface RouteConfig {
   [HANDLER]?: HandlerRef;
@@ -63,13 +66,6 @@ export class FastifyPlatform implements Platform {
   ) {
     const app = (this.app = adapter.getInstance<FastifyApp>());
     app.addHook('onRequest', this.firstHook);
-    // `NestFactory.create` has added the hook for middleware by now, and a testing module has not.
-    app.after(() => {
-      const hooks = requestHooks(app);
-      const position = hooks.findIndex(runsMiddleware);
-      if (position >= 0)
-        hooks.splice(position, 0, ...hooks.splice(hooks.indexOf(this.firstHook), 1));
-    });
     app.addHook('onListen', (done) => {
       for (const listener of this.serverListeners) furtherServers(app).forEach(listener);
       done();
@@ -111,7 +107,7 @@ export class FastifyPlatform implements Platform {
     });
   }
 
-  /** Runs before the app's plugins and all middleware, when the router has chosen a route. */
+  /** Runs before the app's plugins, when the router has chosen a route. */
   private readonly firstHook: RequestHook = (request, reply, done) => {
     if (this.gate?.floods.answersByRoute(request, reply, this.sureRoute)) {
       reply.hijack();
@@ -145,7 +141,8 @@ export class FastifyPlatform implements Platform {
     const hooks = requestHooks(this.app);
     const middleware = this.hasNestMiddleware ? this.ownMiddleware : countMiddleware(this.app);
     const between = hooks.slice(hooks.indexOf(this.firstHook) + 1, hooks.indexOf(this.gateHook));
-    return middleware === 0 && between.every((hook) => runsMiddleware(hook) || isPassive(hook));
+    const isKnown = middleware === 0 && hooks.includes(this.gateHook);
+    return isKnown && between.every((hook) => runsMiddleware(hook) || isPassive(hook));
   }
 
   /**
@@ -158,6 +155,13 @@ export class FastifyPlatform implements Platform {
       if (this.hasNestMiddleware) return;
       this.hasNestMiddleware = true;
       this.ownMiddleware = countMiddleware(this.app);
+      // `NestFactory.create` adds that hook ahead of the app's plugins, and of our first hook.
+      this.app.after(() => {
+        moveBeforeMiddleware(
+          this.app,
+          (hook) => hook === this.firstHook || PRECEDE_GATE.includes(hook.name),
+        );
+      });
       adapter.use((raw: FastifyRequest['raw'], _response: ServerResponse, next: Next) => {
         const reply = raw[AWAITING_GATE];
         if (!reply) {
