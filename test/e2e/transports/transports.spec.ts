@@ -1,9 +1,19 @@
 import { once } from 'node:events';
 import { describe, expect, it } from '@jest/globals';
 import { ApolloDriver } from '@nestjs/apollo';
-import { Controller, Injectable, UseGuards } from '@nestjs/common';
+import {
+  applyDecorators,
+  BadRequestException,
+  Controller,
+  Get,
+  Injectable,
+  Query as QueryParams,
+  UseGuards,
+  UsePipes,
+} from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import {
+  Args,
   Context,
   GraphQLModule,
   Parent,
@@ -12,15 +22,22 @@ import {
   Resolver,
   Subscription,
 } from '@nestjs/graphql';
-import { ClientProxyFactory, MessagePattern, RpcException, Transport } from '@nestjs/microservices';
+import {
+  ClientProxyFactory,
+  MessagePattern,
+  Payload,
+  RpcException,
+  Transport,
+} from '@nestjs/microservices';
 import { WsAdapter } from '@nestjs/platform-ws';
-import { SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
+import { MessageBody, SubscribeMessage, WebSocketGateway } from '@nestjs/websockets';
 import { createClient } from 'graphql-ws';
 import {
   Backpressure,
   CircuitBreaker,
   CircuitRegistry,
   RateLimit,
+  RateLimiter,
   ResilienceModule,
   Retry,
 } from 'nestjs-breakwater';
@@ -325,5 +342,82 @@ describe('a message handler', () => {
       await client.close();
       await app.close();
     }
+  });
+});
+
+describe.each([
+  ["count: 'successes'", { count: 'successes' }, 1],
+  ['actualCost', { cost: 3, actualCost: () => 2 }, 2],
+  ['no refund', {}, 3],
+])('under %s, a call that a guard or a pipe rejects', (_name, options: object, used) => {
+  const sentences = ['forbidden', 'invalid', 'fine'];
+  const guard = { canActivate: (context) => !isSaid(context.getArgs(), 'forbidden') };
+  const isSaid = (args, word) =>
+    args.some((arg) => arg?.word === word || arg?.query?.word === word);
+  const pipe = {
+    transform(value) {
+      if (isSaid([value], 'invalid')) throw new BadRequestException();
+      return value;
+    },
+  };
+  const protect = applyDecorators(RateLimit('talk'), UseGuards(guard), UsePipes(pipe));
+  const usedIn = async (app, key = '127.0.0.1') =>
+    (await app.get(RateLimiter).peek('talk', key)).used;
+
+  it('costs the same on a route, a resolver, a gateway and a message handler', async () => {
+    @Controller()
+    class Talk {
+      @Get() @protect route(@QueryParams() _query: object) {}
+      @MessagePattern('say') @protect message(@Payload() _data: object) {
+        return 1;
+      }
+    }
+    @Resolver()
+    class Resolvers {
+      @Query() @protect say(@Args() _args: object) {
+        return 1;
+      }
+    }
+    @WebSocketGateway()
+    class Chat {
+      @SubscribeMessage('say') @protect say(@MessageBody() _data: object) {
+        return { event: 'done' };
+      }
+    }
+    const tcp = {
+      transport: Transport.TCP,
+      options: { host: '127.0.0.1', port: await freePort() },
+    };
+    const typeDefs = 'type Query { say(word: String): Int }';
+    const app = await bootApp({
+      imports: [GraphQLModule.forRoot({ driver: ApolloDriver, typeDefs })],
+      resilience: { rateLimits: { talk: { limit: 10, window: '1m', ...options } } },
+      controllers: [Talk],
+      providers: [Resolvers, Chat],
+      prepare: (nest) => nest.useWebSocketAdapter(new WsAdapter(nest)).connectMicroservice(tcp),
+    });
+    await app.app.startAllMicroservices();
+    const client = ClientProxyFactory.create(tcp as object);
+    const socket = new WebSocket(app.url.replace('http', 'ws'));
+    await once(socket, 'open');
+    const senders = {
+      route: (word) => app.request('GET', `/?word=${word}`),
+      resolver: (word) =>
+        app.request('POST', '/graphql', { json: { query: `{ say(word: "${word}") }` } }),
+      gateway(word) {
+        socket.send(JSON.stringify({ event: 'say', data: { word } }));
+        return once(socket, 'message');
+      },
+      message: (word) => firstValueFrom(client.send('say', { word })).catch(() => undefined),
+    };
+    const costs = {};
+    for (const [name, send] of Object.entries(senders)) {
+      for (const word of sentences) await send(word);
+      costs[name] = await usedIn(app, name === 'message' ? 'global' : undefined);
+      await app.get(RateLimiter).reset('talk', '127.0.0.1');
+    }
+    socket.terminate();
+    await client.close();
+    expect(costs).toEqual({ route: used, resolver: used, gateway: used, message: used });
   });
 });

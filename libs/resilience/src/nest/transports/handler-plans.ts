@@ -4,8 +4,10 @@ import { backpressure } from '../../jobs/backpressure.kind.js';
 import { rateLimit, rulesOf } from '../../policies/rate-limit/rate-limit.kind.js';
 import type { Rule } from '../../policies/rate-limit/rules/rule.js';
 import {
+  POINT,
   rulesForUnmatchedRoutes,
   stageRules,
+  type StagedRules,
 } from '../../policies/rate-limit/rules/staged-rules.js';
 import type { Binder } from '../binding/binder.js';
 import type { BoundMethod } from '../binding/class-binder.js';
@@ -55,7 +57,7 @@ export class HandlerPlans {
       handler,
       name: method.name,
       origin: method.unattended?.origin,
-      rules: stageRules(this.rules(uses)),
+      rules: (isRoute ? stageRules : stageForMessages)(this.rules(uses)),
       priority,
       operational,
       isRoute,
@@ -65,4 +67,13 @@ export class HandlerPlans {
       answersAccepted: this.isOn && answersAccepted,
     };
   }
+}
+
+/** Nothing tells of a message that a guard rejects, so what it would get back is charged later. */
+function stageForMessages(all: readonly Rule[]): StagedRules {
+  const refundable = all.filter(
+    ({ policy, actualCost }) => actualCost ?? policy.settings.count === 'successes',
+  );
+  const { at } = stageRules(all.filter((rule) => !refundable.includes(rule)));
+  return { all, at: { ...at, [POINT.afterGuards]: [...refundable, ...at[POINT.afterGuards]] } };
 }

@@ -10,6 +10,7 @@ import type { HandlerPlan } from './handler-plan.js';
 import type { HandlerState } from './handler-state.js';
 import { clientWentAway } from './http/messages.js';
 import type { RequestServices, RequestState } from './http/request-state.js';
+import { isInvalidInput } from './invalid-input.js';
 
 /** Who sent a message. */
 export interface Sender {
@@ -68,6 +69,7 @@ export class MessageState implements HandlerState {
 
   failed(error: unknown, hasOutput = false): unknown {
     this.hasEnded = true;
+    if (isInvalidInput(error)) this.ledger.releaseEstimates();
     // A sender who hangs up keeps the charge, or that would be a free try.
     if (!this.disconnect?.cancelled) this.ledger.settleError(hasOutput ? undefined : error);
     if (!(error instanceof ResilienceError)) return error;

@@ -64,7 +64,7 @@ export class Transports {
   private readonly mounted = new WeakSet<AbstractHttpAdapter>();
 
   constructor(private readonly app: Application) {
-    const { settings, environment, planOf, modules } = app;
+    const { settings, environment, modules } = app;
     const headers = new RateLimitHeaders(settings.rateLimitHeaders, environment.clock);
     const bans = environment.service(Bans);
     const services = {
@@ -83,7 +83,7 @@ export class Transports {
     const owners = new Set(appClasses(modules).map(({ owner }) => owner));
     const protectsProviders = [...owners].some(hasProtectedMethods);
     if (protectsProviders) owners.forEach(passOriginOn);
-    this.limits = new HandlerLimits(services, planOf, protectsProviders);
+    this.limits = new HandlerLimits(services, this.planAtFirstCall, protectsProviders);
     this.firstGuard = new RateLimitGuard(this.limits);
     this.lastGuard = new LastRateLimitGuard(this.limits);
     this.interceptor = new HandlerInterceptor(this.limits);
@@ -152,10 +152,18 @@ export class Transports {
     config.addGlobalFilter(new RefusalFilter(this.limits, [...config.getGlobalFilters()]));
   }
 
+  /** By then the app has set its global pipes. */
+  private readonly planAtFirstCall = (handler: HandlerRef): HandlerPlan => {
+    const plan = this.app.planOf(handler);
+    if (hasEstimate(plan)) pipesOf(this.app.config, handler).forEach(watchPipe);
+    return plan;
+  };
+
   /** Binds each guard and the interceptor only where it has work to do. */
   private bindRoute(route: DiscoveredHandler): void {
     const { config, planOf } = this.app;
-    const { rules, needsContext } = planOf(route.handler);
+    const plan = planOf(route.handler);
+    const { rules } = plan;
     if (rules.at[POINT.beforeGuards].length > 0) precedeGlobalGuards(config, this.firstGuard);
     const isDecidedAtGate =
       rules.at[POINT.early].length === rules.all.length &&
@@ -163,9 +171,7 @@ export class Transports {
     if (rules.all.length > 0 && !isDecidedAtGate) {
       bindEnhancer(route, 'last', 'guard', this.lastGuard);
     }
-    const needsResult = rules.all.some(({ actualCost }) => actualCost);
-    if (needsResult) pipesOf(config, route.handler).forEach(watchPipe);
-    if (needsContext || needsResult || hasScopedFilter(config, route.handler)) {
+    if (plan.needsContext || hasEstimate(plan) || hasScopedFilter(config, route.handler)) {
       bindEnhancer(route, 'last', 'interceptor', this.interceptor);
     }
   }
@@ -184,6 +190,10 @@ export class Transports {
     if (rules.some(({ policy }) => isByAddress(policy))) return 'key';
     return rules.some(({ policy }) => policy.settings.key !== 'global') ? 'fallback' : 'none';
   }
+}
+
+function hasEstimate({ rules }: HandlerPlan): boolean {
+  return rules.all.some(({ actualCost }) => actualCost);
 }
 
 /** Whether a class has protected methods other than handlers, or can make some. */
