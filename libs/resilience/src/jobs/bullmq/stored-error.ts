@@ -54,7 +54,7 @@ export async function loadTransportErrors(): Promise<void> {
  * `Metadata` or a client's socket, would arrive broken or give secrets away, so it stays behind.
  */
 function answerOf(answer: object): object {
-  if (Array.isArray(answer)) return answer;
+  if (Array.isArray(answer)) return answer as unknown[];
   const isData = (value: unknown) =>
     typeof value !== 'object' ||
     !value ||
