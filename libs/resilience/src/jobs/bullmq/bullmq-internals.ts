@@ -38,14 +38,11 @@ local function firstsInLine()
 end
 
 -- The state is 'completed' or 'failed'.
-local function countFinished(state) return call('ZCARD', base .. state) end
+local function countFinished(state, by) return call('ZCOUNT', base .. state, 0, by) end
 local function isFinishedAs(state, id) return call('ZSCORE', base .. state, id) end
 local function latestFinished(state, most) return call('ZREVRANGE', base .. state, 0, most - 1) end
-
-local function finishedAt(state, position)
-  local found = call('ZRANGE', base .. state, position, position, 'WITHSCORES')
-  return { id = found[1], time = tonumber(found[2]) or math.huge }
-end
+-- Each id is followed by its time.
+local function oldestFinished(state, most) return call('ZRANGE', base .. state, 0, most - 1, 'WITHSCORES') end
 
 -- The first argument of an add script.
 local function describeJob(id, name, timestamp) return cmsgpack.pack({ base, id, name, timestamp }) end
@@ -92,7 +89,9 @@ local function failUnstarted(id, reason, score)
 end
 
 -- It orders results by each worker's clock, and those of one millisecond by their random ids.
-local function setEndTime(state, id, score) call('ZADD', base .. state, 'XX', score, id) end
+local function setEndTimes(state, timesAndIds)
+  if timesAndIds[1] then call('ZADD', base .. state, 'XX', unpack(timesAndIds)) end
+end
 
 -- Its events hold results too, and it trims them only by number. Gives whether any are left.
 local function forgetEventsBefore(time)

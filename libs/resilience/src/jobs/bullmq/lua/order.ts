@@ -26,9 +26,16 @@ local function joinTenant(id, rank, tenant, sequence)
   return score
 end
 
-local function noteStart(id)
-  local rank, score = unindex(id)
-  if score then call('HSET', SHARED, 'round' .. rank, score) end
+local function noteStarts(ids)
+  call('HSET', SHARED, 'startedAt', now)
+  if not ranked then
+    call('ZREM', arrivalsKey(NORMAL), unpack(ids))
+    return call('ZREM', DEADLINES, unpack(ids))
+  end
+  for _, id in ipairs(ids) do
+    local rank, score = unindex(id)
+    if score then call('HSET', SHARED, 'round' .. rank, score) end
+  end
 end
 
 -- Parked jobs join as room appears, and change places with any that rank below them.

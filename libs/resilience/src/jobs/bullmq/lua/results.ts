@@ -44,21 +44,20 @@ end
 -- BullMQ's own retention counts completed and failed jobs apart, and stops when the queue is idle.
 -- Gives the time at which the next job is to be forgotten.
 local function forgetFinished()
-  local excess = countFinished('completed') + countFinished('failed') - queue.keepCount
-  local due, dueAt = { completed = 0, failed = 0 }
-  local oldest = { completed = finishedAt('completed', 0), failed = finishedAt('failed', 0) }
-  for count = 1, MOST_AT_ONCE do
-    local state = oldest.failed.time < oldest.completed.time and 'failed' or 'completed'
-    dueAt = oldest[state].time + queue.keepMs
-    if count > excess and dueAt > now then break end
-    local idempotencyKey = call('HGET', base .. oldest[state].id, 'idempotencyKey')
+  local function countBy(time) return countFinished('completed', time) + countFinished('failed', time) end
+  local due = math.max(countBy('+inf') - queue.keepCount, countBy(now - queue.keepMs))
+  local count, taken = math.min(due, MOST_AT_ONCE), { completed = 0, failed = 0 }
+  local oldest = { completed = oldestFinished('completed', count + 1), failed = oldestFinished('failed', count + 1) }
+  local function nextTime(state) return tonumber(oldest[state][2 * taken[state] + 2]) or math.huge end
+  for _ = 1, count do
+    local state = nextTime('failed') < nextTime('completed') and 'failed' or 'completed'
+    local idempotencyKey = call('HGET', base .. oldest[state][2 * taken[state] + 1], 'idempotencyKey')
     if idempotencyKey then call('DEL', IDEMPOTENT .. idempotencyKey) end
-    due[state] = due[state] + 1
-    oldest[state], dueAt = finishedAt(state, due[state]), now
+    taken[state] = taken[state] + 1
   end
-  for state, count in pairs(due) do
-    if count > 0 then removeOldest(count, state) end
+  for state, some in pairs(taken) do
+    if some > 0 then removeOldest(some, state) end
   end
-  return dueAt
+  return due > count and now or math.min(nextTime('completed'), nextTime('failed')) + queue.keepMs
 end
 `;

@@ -78,12 +78,11 @@ return answer(unstarted)
  * already cancelled, and the failed ones of which no caller heard.
  */
 const REPORT = `
-local cancelled, unheard, hasStarted = {}, {}, false
+local started, ended, cancelled, unheard = {}, { completed = {}, failed = {} }, {}, {}
 for i = 3, #ARGV, 3 do
   local event, id = ARGV[i], ARGV[i + 1]
   if event == 'started' then
-    hasStarted = true
-    noteStart(id)
+    table.insert(started, id)
     local job = call('HMGET', base .. id, 'answer', 'cancelled')
     if job[1] then call('HDEL', base .. id, 'answer') end
     if job[2] then table.insert(cancelled, id) end
@@ -94,13 +93,15 @@ for i = 3, #ARGV, 3 do
     -- A worker that is above its share, or closing, leaves the slot to another.
     mayHaveWork = true
     if event ~= 'returned' then
-      setEndTime(event, id, nextEndTime())
+      table.insert(ended[event], nextEndTime())
+      table.insert(ended[event], id)
       local isHeard = ARGV[i + 2] == 'told' or tellCaller(id)
       if not isHeard and event == 'failed' then table.insert(unheard, id) end
     end
   end
 end
-if hasStarted then call('HSET', SHARED, 'startedAt', now) end
+if started[1] then noteStarts(started) end
+for state, timesAndIds in pairs(ended) do setEndTimes(state, timesAndIds) end
 if ARGV[2] ~= '0' then
   shared[2] = ARGV[2]
   call('HSET', SHARED, 'meanRunMs', ARGV[2])
