@@ -1,5 +1,6 @@
 import * as v from 'valibot';
 import { Fleet } from '../control/fleet.js';
+import { findPolicy } from '../control/policy-changes.js';
 import { ResilienceConfigError } from '../core/config-error.js';
 import { CONTROL_ACTIONS } from '../core/events.js';
 import { oneOf, parseOptions, show } from '../core/option-schemas.js';
@@ -48,16 +49,8 @@ export class Actions {
 
   run(body: unknown, by: string): Promise<unknown> {
     const { control } = this.runtime;
-    const {
-      action,
-      target,
-      kind,
-      jobId,
-      instance,
-      for: duration,
-      reason,
-      ...rest
-    } = parseOptions(actionSchema, body, PLACE);
+    const fields = parseOptions(actionSchema, body, PLACE);
+    const { action, target, kind, jobId, instance, for: duration, reason, ...rest } = fields;
     const author = { by, reason };
     const client = rest as Parameters<typeof control.ban>[0];
     switch (action) {
@@ -91,10 +84,7 @@ export class Actions {
   }
 
   private async retryOwnJob({ queue, jobId }: JobAddress): Promise<boolean> {
-    const own = this.runtime.catalogs
-      .of(backpressure)
-      .all()
-      .find(({ identity }) => identity.name === queue);
+    const own = findPolicy(this.runtime.catalogs.of(backpressure), queue);
     return (await own?.retry(jobId)) ?? false;
   }
 }

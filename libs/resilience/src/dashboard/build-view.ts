@@ -10,8 +10,7 @@ import {
   timelinePanel,
 } from './incident-panels.js';
 import { circuitsPanel, queuesPanel, rateLimitsPanel, retriesPanel } from './policy-panels.js';
-import { toneOf, type Audience } from './rows.js';
-import type { Panel, Tone, View } from './view.js';
+import { toneOf, type Audience, type Panel, type Tone, type View } from './view.js';
 
 const MOST_ROWS = { policies: 50, others: 10 };
 const MOST_FINDINGS = 8;

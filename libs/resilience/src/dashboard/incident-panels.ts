@@ -2,8 +2,7 @@ import { isIP } from 'node:net';
 import { changeEntry, controlEntry } from '../telemetry/log-entries.js';
 import type { FleetReading } from './fleet-reader.js';
 import { count, describeOptions, duration, instances, mebibytes, percent, rate } from './format.js';
-import { button, toneOf, type Audience } from './rows.js';
-import type { Panel, Row } from './view.js';
+import { button, toneOf, type Audience, type Panel, type Row } from './view.js';
 
 const MOST_CLIENTS = 10;
 const MOST_EVENTS = 100;

@@ -10,8 +10,7 @@ import { addCounts, failingShare, type Activity } from '../telemetry/trend.js';
 import { mergeSeries, type ChartName } from './charts.js';
 import type { FleetReading, InstanceReport } from './fleet-reader.js';
 import { count, duration, outOf, percent, rate } from './format.js';
-import { button, toneOf, type Audience } from './rows.js';
-import type { Panel, Row } from './view.js';
+import { button, toneOf, type Audience, type Panel, type Row } from './view.js';
 
 /** One policy, over the instances that have it. */
 interface FleetPolicy<One> extends Activity {

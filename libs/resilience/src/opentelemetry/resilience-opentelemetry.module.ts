@@ -7,12 +7,17 @@ import {
   type OnApplicationBootstrap,
   type OnApplicationShutdown,
 } from '@nestjs/common';
-import type { MeterProvider, TracerProvider } from '@opentelemetry/api';
+import type {
+  MeterProvider,
+  TracerProvider,
+  BatchObservableCallback,
+  Meter,
+} from '@opentelemetry/api';
 import * as v from 'valibot';
 import { accepting, optionsObject, parseOptions } from '../core/option-schemas.js';
 import { loadPeer } from '../core/optional-peer.js';
 import { Observer, ObserverModule } from '../nest/operations/observer.js';
-import { observeMetrics, recordLatencies } from './observe-metrics.js';
+import { circuitBreaker } from '../policies/circuit-breaker/circuit-breaker.kind.js';
 import { SpanTracer } from './span-tracer.js';
 
 export interface OpenTelemetryOptions {
@@ -87,5 +92,43 @@ export class ResilienceOpenTelemetryModule
 
   onApplicationShutdown(): void {
     this.stop?.();
+  }
+}
+
+/** Reports counters and gauges whenever the provider collects. Gives a function that ends it. */
+function observeMetrics(meter: Meter, observer: Observer): () => void {
+  const series = observer.metrics
+    .filter(({ type }) => type !== 'histogram')
+    .map((metric) => {
+      const create =
+        metric.type === 'counter' ? 'createObservableCounter' : 'createObservableGauge';
+      return { metric, instrument: meter[create](metric.name, { description: metric.help }) };
+    });
+  const instruments = series.map(({ instrument }) => instrument);
+  const report: BatchObservableCallback = (result) => {
+    const snapshot = observer.read();
+    for (const { metric, instrument } of series) {
+      for (const { labels, value } of metric.read(snapshot))
+        result.observe(instrument, value, labels);
+    }
+  };
+  meter.addBatchObservableCallback(report, instruments);
+  return () => {
+    meter.removeBatchObservableCallback(report, instruments);
+  };
+}
+
+/** The API has no histogram that is read on demand, so each call is recorded. Repeatable. */
+function recordLatencies(meter: Meter, { runtime }: Observer): void {
+  for (const policy of runtime.catalogs.of(circuitBreaker).all()) {
+    const histogram = meter.createHistogram('breakwater_circuit_call_duration_seconds', {
+      description: 'How long calls took.',
+      unit: 's',
+      advice: { explicitBucketBoundaries: policy.stats().latency.boundsMs.map((ms) => ms / 1000) },
+    });
+    const attributes = { circuit: policy.identity.name };
+    policy.onLatency = (ms) => {
+      histogram.record(ms / 1000, attributes);
+    };
   }
 }

@@ -4,8 +4,12 @@ import type { OpenAPIObject } from '@nestjs/swagger';
 import { Runtime } from '../nest/runtime.js';
 import { ResilienceConfigError } from '../core/config-error.js';
 import { methodOf, type HandlerRef } from '../nest/transports/handler-plan.js';
-import { describeOperation, type Operation } from './describe-operation.js';
-import { REFUSAL_SCHEMA, REFUSAL_SCHEMA_NAME } from './openapi-parts.js';
+import {
+  describeOperation,
+  REFUSAL_SCHEMA,
+  REFUSAL_SCHEMA_NAME,
+  type Operation,
+} from './describe-operation.js';
 import { RefusalFinder } from './route-refusals.js';
 
 const EXTENSIONS = 'swagger/apiExtension';

@@ -5,12 +5,10 @@ import { EventCounts, type RefusalCount } from './event-counts.js';
 import { LogBudget } from './log-budget.js';
 import {
   changeEntry,
-  changeSummary,
   controlEntry,
   errorEntry,
   lostJobsEntry,
   refusalEntry,
-  refusalSummary,
   stateAfter,
   subjectOf,
   summary,
@@ -38,10 +36,11 @@ export class EventLog {
   constructor({ clock, events, lifecycle }: Environment) {
     this.lifecycle = lifecycle;
     this.refusals = new LogBudget(clock, { perSubject: 1, inAll: 20 }, (held) => {
-      this.logger.warn(refusalSummary(held));
+      this.logger.warn(summary('refusal', held, (kind) => kind));
     });
     this.changes = new LogBudget(clock, { perSubject: 20, inAll: 200 }, (held) => {
-      this.logger.warn(changeSummary(held, this.lastStates));
+      const describe = (subject: string) => ({ subject, lastState: this.lastStates.get(subject) });
+      this.logger.warn(summary('change', held, describe));
     });
     this.errors = new LogBudget(clock, { perSubject: 20, inAll: 200 }, (held) => {
       this.logger.error(summary('error', held));

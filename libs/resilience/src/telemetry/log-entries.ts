@@ -8,7 +8,6 @@ import type {
 } from '../core/events.js';
 import { errorText } from './error-text.js';
 import type { HeldBack } from './log-budget.js';
-import type { RefusalCount } from './event-counts.js';
 
 export type Change = CircuitEvent | StoreEvent;
 
@@ -24,16 +23,6 @@ export function refusalEntry({ policy, code, shadow }: RefusalEvent): LogEntry {
   return { message, event: 'refusal', policy, code, shadow, count: 1 };
 }
 
-export function refusalSummary({ count, periodMs, largest }: HeldBack<RefusalCount>): LogEntry {
-  return {
-    message: `${count} more refusals in ${periodMs} ms`,
-    event: 'refusal-summary',
-    count,
-    periodMs,
-    policies: largest.map(([kind, count]) => ({ ...kind, count })),
-  };
-}
-
 export function subjectOf(change: Change): string {
   return change.type === 'circuit' ? `Circuit ${change.policy}` : `Store ${change.store}`;
 }
@@ -45,23 +34,6 @@ export function stateAfter(change: Change): string {
 export function changeEntry(change: Change): LogEntry {
   const cause = change.reason ? `: ${change.reason}` : '';
   return entryOf(`${subjectOf(change)} is ${stateAfter(change)}${cause}`, change);
-}
-
-export function changeSummary(
-  { count, periodMs, largest }: HeldBack<string>,
-  lastStates: ReadonlyMap<string, string>,
-): LogEntry {
-  return {
-    message: `${count} more changes of state in ${periodMs} ms`,
-    event: 'change-summary',
-    count,
-    periodMs,
-    subjects: largest.map(([subject, count]) => ({
-      subject,
-      count,
-      lastState: lastStates.get(subject),
-    })),
-  };
 }
 
 const CONTROL_PHRASES: Record<ControlEvent['action'], string> = {
@@ -97,14 +69,26 @@ export function lostJobsEntry(policy: string, jobIds: readonly string[]): LogEnt
   return { message, event: 'jobs-lost', policy, jobIds };
 }
 
-export function summary(kind: 'error' | 'control', held: HeldBack<string>): LogEntry {
-  const { count, periodMs, largest } = held;
+const HELD_BACK = {
+  refusal: 'refusals',
+  change: 'changes of state',
+  error: 'errors',
+  control: 'control changes',
+};
+
+/** `describe` gives the fields of one subject. */
+export function summary<Subject>(
+  kind: keyof typeof HELD_BACK,
+  { count, periodMs, largest }: HeldBack<Subject>,
+  describe = (subject: Subject): object => ({ subject }),
+): LogEntry {
+  const subjects = largest.map(([subject, count]) => ({ ...describe(subject), count }));
   return {
-    message: `${count} more ${kind === 'error' ? 'errors' : 'control changes'} in ${periodMs} ms`,
+    message: `${count} more ${HELD_BACK[kind]} in ${periodMs} ms`,
     event: `${kind}-summary`,
     count,
     periodMs,
-    subjects: largest.map(([subject, count]) => ({ subject, count })),
+    [kind === 'refusal' ? 'policies' : 'subjects']: subjects,
   };
 }
 

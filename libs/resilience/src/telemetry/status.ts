@@ -7,15 +7,17 @@ export interface PolicyStatus extends Activity {
   readonly name: string;
 }
 
-export type CircuitStatus = PolicyStatus &
-  Pick<
-    CircuitStats,
-    'state' | 'critical' | 'circuits' | 'reason' | 'lastError' | 'probeInMs' | 'forced' | 'paused'
-  >;
+const CIRCUIT_FIGURES = [
+  ...(['state', 'critical', 'circuits', 'reason'] as const),
+  ...(['lastError', 'probeInMs', 'forced', 'paused'] as const),
+];
+const QUEUE_FIGURES = [
+  ...(['depth', 'maxDepth', 'deferred', 'running', 'concurrency', 'oldestAgeMs'] as const),
+  ...(['keys', 'durable', 'shared', 'paused', 'stale', 'stalledMs', 'meanRunMs'] as const),
+];
 
-export type QueueStatus = PolicyStatus &
-  Pick<QueueStats, 'depth' | 'maxDepth' | 'deferred' | 'running' | 'concurrency' | 'oldestAgeMs'> &
-  Pick<QueueStats, 'keys' | 'durable' | 'shared' | 'paused' | 'stale' | 'stalledMs' | 'meanRunMs'>;
+export type CircuitStatus = PolicyStatus & Pick<CircuitStats, (typeof CIRCUIT_FIGURES)[number]>;
+export type QueueStatus = PolicyStatus & Pick<QueueStats, (typeof QUEUE_FIGURES)[number]>;
 
 /** One instance, with what it has done lately. Health and the dashboard are made from it. */
 export interface Status extends Pick<
@@ -23,7 +25,7 @@ export interface Status extends Pick<
   'phase' | 'stores' | 'overload' | 'eventLoop' | 'memory'
 > {
   readonly rateLimits: readonly PolicyStatus[];
-  /** What refuses requests and is no policy: bans, the overload gate and shutdown. */
+  /** What else refuses: bans, the overload gate, shutdown, and any other kind of policy. */
   readonly gates: readonly PolicyStatus[];
   readonly circuits: readonly CircuitStatus[];
   readonly retries: readonly PolicyStatus[];
@@ -46,37 +48,27 @@ export function statusOf(
     name,
     ...activityOf(subjectOf(section, name), totals),
   });
-  const policies = new Set(
-    Object.values(snapshot.policies).flatMap((all) => all.map(({ name }) => name)),
-  );
+  const { rateLimits, circuits, retries, queues } = snapshot;
+  const listed = new Set([rateLimits, circuits, retries, queues].flat().map(({ name }) => name));
+  const gates = new Map<string, number>();
+  for (const { policy, count } of snapshot.refusals) {
+    if (!listed.has(policy)) gates.set(policy, (gates.get(policy) ?? 0) + count);
+  }
   return {
     ...{ phase, stores, overload, eventLoop, memory },
-    rateLimits: snapshot.rateLimits.map(({ name, allowed, refused, shadowRefused }) =>
+    rateLimits: rateLimits.map(({ name, allowed, refused, shadowRefused }) =>
       track('rateLimits', name, { calls: allowed, refused, shadowRefused }),
     ),
-    gates: snapshot.refusals
-      .filter(({ policy }) => !policies.has(policy))
-      .map(({ policy, count }) => track('gates', policy, { refused: count })),
-    circuits: snapshot.circuits.map((circuit) => ({
-      ...pick(
-        circuit,
-        'state',
-        'critical',
-        'circuits',
-        'reason',
-        'lastError',
-        'probeInMs',
-        'forced',
-        'paused',
-      ),
+    gates: Array.from(gates, ([name, refused]) => track('gates', name, { refused })),
+    circuits: circuits.map((circuit) => ({
+      ...pick(circuit, CIRCUIT_FIGURES),
       ...track('circuits', circuit.name, circuitCounts(circuit)),
     })),
-    retries: snapshot.retries.map(({ name, calls, retries, budgetExhausted }) =>
+    retries: retries.map(({ name, calls, retries, budgetExhausted }) =>
       track('retries', name, { calls, retries, retriesWithheld: budgetExhausted }),
     ),
-    queues: snapshot.queues.map((queue) => ({
-      ...pick(queue, 'depth', 'maxDepth', 'deferred', 'running', 'concurrency', 'oldestAgeMs'),
-      ...pick(queue, 'keys', 'durable', 'shared', 'paused', 'stale', 'stalledMs', 'meanRunMs'),
+    queues: queues.map((queue) => ({
+      ...pick(queue, QUEUE_FIGURES),
       ...track('queues', queue.name, queueCounts(queue)),
     })),
     background: snapshot.failures.map(({ source, count }) =>
@@ -99,14 +91,8 @@ function circuitCounts(circuit: CircuitStats): Counts {
   };
 }
 
-function queueCounts({
-  completed,
-  failed,
-  timedOut,
-  refused,
-  dropped,
-  expired,
-}: QueueStats): Counts {
+function queueCounts(queue: QueueStats): Counts {
+  const { completed, failed, timedOut, refused, dropped, expired } = queue;
   return {
     calls: completed + failed + timedOut,
     failures: failed + timedOut,
@@ -115,6 +101,6 @@ function queueCounts({
   };
 }
 
-function pick<From, Key extends keyof From>(from: From, ...keys: Key[]): Pick<From, Key> {
+function pick<From, Key extends keyof From>(from: From, keys: Key[]): Pick<From, Key> {
   return Object.fromEntries(keys.map((key) => [key, from[key]])) as Pick<From, Key>;
 }

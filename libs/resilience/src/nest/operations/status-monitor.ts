@@ -32,31 +32,23 @@ export class StatusMonitor implements OnApplicationBootstrap, OnApplicationShutd
     this.timer?.cancel();
   }
 
-  status(): Status {
+  status(isSample = false): Status {
     const nowMs = this.clock.now();
-    return statusOf(this.observer.read(), (subject, totals) =>
-      this.trendOf(subject).read(totals, nowMs),
-    );
+    return statusOf(this.observer.read(), (subject, totals) => {
+      const trend = this.trends.get(subject) ?? new Trend(this.sampledAt);
+      this.trends.set(subject, trend);
+      if (isSample) trend.record(totals, nowMs);
+      return trend.read(totals, nowMs);
+    });
   }
 
   private sample(): void {
-    const nowMs = this.clock.now();
-    const status = statusOf(this.observer.read(), (subject, totals) => {
-      const trend = this.trendOf(subject);
-      trend.record(totals, nowMs);
-      return trend.read(totals, nowMs);
-    });
-    this.sampledAt = nowMs;
+    const status = this.status(true);
+    this.sampledAt = this.clock.now();
     this.samples.next(status);
     this.timer = this.clock.setTimer(() => {
       this.sample();
     }, SAMPLE_INTERVAL_MS);
-  }
-
-  private trendOf(subject: string): Trend {
-    const trend = this.trends.get(subject) ?? new Trend(this.sampledAt);
-    this.trends.set(subject, trend);
-    return trend;
   }
 }
 

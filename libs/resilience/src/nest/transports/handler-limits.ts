@@ -4,8 +4,12 @@ import type { MaybePromise } from '../../core/maybe-promise.js';
 import { toError, type Refusal } from '../../policies/rate-limit/rules/refusal.js';
 import { idOf } from '../../policies/rate-limit/rules/rule.js';
 import { POINT } from '../../policies/rate-limit/rules/staged-rules.js';
-import { handlerRefOf, type HandlerPlan, type HandlerRef } from './handler-plan.js';
-import type { HandlerState } from './handler-state.js';
+import {
+  handlerRefOf,
+  type HandlerPlan,
+  type HandlerRef,
+  type HandlerState,
+} from './handler-plan.js';
 import type { Request, Response } from './http/messages.js';
 import { bannedError } from './http/refusals.js';
 import { RequestState, type RequestServices } from './http/request-state.js';

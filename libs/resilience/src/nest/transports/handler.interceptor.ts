@@ -9,8 +9,7 @@ import {
 import { catchError, tap, throwError, type Observable } from 'rxjs';
 import { runInContext } from '../../core/calls/call.js';
 import type { HandlerLimits } from './handler-limits.js';
-import type { HandlerPlan } from './handler-plan.js';
-import type { HandlerState } from './handler-state.js';
+import type { HandlerPlan, HandlerState } from './handler-plan.js';
 import { before } from '../internals/handlers.js';
 import { HANDLER_LIMITS } from './rate-limit.guard.js';
 

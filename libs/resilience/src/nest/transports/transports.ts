@@ -37,7 +37,7 @@ import {
 } from '../internals/handlers.js';
 import { LastRateLimitGuard, RateLimitGuard } from './rate-limit.guard.js';
 import { RefusalFilter } from './refusal.filter.js';
-import { rpcTransport } from './rpc/rpc.js';
+import { rpcTransport } from './rpc.js';
 import { passOriginOn } from './unattended.js';
 import { wsTransport } from './ws.js';
 

@@ -12,7 +12,12 @@ import {
   wholeNumber,
   syncCallback,
 } from '../../../core/option-schemas.js';
-import { readProxyTrust, TRUST_NO_PROXY, TRUSTS_EVERY_HOP, trustsEveryHop } from './proxy-trust.js';
+import {
+  readProxyTrust,
+  TRUST_NO_PROXY,
+  TRUSTS_EVERY_HOP,
+  trustsEveryHop,
+} from './client-address.js';
 
 const byteSize = accepting("a number of bytes, or text such as '100kb' or '1mb'", (value) => {
   if (typeof value !== 'string') return readWholeNumber(value, 1);

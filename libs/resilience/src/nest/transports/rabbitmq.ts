@@ -1,7 +1,7 @@
 import type { ModulesContainer } from '@nestjs/core';
-import type { Environment } from '../../../core/environment.js';
-import type { ResilienceError } from '../../../core/errors.js';
-import { acknowledgesByHand, before } from '../../internals/handlers.js';
+import type { Environment } from '../../core/environment.js';
+import type { ResilienceError } from '../../core/errors.js';
+import { acknowledgesByHand, before } from '../internals/handlers.js';
 
 /** Well inside the time that RabbitMQ gives a consumer to acknowledge. */
 const LONGEST_HOLD_MS = 30_000;

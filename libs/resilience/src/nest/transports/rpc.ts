@@ -1,12 +1,41 @@
 import type { ArgumentsHost } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
-import type { Environment } from '../../../core/environment.js';
-import { isRefusal } from '../../../core/errors.js';
-import { loadPeer } from '../../../core/optional-peer.js';
-import type { MessageTransport } from '../message-state.js';
-import { reportLost } from '../unattended.js';
-import { grpcCallOf, grpcStatus, onGrpcCancelled } from './grpc.js';
+import type { Environment } from '../../core/environment.js';
+import { isRefusal, type ResilienceError } from '../../core/errors.js';
+import { loadPeer } from '../../core/optional-peer.js';
+import type { MessageTransport } from './message-state.js';
+import { reportLost } from './unattended.js';
 import { RabbitRequeue } from './rabbitmq.js';
+
+const RESOURCE_EXHAUSTED = 8;
+const DEADLINE_EXCEEDED = 4;
+const UNAVAILABLE = 14;
+const CODES: Partial<Record<number, number>> = { 429: RESOURCE_EXHAUSTED, 504: DEADLINE_EXCEEDED };
+
+interface Metadata {
+  set(key: string, value: string): void;
+}
+
+/** A call of @grpc/grpc-js. */
+interface GrpcCall {
+  readonly metadata: Metadata;
+  readonly cancelled: boolean;
+  sendMetadata: unknown;
+  once(event: 'cancelled', listener: () => void): unknown;
+}
+
+/** Its place among the arguments depends on how the method streams. */
+function grpcCallOf(host: ArgumentsHost): GrpcCall | undefined {
+  return host
+    .getArgs<(GrpcCall | undefined)[]>()
+    .find((argument) => typeof argument?.sendMetadata === 'function');
+}
+
+function grpcStatus(error: ResilienceError, call: GrpcCall): object {
+  const metadata = new (call.metadata.constructor as new () => Metadata)();
+  metadata.set('retry-after', `${error.retryAfterSeconds}`);
+  return { code: CODES[error.getStatus()] ?? UNAVAILABLE, message: error.message, metadata };
+}
 
 export async function rpcTransport(
   environment: Environment,
@@ -31,7 +60,9 @@ export async function rpcTransport(
 
     onHangUp(host, listener) {
       const call = grpcCallOf(host);
-      if (call) onGrpcCancelled(call, listener);
+      // gRPC says so when the client cancels or its deadline passes, and after an answer too.
+      if (call?.cancelled) listener();
+      else call?.once('cancelled', listener);
     },
 
     refuse(error, host, plan) {
