@@ -39,8 +39,8 @@ export async function callAll(
  * A forced collection discards optimised code. Compiling it again takes time, not calls, so every
  * contender gets the same time for it.
  */
-export async function warmUp(work: () => Promise<unknown>): Promise<void> {
-  const until = performance.now() + 300;
+export async function warmUp(work: () => Promise<unknown>, ms = 300): Promise<void> {
+  const until = performance.now() + ms;
   while (performance.now() < until) await work();
 }
 

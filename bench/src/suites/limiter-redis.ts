@@ -26,20 +26,25 @@ const USUAL = {
   count: 10_000,
   calls: 30_000,
   algorithms: ['sliding-window'],
+  windowSeconds: ROOMY.windowSeconds,
+  warmUpMs: 300,
   target: 3,
 } as const;
 
 const CASES = [
   { ...USUAL, algorithms: ALGORITHMS.filter((algorithm) => algorithm !== 'sliding-log') },
   { ...USUAL, algorithms: ['sliding-log'] },
+  // Each hit is in a later slice of the window than its key's last, and an earlier one expires.
+  { ...USUAL, windowSeconds: 1, warmUpMs: 1000 },
   { ...USUAL, kind: 'ids', count: 100_000, calls: 50_000 },
   { ...USUAL, rules: 3, calls: 10_000 },
   { ...USUAL, rules: 30, calls: 1000 },
-  { ...USUAL, callers: 1, calls: 5000, target: 1 },
+  { ...USUAL, callers: 1, calls: 5000, warmUpMs: 800, target: 1 },
 ] as const;
 
 async function* admitted(server: RedisServer): AsyncIterable<Row> {
-  for (const { callers, rules, kind, count, calls, algorithms, target } of CASES) {
+  for (const { callers, rules, kind, count, calls, algorithms, target, ...time } of CASES) {
+    const { windowSeconds, warmUpMs } = time;
     const keys = keysOf(kind, count);
     const openers: Record<string, Opener> = {
       [RLF]: onEmptyRedis(server, rlfOnRedis(server.url, rules)),
@@ -50,12 +55,18 @@ async function* admitted(server: RedisServer): AsyncIterable<Row> {
       const open = ours({ algorithm, onStoreError: 'deny' }, moduleFor(server.url), rules);
       openers[algorithm] = onEmptyRedis(server, open);
     }
-    const samples = await measureEach(openers, ROOMY, ROUNDS, async (contender) => {
-      const load = () => callAll(contender, keys, calls, callers);
-      await warmUp(load);
-      return measureLoad(server, calls, load);
-    });
-    const load = `${callers} at once, ${rules} a call, ${count.toLocaleString('en-US')} ${kind}`;
+    const samples = await measureEach(
+      openers,
+      { ...ROOMY, windowSeconds },
+      ROUNDS,
+      async (contender) => {
+        const load = () => callAll(contender, keys, calls, callers);
+        await warmUp(load, warmUpMs);
+        return measureLoad(server, calls, load);
+      },
+    );
+    const clients = `${count.toLocaleString('en-US')} ${kind}${windowSeconds === 1 ? ' whose hits expire' : ''}`;
+    const load = `${callers} at once, ${rules} a call, ${clients}`;
     const worst = (measure: keyof RedisSample, target: number): Row =>
       worstOf(
         algorithms.map((ours) =>
