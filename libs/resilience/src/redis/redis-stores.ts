@@ -1,5 +1,4 @@
-import type { LifecycleHooks } from '../core/environment.js';
-import type { Environment } from '../core/environment.js';
+import type { Environment, LifecycleHooks } from '../core/environment.js';
 import { RedisConnection } from './redis-connection.js';
 import type { RedisTarget } from './redis-target.js';
 

@@ -169,8 +169,10 @@ export class RateLimiter {
 
 function answerNow(charge: Charge): Promise<RateLimitDecision> {
   const { decision } = charge;
-  // With the decision's shape known here, the promise need not search it for a `then`.
-  return decision?.allowed ? Promise.resolve(decision) : Promise.resolve(answerOf(charge));
+  // Once `allowed` has been read, the compiler knows the object and does not search it for a `then`.
+  // eslint-disable-next-line @typescript-eslint/prefer-optional-chain -- `?.` would hide that from it
+  if (decision && decision.allowed) return Promise.resolve(decision);
+  return Promise.resolve(answerOf(charge));
 }
 
 function answerLater(charge: Charge, decided: Promise<unknown>): Promise<RateLimitDecision> {
