@@ -17,7 +17,7 @@ import { lastValueFrom, of } from 'rxjs';
 import { bootApp } from '../../support/app.js';
 import { useStores } from '../../support/stores.js';
 import { startUpstream } from '../../support/upstream.js';
-import { deferred, eventually } from '../../support/wait.js';
+import { deferred, eventually, sleep } from '../../support/wait.js';
 
 const stores = useStores();
 const LEAKY = {
@@ -361,3 +361,33 @@ it.each(['ip', 'user', { header: 'x-api-key' }] as const)(
     );
   },
 );
+
+describe('a function option that fails', () => {
+  const throws = () => {
+    throw new Error('no plan');
+  };
+  const rejectsLater = () => sleep(5).then(throws);
+
+  it.each([
+    ['throws', [{ skip: throws }], 'no plan'],
+    ['rejects', [{ key: rejectsLater }], 'no plan'],
+    ['gives a fraction', [{ cost: () => 1.5 }], 'cost must give a whole number of at least 0'],
+    ['throws after another option began', [{ limit: rejectsLater, cost: throws }], 'no plan'],
+    ['is wrong after another rule began', [{ key: rejectsLater }, { limit: () => -1 }], 'gave -1'],
+  ])('fails the call, charges nothing and is handled, when it %s', async (_, faulty, message) => {
+    const rules = [{ name: 'sound' }, ...faulty].map((rule) => ({
+      limit: 5,
+      window: '1m',
+      ...rule,
+    }));
+    @Injectable()
+    class Mailer {
+      @RateLimit(...rules) async send() {}
+    }
+    const { get } = await bootApp({ providers: [Mailer] });
+    await expect(get(Mailer).send()).rejects.toThrow(message);
+    // A rejection that nobody handles would end the process meanwhile.
+    await sleep(20);
+    expect((await get(RateLimiter).peek('sound', 'global')).used).toBe(0);
+  });
+});

@@ -80,6 +80,22 @@ it('starts a log on a value that a refund has padded', async () => {
   expect(stats()[0].storeErrors).toBe(0);
 });
 
+it.each([2 ** 21 - 1, 2 ** 21, 2 ** 40 + 1])('reports %d permits in use exactly', async (used) => {
+  const { limiter } = await instance({ rule: { limit: 2 ** 41, window: '49d' } });
+  const resetMs = 49 * 86_400_000;
+  expect(await limiter.consume('rule', 'ann', used)).toMatchObject({ used, resetMs });
+});
+
+it('reads a sliding window from the value that it has fetched', async () => {
+  const { limiter } = await instance({ rule: { limit: 50, window: '6s' } });
+  await limiter.consume('rule', 'ann');
+  await sleep(250);
+  await limiter.consume('rule', 'ann');
+  await server.client.config('RESETSTAT');
+  expect((await limiter.consume('rule', 'ann', 50)).allowed).toBe(false);
+  expect(await server.client.info('commandstats')).not.toContain('getrange');
+});
+
 it('counts once across SCRIPT FLUSH', async () => {
   const { limiter } = await instance(FIVE);
   await limiter.consume('rule', 'ann');

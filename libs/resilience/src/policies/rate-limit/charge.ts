@@ -88,6 +88,8 @@ export const FRONT = 1;
 export interface Turn {
   /** It stays in line only if its turn comes within this. */
   patienceMs: number;
+  /** Its patience, plus some overtime for when it is in line, since its turn was an estimate. */
+  readonly longestMs: number;
   /** Whether it takes a place, or only looks. */
   joins: boolean;
   /** Its place in Redis, and in memory; 0 for none. */

@@ -1,4 +1,5 @@
 import * as v from 'valibot';
+import { ResilienceConfigError } from '../../core/config-error.js';
 import {
   accepting,
   callback,
@@ -10,6 +11,7 @@ import {
   readHeaderName,
   readWholeNumber,
   readWord,
+  show,
   syncCallback,
   wholeNumber,
   type Schema,
@@ -56,6 +58,14 @@ export const costSchema = accepting<number | OptionFunction>(
   'a whole number of at least 0, or a function',
   (value) => readFunction<OptionFunction>(value) ?? readWholeNumber(value, 0),
 );
+
+/** Checks the permits that a function option gave. */
+export function permitsFrom(option: string, value: unknown, place: string): number {
+  const permits = readWholeNumber(value, 0);
+  if (permits !== undefined) return permits;
+  const cause = `${option} must give a whole number of at least 0, but gave ${show(value)}`;
+  throw new ResilienceConfigError(place, cause);
+}
 
 function readHeaderKey(value: unknown): KeySetting | undefined {
   const { header, ...others } = (value ?? {}) as { header?: unknown };

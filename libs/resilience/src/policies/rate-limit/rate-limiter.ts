@@ -170,7 +170,7 @@ export class RateLimiter {
 function answerNow(charge: Charge): Promise<RateLimitDecision> {
   const { decision } = charge;
   // Once `allowed` has been read, the compiler knows the object and does not search it for a `then`.
-  // eslint-disable-next-line @typescript-eslint/prefer-optional-chain -- `?.` would hide that from it
+  // A `?.` would hide that from it.
   if (decision && decision.allowed) return Promise.resolve(decision);
   return Promise.resolve(answerOf(charge));
 }

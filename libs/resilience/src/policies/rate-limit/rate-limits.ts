@@ -1,8 +1,6 @@
-import { ResilienceConfigError } from '../../core/config-error.js';
 import type { Environment, LifecycleHooks } from '../../core/environment.js';
 import { OverloadedError } from '../../core/errors.js';
 import { isThenable, type MaybePromise } from '../../core/maybe-promise.js';
-import { readWholeNumber, show } from '../../core/option-schemas.js';
 import type { PolicyIdentity } from '../../core/policy.js';
 import { RedisStores } from '../../redis/redis-stores.js';
 import { LATEST } from './algorithms/algorithm.js';
@@ -10,7 +8,7 @@ import { Charge, type Adjustment, type QuotaStore } from './charge.js';
 import { shownKeyOf } from './keys/client-key.js';
 import { OpenEstimates } from './open-estimates.js';
 import { RateLimitPolicy } from './rate-limit-policy.js';
-import type { RateLimitSettings } from './rate-limit.settings.js';
+import { permitsFrom, type RateLimitSettings } from './rate-limit.settings.js';
 import { refusalOf, type Refusal } from './rules/refusal.js';
 import type { Subject } from './rules/subject.js';
 import { MemoryStore } from './stores/memory/memory-store.js';
@@ -117,18 +115,11 @@ export class RateLimits implements LifecycleHooks {
     const fail = (error: unknown): void => {
       this.environment.events.failed(policy.identity.name, error);
     };
-    const correct = (value: unknown): void => {
-      const actual = readWholeNumber(value, 0);
-      if (actual !== undefined) this.correct(charge, actual);
-      else {
-        const cause = `actualCost must give a whole number of at least 0, but gave ${show(value)}`;
-        fail(new ResilienceConfigError(policy.identity.place, cause));
-      }
-    };
     try {
       const value = actualCost(result);
-      if (isThenable(value)) value.then(correct, fail);
-      else correct(value);
+      if (isThenable(value))
+        Promise.resolve(value).then(this.correct.bind(this, charge)).catch(fail);
+      else this.correct(charge, value);
     } catch (error) {
       fail(error);
     }
@@ -165,7 +156,8 @@ export class RateLimits implements LifecycleHooks {
   }
 
   /** Makes an admitted charge's cost `actual`, past the limit if need be. */
-  private correct(charge: Charge, actual: number): void {
+  private correct(charge: Charge, given: unknown): void {
+    const actual = permitsFrom('actualCost', given, charge.policy.identity.place);
     const { holder, decision, cost, capacity } = charge;
     if (!holder || actual === cost) return;
     // Part of a leaky bucket's turn has no time of its own.

@@ -82,7 +82,9 @@ export class Ledger {
   private spendDue(results: Result[]): MaybePromise<Refusal | undefined> {
     if (!results.some((result) => result instanceof Promise))
       return this.spend(results.filter(isCharge));
-    return Promise.all(results).then((charges) => this.spendDue(charges));
+    return Promise.all(results.map(async (result) => result)).then((charges) =>
+      this.spendDue(charges),
+    );
   }
 
   private spend(charges: readonly Charge[]): MaybePromise<Refusal | undefined> {

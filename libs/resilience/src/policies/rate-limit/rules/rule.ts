@@ -1,7 +1,7 @@
 import * as v from 'valibot';
 import { ResilienceConfigError } from '../../../core/config-error.js';
 import { isThenable, type MaybePromise } from '../../../core/maybe-promise.js';
-import { callback, parseOptions, readWholeNumber, show } from '../../../core/option-schemas.js';
+import { callback, parseOptions } from '../../../core/option-schemas.js';
 import type { RawOptions } from '../../../core/policy.js';
 import { Charge, type ChargedPolicy } from '../charge.js';
 import { GLOBAL_KEY, keyOfAddress, keyOfValue } from '../keys/client-key.js';
@@ -9,6 +9,7 @@ import type { RateLimitPolicy } from '../rate-limit-policy.js';
 import {
   costSchema,
   METERS_NOTHING,
+  permitsFrom,
   type KeySetting,
   type OptionFunction,
 } from '../rate-limit.settings.js';
@@ -115,11 +116,13 @@ export class Rule {
 
   private toCharge(limit: unknown, cost: unknown, key: unknown, subject: Subject) {
     if (limit === Infinity) return undefined;
+    const { policy } = this;
+    const { place } = policy.identity;
     const charge = new Charge(
-      this.policy,
+      policy,
       this.keyOf(subject, key),
-      this.amount('limit', limit),
-      this.amount('cost', cost),
+      permitsFrom('limit', limit, place),
+      permitsFrom('cost', cost, place),
     );
     charge.actualCost = this.actualCost;
     return charge;
@@ -137,29 +140,12 @@ export class Rule {
     const address = subject.address?.();
     return address === undefined ? GLOBAL_KEY : keyOfAddress(address);
   }
-
-  private amount(option: string, value: unknown): number {
-    const isPlain = Number.isSafeInteger(value) && (value as number) >= 0;
-    return isPlain ? (value as number) : this.readAmount(option, value);
-  }
-
-  private readAmount(option: string, value: unknown): number {
-    const amount = readWholeNumber(value, 0);
-    if (amount !== undefined) return amount;
-    throw new ResilienceConfigError(
-      this.policy.identity.place,
-      `${option} must give a whole number of at least 0, but gave ${show(value)}`,
-    );
-  }
 }
 
 /** Function options may count on a user or a body. Their absence must not turn a 404 into a 500. */
 class UnmatchedRouteRule extends Rule {
-  override async chargeFor(subject: Subject): Promise<Charge | undefined> {
-    try {
-      return await super.chargeFor(subject);
-    } catch {
-      return undefined;
-    }
+  override chargeFor(subject: Subject): MaybePromise<Charge | undefined> {
+    const charge = super.chargeFor(subject);
+    return charge instanceof Promise ? charge.catch(() => undefined) : charge;
   }
 }

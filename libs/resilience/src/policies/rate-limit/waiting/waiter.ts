@@ -20,16 +20,10 @@ export function waits({ settings }: Charge, subject: Subject | undefined): boole
   return settings.waitMs > 0 || subject?.origin !== undefined || subject?.isPaced === true;
 }
 
-interface Wish {
-  readonly charge: Charge;
-  readonly turn: Turn;
-  readonly patienceMs: number;
-  /** What a call that is in line may wait beyond that, since its turn was an estimate. */
-  readonly overtimeMs: number;
-}
+type Wish = Charge & { readonly turn: Turn };
 
 const globalLast = (a: Wish, b: Wish): number =>
-  Number(a.charge.key === GLOBAL_KEY) - Number(b.charge.key === GLOBAL_KEY);
+  Number(a.key === GLOBAL_KEY) - Number(b.key === GLOBAL_KEY);
 
 /** One call that may wait for the permits of one stage. */
 export class Waiter implements Linked<Waiter> {
@@ -55,21 +49,21 @@ export class Waiter implements Linked<Waiter> {
   ) {
     for (const charge of charges) if (waits(charge, subject)) this.wishes.push(this.wishOf(charge));
     if (this.wishes.length > 1) this.wishes.sort(globalLast);
-    const { key } = this.first;
-    for (const { charge, turn } of this.wishes) turn.joins = charge.key === key;
+    for (const { key, turn } of this.wishes) turn.joins = key === this.first.key;
   }
 
   /** The charge whose policy counts and bounds this waiter. */
   get first(): Charge {
-    return (this.wishes[0] as Wish).charge;
+    return this.wishes[0] as Wish;
   }
 
   /** Sets what the store is told. With `mayWait` off, the call passes now or not at all. */
   prepare(now: number, mayWait: boolean): void {
-    for (const { charge, turn, patienceMs, overtimeMs } of this.wishes) {
-      if (charge.settings !== charge.policy.settings) this.followUpdate(charge, turn);
+    for (const charge of this.wishes) {
+      const { turn } = charge;
+      if (charge.settings !== charge.policy.settings) this.followUpdate(charge);
       if (this.hasWaited) {
-        turn.patienceMs = Math.max(0, patienceMs + overtimeMs - Math.floor(now - this.arrivedAt));
+        turn.patienceMs = Math.max(0, turn.longestMs - Math.floor(now - this.arrivedAt));
         // A bucket's margin is in its rate.
         const isBucket = charge.settings.algorithm.endsWith('bucket');
         turn.lagMs = isBucket ? 0 : this.marginOf(charge, MARGIN);
@@ -98,17 +92,17 @@ export class Waiter implements Linked<Waiter> {
    */
   joinNextLines(): boolean {
     const { wishes } = this;
-    if (wishes.some(({ charge, turn }) => turn.joins && charge.refuses)) return false;
-    const key = wishes.find(({ turn }) => !turn.joins && turn.ticket !== FRONT)?.charge.key;
-    for (const { charge, turn } of wishes) turn.joins ||= charge.key === key;
+    if (wishes.some(({ refuses, turn }) => turn.joins && refuses)) return false;
+    const key = wishes.find(({ turn }) => !turn.joins && turn.ticket !== FRONT)?.key;
+    for (const wish of wishes) wish.turn.joins ||= wish.key === key;
     return key !== undefined;
   }
 
   /** On a busy machine a call may start well after its permit was taken, which must then count later. */
   coverLateness(): void {
     if (!this.hasMargin) return;
-    for (const { charge, turn } of this.wishes) {
-      const { holder, chargedAt, settings, cost } = charge;
+    for (const charge of this.wishes) {
+      const { holder, chargedAt, settings, cost, turn } = charge;
       if (!holder || cost === 0) continue;
       const now = holder.now(charge);
       // The other half of the margin is for the way to the dependency.
@@ -138,11 +132,10 @@ export class Waiter implements Linked<Waiter> {
 
   /** A leaky bucket with no `wait` tells a refused caller when there will be room in its line. */
   shortenRetryTimes(): void {
-    for (const { charge, turn } of this.wishes) {
-      const { decision, settings } = charge;
-      if (!decision || settings.waitMs > 0 || !charge.canEverFit || charge.refusalBlocks) continue;
-      if (this.hasWaited || this.subject?.origin || decision.retryAfterMs <= turn.patienceMs)
-        continue;
+    if (this.hasWaited || this.subject?.origin) return;
+    for (const { decision, settings, turn, canEverFit, refusalBlocks } of this.wishes) {
+      if (!decision || settings.waitMs > 0 || !canEverFit || refusalBlocks) continue;
+      if (decision.retryAfterMs <= turn.patienceMs) continue;
       decision.retryAfterMs -= turn.patienceMs;
       decision.resetMs = Math.min(decision.resetMs, decision.retryAfterMs);
     }
@@ -153,17 +146,17 @@ export class Waiter implements Linked<Waiter> {
   }
 
   leaveLines(): void {
-    for (const { charge } of this.wishes) charge.policy.quotas.leaveLine(charge);
+    for (const charge of this.wishes) charge.policy.quotas.leaveLine(charge);
   }
 
   /** It keeps its place and the wait that it was promised. */
-  private followUpdate(charge: Charge, turn: Turn): void {
+  private followUpdate(charge: Wish): void {
     const { settings } = charge.policy;
     if (typeof settings.limit === 'number' && settings.limit !== charge.settings.limit) {
       charge.limit = settings.limit;
     }
     charge.settings = settings;
-    turn.rate = this.rateOf(charge);
+    charge.turn.rate = this.rateOf(charge);
   }
 
   private marginOf({ settings }: Charge, { share, mostMs }: typeof MARGIN): number {
@@ -191,14 +184,8 @@ export class Waiter implements Linked<Waiter> {
       overtimeMs = LEAKY_OVERTIME_MS;
     }
     const lagMs = this.marginOf(charge, COLD_MARGIN);
-    const turn = (charge.turn = {
-      patienceMs,
-      joins: false,
-      ticket: 0,
-      localTicket: 0,
-      rate,
-      lagMs,
-    });
-    return { charge, turn, patienceMs, overtimeMs };
+    const longestMs = patienceMs + overtimeMs;
+    charge.turn = { patienceMs, longestMs, joins: false, ticket: 0, localTicket: 0, rate, lagMs };
+    return charge as Wish;
   }
 }

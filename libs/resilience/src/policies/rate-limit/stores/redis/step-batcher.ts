@@ -48,7 +48,8 @@ class Batch {
   }
 
   hear(reply: Answer[] | undefined): void {
-    if (reply) this.steps.forEach((step, index) => step.hear(reply[index] as Answer));
+    let index = 0;
+    if (reply) for (const step of this.steps) step.hear(reply[index++] as Answer);
     const now = Number(reply?.at(-1));
     for (const listener of this.listeners) listener(now);
   }
