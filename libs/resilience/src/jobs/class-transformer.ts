@@ -14,9 +14,15 @@ const METADATA_MODULE = 'class-transformer/cjs/storage.js';
 
 let loading: Promise<void> | undefined;
 let transformer: Awaited<ReturnType<typeof load>>;
+let isLoaded = false;
 
-export function loadClassTransformer(): Promise<void> {
-  return (loading ??= load().then((loaded) => void (transformer = loaded)));
+/** Gives something to wait for only until the library has been looked for. */
+export function loadClassTransformer(): Promise<void> | undefined {
+  if (isLoaded) return undefined;
+  return (loading ??= load().then((loaded) => {
+    transformer = loaded;
+    isLoaded = true;
+  }));
 }
 
 /**

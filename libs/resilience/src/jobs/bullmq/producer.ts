@@ -6,7 +6,7 @@ import type { ProtectedMethod } from '../../core/policy.js';
 import { PRIORITIES } from '../../core/priority.js';
 import type { Placement } from '../../policies/backpressure/queue.js';
 import { RedisUnavailableError } from '../../redis/redis-unavailable.error.js';
-import { hiddenFieldsIn } from '../class-transformer.js';
+import { hiddenFieldsIn, loadClassTransformer } from '../class-transformer.js';
 import type { JobKeys } from '../queue.js';
 import { BatchSender } from './batch-sender.js';
 import type { QueueContext } from './bullmq-backend.js';
@@ -55,6 +55,9 @@ export class Producer {
 
   /** Resolves with the job's id once Redis has it. */
   add(request: JobRequest): Promise<string> {
+    // A job may come before the queue has started, and must still name its hidden fields.
+    const loading = loadClassTransformer();
+    if (loading) return loading.then(() => this.add(request));
     return new Promise((resolve, reject) => {
       const { identity, settings, store } = this.context;
       const { id, call, replyTo } = request;
