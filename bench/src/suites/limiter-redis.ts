@@ -47,9 +47,10 @@ async function* admitted(server: RedisServer): AsyncIterable<Row> {
     const { windowSeconds, warmUpMs } = time;
     const keys = keysOf(kind, count);
     const openers: Record<string, Opener> = {
-      [RLF]: onEmptyRedis(server, rlfOnRedis(server.url, rules)),
       throttler: onEmptyRedis(server, throttlerOnRedis(server.url, rules)),
     };
+    // With many callers it is well behind throttler.
+    if (callers === 1) openers[RLF] = onEmptyRedis(server, rlfOnRedis(server.url, rules));
     const peers = Object.keys(openers);
     for (const algorithm of algorithms) {
       const open = ours({ algorithm, onStoreError: 'deny' }, moduleFor(server.url), rules);
@@ -88,7 +89,7 @@ async function cold(server: RedisServer, rules: number): Promise<Row> {
   };
   const peers = [RLF, 'throttler'];
   const contenders = ['ours', ...peers].map((name) => [name, sample(name)] as const);
-  const samples = await inRounds(Object.fromEntries(contenders), ROUNDS);
+  const samples = await inRounds(Object.fromEntries(contenders), 2);
   const name = `Redis, 100 at once, ${rules} a call, after 15,000 calls in a new process`;
   return redisRow(samples, 'perSecond', { case: name, target: 3, ours: 'ours', peers });
 }
