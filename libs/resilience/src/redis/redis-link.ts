@@ -73,11 +73,11 @@ export class RedisLink {
 
   outageAt(key: string): RedisUnavailableError | undefined {
     if (this.healthy) return undefined;
-    return (this.outages.get('') ?? this.outages.get(this.serverOf(key)))?.error;
+    return (this.outages.get('') ?? this.outages.get(serverOf(this.client, key)))?.error;
   }
 
   clockAt(key = this.probeKey): ServerClock {
-    const server = this.serverOf(key);
+    const server = serverOf(this.client, key);
     let clock = this.clocks.get(server);
     if (!clock) {
       const [sibling] = this.clocks.values();
@@ -97,7 +97,7 @@ export class RedisLink {
       return result;
     } catch (error) {
       if (error instanceof RedisUnavailableError) {
-        this.fail(this.serverOf(key), key, error);
+        this.fail(serverOf(this.client, key), key, error);
         // One slow reply should not cost a whole round of checks.
         if (error.mayHaveRun) this.probeOutages();
       } else {
@@ -114,17 +114,13 @@ export class RedisLink {
     this.client.disconnect();
   }
 
-  private serverOf(key: string): string {
-    return serverOf(this.client, key);
-  }
-
   /** Whatever its words, an error is an outage if the probe fails too. */
   private verify(key: string): void {
     const now = performance.now();
     if (now - this.verifiedAt < VERIFY_EVERY_MS) return;
     this.verifiedAt = now;
     callScript(this.client, this.clockAt(key), this.probeOf(key)).catch((error: unknown) => {
-      this.fail(this.serverOf(key), key, error as RedisUnavailableError);
+      this.fail(serverOf(this.client, key), key, error as RedisUnavailableError);
     });
   }
 

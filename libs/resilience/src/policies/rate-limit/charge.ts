@@ -52,20 +52,22 @@ export interface Adjustment {
   readonly chargedAt?: number;
 }
 
-export interface RateLimitCounts {
-  allowed: number;
-  refused: number;
-  shadowRefused: number;
+export const NO_COUNTS = {
+  allowed: 0,
+  refused: 0,
+  shadowRefused: 0,
   /** Decisions that Redis could not make. */
-  storeErrors: number;
+  storeErrors: 0,
   /** Calls that wait for a permit now. */
-  waiting: number;
+  waiting: 0,
   /** Calls that had to wait, and the sum of their waits. */
-  waited: number;
-  waitedMs: number;
+  waited: 0,
+  waitedMs: 0,
   /** Times that a `Retry-After` paused a key. */
-  pauses: number;
-}
+  pauses: 0,
+};
+
+export type RateLimitCounts = typeof NO_COUNTS;
 
 /** What a charge knows of its policy. */
 export interface ChargedPolicy {

@@ -1,6 +1,6 @@
 import type { Clock } from '../../core/clock.js';
 import type { Policy, PolicyIdentity } from '../../core/policy.js';
-import type { ChargedPolicy, Quotas, RateLimitCounts } from './charge.js';
+import { NO_COUNTS, type ChargedPolicy, type Quotas, type RateLimitCounts } from './charge.js';
 import { MostRefused, type RefusedClient } from './most-refused.js';
 import { windowText, type RateLimitSettings } from './rate-limit.settings.js';
 
@@ -19,16 +19,7 @@ export interface RateLimitStats
 /** One rule and its quotas. */
 export class RateLimitPolicy implements Policy<RateLimitSettings, RateLimitStats>, ChargedPolicy {
   readonly mostRefused: MostRefused;
-  readonly counts: RateLimitCounts = {
-    allowed: 0,
-    refused: 0,
-    shadowRefused: 0,
-    storeErrors: 0,
-    waiting: 0,
-    waited: 0,
-    waitedMs: 0,
-    pauses: 0,
-  };
+  readonly counts = { ...NO_COUNTS };
   /** A cost that was set while running. It holds at every place, whatever cost that has. */
   liveCost: RateLimitSettings['cost'] = undefined;
   readonly definedCost: RateLimitSettings['cost'];

@@ -107,39 +107,24 @@ class LimitedCall implements Subject, Completion {
 }
 
 /**
- * One of the two places at which a method's rules are decided. A rule that waits paces a dependency,
- * so it is decided last, before each attempt.
+ * The stages of a provider's method. A rule that waits paces a dependency, so it is decided last,
+ * before each attempt.
  */
-class RuleStage implements Stage {
-  readonly order: number;
-  readonly contextFree = true;
-  private rules: readonly Rule[] = [];
-  private revision = -1;
-
-  constructor(
-    private readonly limits: RateLimits,
-    private readonly all: readonly Rule[],
-    private readonly isPaced: boolean,
-  ) {
-    this.order = isPaced ? ORDER.pacing : ORDER.rateLimit;
-  }
-
-  wrap(next: Invoke): Invoke {
-    return (call, done) => {
-      // A rule may be given a `wait`, or lose it, while the app runs.
-      if (this.revision !== this.limits.revision) this.pickRules();
-      if (this.rules.length === 0) next(call, done);
-      else new LimitedCall(this.limits, call, done, this.isPaced).decide(this.rules, next);
-    };
-  }
-
-  private pickRules(): void {
-    this.revision = this.limits.revision;
-    this.rules = this.all.filter(({ policy }) => policy.settings.paces === this.isPaced);
-  }
-}
-
-/** The stages of a provider's method. */
-export function callStages(limits: RateLimits, rules: readonly Rule[]): Stage[] {
-  return [new RuleStage(limits, rules, false), new RuleStage(limits, rules, true)];
+export function callStages(limits: RateLimits, all: readonly Rule[]): Stage[] {
+  return [false, true].map((isPaced) => ({
+    order: isPaced ? ORDER.pacing : ORDER.rateLimit,
+    contextFree: true,
+    wrap(next) {
+      let rules: readonly Rule[] = [];
+      let revision = -1;
+      const isHere = ({ policy }: Rule) => policy.settings.paces === isPaced;
+      return (call, done) => {
+        // A rule may be given a `wait`, or lose it, while the app runs.
+        if (revision !== limits.revision) rules = all.filter(isHere);
+        revision = limits.revision;
+        if (rules.length === 0) next(call, done);
+        else new LimitedCall(limits, call, done, isPaced).decide(rules, next);
+      };
+    },
+  }));
 }

@@ -28,10 +28,10 @@ export class Allowance {
   ) {}
 
   /** Without a decision nothing is known, so the next call asks Redis. */
-  answered(permits: number, decision: RateLimitDecision | undefined, now: number): void {
+  answered(permits: number, decision: RateLimitDecision | undefined, clock: Clock): void {
     this.unanswered -= permits;
     this.remaining = decision?.limit === this.limit ? decision.remaining : 0;
-    this.resetAt = now + (decision?.resetMs ?? 0);
+    this.resetAt = Math.floor(clock.now()) + (decision?.resetMs ?? 0);
   }
 }
 
@@ -145,7 +145,7 @@ export class Allowances implements ChargeHolder {
     const terms = this.shared.termsOf(allowance, { action: 'record', amount: unsent });
     const step = new Step(redisKey, terms);
     this.batcher.add([step], () => {
-      allowance.answered(unsent, step.decision, this.now());
+      allowance.answered(unsent, step.decision, this.clock);
     });
   }
 }

@@ -2,6 +2,7 @@ import type { Clock } from '../../../../core/clock.js';
 import type { Charge } from '../../charge.js';
 import type { RateLimitDecision } from '../../rate-limit.options.js';
 import { KeyTable } from '../memory/key-table.js';
+import type { Step } from './steps.js';
 
 /** How long Redis's refusal is repeated without asking, so how late a reset elsewhere is seen. */
 const TRUSTED_FOR_MS = 500;
@@ -9,7 +10,7 @@ const TRUSTED_FOR_MS = 500;
 interface KnownRefusal {
   readonly decision: RateLimitDecision;
   readonly cost: number;
-  readonly blocked: boolean;
+  readonly isBlocked: boolean;
   readonly heardAt: number;
   /** The policies that were asked along with it. Any other might demand a longer wait. */
   readonly companions: ReadonlySet<unknown>;
@@ -27,21 +28,26 @@ export class KnownRefusals {
     this.table = new KeyTable(clock, maxKeys);
   }
 
-  remember(
-    key: string,
-    refusal: Pick<KnownRefusal, 'decision' | 'cost' | 'blocked'>,
-    stage: readonly Charge[],
-  ): void {
+  /** Remembers a block, or with a `stage` any refusal that only time will lift. */
+  hear(charge: Charge, step: Step, stage?: readonly Charge[]): void {
+    const { decision, isBlocked } = step;
+    if (!decision) return;
+    // Unless every call counts, a refund may be moments away.
+    if (!isBlocked && (decision.allowed || !stage || charge.settings.count !== 'all')) {
+      this.forget(charge.key);
+      return;
+    }
     const now = this.now();
-    const entry = this.table.open(key, now);
-    const companions = new Set<unknown>(stage.map((charge) => charge.policy));
+    const entry = this.table.open(charge.key, now);
+    const companions = new Set<unknown>(stage?.map(({ policy }) => policy));
     const earlier = entry.extra;
     if (earlier && now - earlier.heardAt < TRUSTED_FOR_MS) {
       for (const policy of earlier.companions) companions.add(policy);
     }
-    entry.extra = { ...refusal, decision: { ...refusal.decision }, heardAt: now, companions };
-    entry.expiresAt = now + refusal.decision.retryAfterMs;
-    entry.blockedUntil = refusal.blocked ? entry.expiresAt : 0;
+    const cost = stage ? charge.cost : 1;
+    entry.extra = { decision: { ...decision }, cost, isBlocked, heardAt: now, companions };
+    entry.expiresAt = now + decision.retryAfterMs;
+    entry.blockedUntil = isBlocked ? entry.expiresAt : 0;
     this.table.save(now);
   }
 
@@ -69,7 +75,7 @@ export class KnownRefusals {
     const now = this.now();
     const refusal = this.table.open(key, now).extra;
     if (!refusal) return undefined;
-    const covers = refusal.blocked || (cost >= refusal.cost && limit <= refusal.decision.limit);
+    const covers = refusal.isBlocked || (cost >= refusal.cost && limit <= refusal.decision.limit);
     return covers ? repeat(refusal, now, limit) : undefined;
   }
 

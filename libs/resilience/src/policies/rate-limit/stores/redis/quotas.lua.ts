@@ -95,7 +95,7 @@ const measureTurn = ({ msUntilTurn }: LuaAlgorithm): string => `
     wait = max(wait, blockedUntil - now + ceil((ahead - ahead % capacity) * window / rate))
   end`;
 
-/** Sets `used`, `wait`, `delay`, and in `ms` the time to reset. */
+/** Sets `used`, `wait`, `delay`, and in `ms` the time to reset. It is pasted for each algorithm. */
 const decide = (algorithm: LuaAlgorithm): string => `
   ${algorithm.used}
   if used > room then
@@ -154,9 +154,9 @@ const ANSWER = `
   end`;
 
 /**
- * Runs a batch of steps, one for each key: the twin of stores/memory/memory-store.ts. The keys of their
- * lines follow the steps' own. steps.ts writes the terms and reads the answers, which Redis's time
- * follows.
+ * Runs a batch of steps, one for each key: the twin of stores/memory/memory-store.ts. The keys of
+ * their lines follow the steps' own. It gives each step's answer, then Redis's time. steps.ts writes
+ * the terms and reads the answers.
  *
  * ARGV[1] is JSON: the number of steps; whether any is on a sliding log, which can be too long to
  * read whole; for each step the place of its terms, or none for the first; and then the terms.

@@ -103,22 +103,14 @@ export class RedisQuotas implements Quotas, ChargeHolder {
     );
   }
 
-  /** Gives a charge Redis's answer, and remembers a refusal that only time will lift. */
+  /** Gives a charge Redis's answer. */
   hear(step: TakeStep, stage: readonly Charge[]): void {
-    const { charge, decision, isBlocked: blocked } = step;
-    const { key, cost, turn } = charge;
+    const { charge, decision, allowance } = step;
     charge.decision = decision;
-    step.allowance?.answered(cost, decision, Math.floor(this.context.redis.clock.now()));
-    if (!decision) {
-      charge.storeFailed = true;
-    } else if (turn) {
-      turn.ticket = step.ticket || turn.ticket;
-    } else if (blocked || (!decision.allowed && charge.settings.count === 'all')) {
-      // Unless every call counts, a refund may be moments away.
-      this.refusals.remember(key, { decision, cost, blocked }, stage);
-    } else {
-      this.refusals.forget(key);
-    }
+    charge.storeFailed = !decision;
+    allowance?.answered(charge.cost, decision, this.context.redis.clock);
+    if (charge.turn) charge.turn.ticket = step.ticket || charge.turn.ticket;
+    else this.refusals.hear(charge, step, stage);
   }
 
   stillRefuses(charge: Charge): boolean {
@@ -203,14 +195,9 @@ export class RedisQuotas implements Quotas, ChargeHolder {
     const allowance = this.allowances?.beforeAsking(charge, 0);
     return new Promise((resolve) => {
       batcher.add(steps, () => {
-        const { decision, isBlocked } = step;
-        if (decision && isBlocked) {
-          this.refusals.remember(charge.key, { decision, cost: 1, blocked: true }, []);
-        } else if (decision) {
-          this.refusals.forget(charge.key);
-        }
-        allowance?.answered(0, decision, Math.floor(redis.clock.now()));
-        resolve(decision);
+        this.refusals.hear(charge, step);
+        allowance?.answered(0, step.decision, redis.clock);
+        resolve(step.decision);
       });
     });
   }
