@@ -47,10 +47,9 @@ async function* admitted(server: RedisServer): AsyncIterable<Row> {
     const { windowSeconds, warmUpMs } = time;
     const keys = keysOf(kind, count);
     const openers: Record<string, Opener> = {
+      [RLF]: onEmptyRedis(server, rlfOnRedis(server.url, rules)),
       throttler: onEmptyRedis(server, throttlerOnRedis(server.url, rules)),
     };
-    // With many callers it is well behind throttler.
-    if (callers === 1) openers[RLF] = onEmptyRedis(server, rlfOnRedis(server.url, rules));
     const peers = Object.keys(openers);
     for (const algorithm of algorithms) {
       const open = ours({ algorithm, onStoreError: 'deny' }, moduleFor(server.url), rules);
