@@ -7,6 +7,7 @@ const BODY_PARSERS = ['jsonParser', 'urlencodedParser', 'textParser', 'rawParser
 
 export interface ExpressRequest extends Request {
   readonly method: string;
+  readonly url: string;
   readonly path: string;
 }
 
@@ -71,9 +72,9 @@ export function routesOf(app: ExpressApp): ExpressRoute[] {
     const { route } = layer;
     const first = route?.stack[0];
     if (!first) return [];
-    const { methods } = route;
-    const takes = (method: string): boolean =>
-      Boolean(methods[method] ?? methods._all ?? (method === 'head' && methods.get));
+    const methods = new Set(Object.keys(route.methods).map((name) => name.toUpperCase()));
+    if (methods.has('GET')) methods.add('HEAD');
+    const takes = methods.has('_ALL') ? () => true : (method: string) => methods.has(method);
     const matches = (path: string): boolean => Boolean(layer.match(path));
     const replaceHandle = (handle: Middleware): void => {
       first.handle = handle;

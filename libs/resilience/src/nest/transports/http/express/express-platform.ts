@@ -129,9 +129,11 @@ class RouteTable {
   }
 
   planFor(request: ExpressRequest): HandlerPlan {
-    const method = request.method.toLowerCase();
+    const { method, url } = request;
     try {
-      for (const { route, filters, plan } of this.matching(request.path)) {
+      // A URL that is a declared path need not be parsed.
+      const entries = this.byLiteralPath.get(url) ?? this.matching(request.path);
+      for (const { route, filters, plan } of entries) {
         if (route.takes(method) && passes(request, filters)) return plan;
       }
     } catch {
