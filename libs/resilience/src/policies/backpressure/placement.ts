@@ -2,7 +2,7 @@ import type { Call } from '../../core/calls/call.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import { digest } from '../../core/digest.js';
 import { keyText } from '../../core/key-text.js';
-import { andThen, mapSettled, type MaybePromise } from '../../core/maybe-promise.js';
+import { isThenable, valueOf, type MaybePromise } from '../../core/maybe-promise.js';
 import { readWholeNumber, readWord, show } from '../../core/option-schemas.js';
 import type { ProtectedMethod } from '../../core/policy.js';
 import { PRIORITIES, type PriorityLevel } from '../../core/priority.js';
@@ -41,13 +41,14 @@ export function placeBy(
     const level = typeof priority === 'string' ? priority : toPriority(priority(...args), method);
     const tenant = fairBy ? shortened(keyText(fairBy(...args), method.name, 'fairBy')) : '';
     if (!key) return { priority: level, tenant };
-    const answers = mapSettled([key, concurrencyOf], (option) => option?.(...args), undefined);
-    return andThen(answers, ([text, limit]) => ({
+    const placed = ([text, limit]: unknown[]): Placement => ({
       priority: level,
       tenant,
       key: shortened(keyText(text, method.name)),
       concurrency: concurrencyOf && toConcurrency(limit, method),
-    }));
+    });
+    const answers = [valueOf(key, args), concurrencyOf && valueOf(concurrencyOf, args)];
+    return answers.some(isThenable) ? Promise.all(answers).then(placed) : placed(answers);
   };
 }
 

@@ -1,6 +1,6 @@
 import * as v from 'valibot';
 import { ResilienceConfigError } from '../../../core/config-error.js';
-import { isThenable, type MaybePromise } from '../../../core/maybe-promise.js';
+import { isThenable, valueOf, type MaybePromise } from '../../../core/maybe-promise.js';
 import { callback, parseOptions } from '../../../core/option-schemas.js';
 import type { RawOptions } from '../../../core/policy.js';
 import { Charge, type ChargedPolicy } from '../charge.js';
@@ -31,15 +31,6 @@ const useSchema = v.object({
   cost: v.optional(costSchema),
   actualCost: v.optional(callback<OptionFunction>()),
 });
-
-/** An error becomes a rejection, so that it cannot leave another option's promise unhandled. */
-function valueOf(option: OptionFunction, subject: Subject): unknown {
-  try {
-    return option(...subject.args());
-  } catch (error) {
-    return Promise.reject(error);
-  }
-}
 
 /** A policy at one place of use. It works out what a call is to be charged. */
 export class Rule {
@@ -101,9 +92,10 @@ export class Rule {
   private evaluate(subject: Subject): MaybePromise<Charge | undefined> {
     const { cost: costOption, key: keyOption } = this;
     const limitOption = this.policy.settings.limit;
-    const limit = typeof limitOption === 'number' ? limitOption : valueOf(limitOption, subject);
-    const cost = typeof costOption === 'number' ? costOption : valueOf(costOption, subject);
-    const key = typeof keyOption === 'function' ? valueOf(keyOption, subject) : undefined;
+    const limit =
+      typeof limitOption === 'number' ? limitOption : valueOf(limitOption, subject.args());
+    const cost = typeof costOption === 'number' ? costOption : valueOf(costOption, subject.args());
+    const key = typeof keyOption === 'function' ? valueOf(keyOption, subject.args()) : undefined;
     return isThenable(limit) || isThenable(cost) || isThenable(key)
       ? this.toChargeLater([limit, cost, key], subject)
       : this.toCharge(limit, cost, key, subject);
