@@ -7,7 +7,7 @@ import { ExpressAdapter } from '@nestjs/platform-express';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { Shop } from './shop.js';
 
-export function createApp(metadata: ModuleMetadata): Promise<INestApplication> {
+export function createApp(metadata: ModuleMetadata, cors: object = {}): Promise<INestApplication> {
   @Module(metadata)
   class AppModule {}
 
@@ -15,7 +15,7 @@ export function createApp(metadata: ModuleMetadata): Promise<INestApplication> {
   return NestFactory.create(AppModule, adapter, {
     logger: ['error'],
     abortOnError: false,
-    cors: true,
+    cors,
   });
 }
 
