@@ -6,6 +6,7 @@ import { SQS } from '@aws-sdk/client-sqs';
 import { BlobClient } from '@azure/storage-blob';
 import { Storage } from '@google-cloud/storage';
 import { describe, expect, it } from '@jest/globals';
+import { PassThroughClient } from 'google-auth-library';
 import nodemailer from 'nodemailer';
 import OpenAI from 'openai';
 import Stripe from 'stripe';
@@ -136,9 +137,14 @@ describe('SQS', () => {
 });
 
 describe('Google Cloud Storage', () => {
-  // With an endpoint of its own, the client looks for no credentials.
+  // With a client that signs nothing, it looks for no credentials.
   const get: Request = (apiEndpoint) =>
-    new Storage({ apiEndpoint, projectId: 'dummy', retryOptions: { autoRetry: false } })
+    new Storage({
+      apiEndpoint,
+      projectId: 'dummy',
+      authClient: new PassThroughClient(),
+      retryOptions: { autoRetry: false },
+    })
       .bucket('bucket')
       .file('key')
       .getMetadata();
@@ -215,6 +221,27 @@ describe.each<[string, (url: string, options: object, body?: object) => Promise<
       answer(200, event, { 'content-type': 'text/event-stream' }),
       read,
       RegExp(type),
+    );
+  });
+});
+
+describe('OpenAI', () => {
+  it('AbortSignal.timeout() is a failure', async () => {
+    const { url } = await startUpstream('hang');
+    await expectVerdict('failure', /aborted/, () =>
+      new OpenAI(model(url)).chat.completions.create(prompt, { signal: AbortSignal.timeout(20) }),
+    );
+  });
+
+  it('a forged webhook is ignored', async () => {
+    const { webhooks } = new OpenAI(model(await closedUrl()));
+    const headers = {
+      'webhook-id': 'id',
+      'webhook-timestamp': `${Math.floor(Date.now() / 1000)}`,
+      'webhook-signature': 'v1,AAAA',
+    };
+    await expectVerdict('ignored', /signature does not match/, () =>
+      webhooks.unwrap('{}', headers, 'dummy'),
     );
   });
 });

@@ -1,4 +1,4 @@
-import elasticsearch from '@elastic/elasticsearch';
+import * as elasticsearch from '@elastic/elasticsearch';
 import { describe, it } from '@jest/globals';
 import opensearch from '@opensearch-project/opensearch';
 import { startUpstream } from '../../support/upstream.js';

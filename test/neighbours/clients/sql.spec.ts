@@ -3,6 +3,7 @@ import { EntitySchema as MikroSchema, MikroORM } from '@mikro-orm/postgresql';
 import { drizzle } from 'drizzle-orm/node-postgres';
 import { integer, pgTable } from 'drizzle-orm/pg-core';
 import knex from 'knex';
+import { Kysely, PostgresDialect } from 'kysely';
 import Sqlite from 'libsql';
 import mssql from 'mssql';
 import mysql from 'mysql2/promise';
@@ -34,6 +35,13 @@ const knexOn = (client: string, port: number) =>
   closing(knex({ client, version: '16.0', connection: login(port), log: { warn: ignore } }), (it) =>
     it.destroy(),
   );
+// Kysely does not listen for the errors of a connection that it has borrowed.
+const kysely = (port: number) =>
+  new Kysely<any>({
+    dialect: new PostgresDialect({
+      pool: pool(port).on('connect', (it) => it.on('error', ignore)),
+    }),
+  });
 const users = pgTable('users', { id: integer() });
 
 async function typeorm(port: number, driver: object = { type: 'postgres' }) {
@@ -72,7 +80,7 @@ function mikroOrm(port: number) {
     name: 'users',
     properties: { id: { type: 'number', primary: true } },
   });
-  const orm = MikroORM.initSync({
+  const orm = new MikroORM({
     ...login(port),
     dbName: 'app',
     entities: [User],
@@ -99,6 +107,7 @@ describe.each<[string, Query]>([
   ['MikroORM', (port) => mikroOrm(port).findAll('users')],
   ['Drizzle', (port) => drizzle(pool(port)).select().from(users)],
   ['Knex', (port) => knexOn('pg', port)('users')],
+  ['Kysely', (port) => kysely(port).selectFrom('users').selectAll().execute()],
 ])('%s on PostgreSQL', (_name, query) => {
   outageCases(query);
 
@@ -269,6 +278,11 @@ describe("an ORM's own errors", () => {
       'Knex: an undefined filter',
       /Undefined binding/,
       (port) => knexOn('pg', port)('users').where({ id: undefined }),
+    ],
+    [
+      'Kysely: executeTakeFirstOrThrow',
+      /no result/,
+      (port) => kysely(port).selectFrom('users').selectAll().executeTakeFirstOrThrow(),
     ],
   ])('%s is ignored', async (_name, sign, query) => {
     const port = await startPostgres('no rows');

@@ -48,7 +48,9 @@ export function httpCases(request: Request, { takesSignal = true } = {}): void {
 
   it('a refused connection is a failure', async () => {
     const url = await closedUrl();
-    await expectVerdict('failure', /ECONNREFUSED|Connection error/, () => request(url));
+    await expectVerdict('failure', /ECONNREFUSED|Connection error|network error/, () =>
+      request(url),
+    );
   });
 
   it('Retry-After is found', async () => {

@@ -125,15 +125,18 @@ const CLIENTS: Record<string, Client> = {
   },
   'OpenAI, Anthropic': {
     made: (error) =>
-      isA(error, /^(OpenAI|Anthropic)Error$/) ||
+      isA(error, /^(OpenAI|Anthropic|InvalidWebhookSignature)Error$/) ||
       parsedBy(error, /node_modules.(openai|@anthropic-ai)[\\/]/),
-    isFailure: (error) =>
-      failureIf(error.name === 'SyntaxError') ??
-      ignoredIf(
-        isA(error, /^(APIUserAbort|\w+FinishReason)Error$/) ||
+    isFailure(error) {
+      // The cause of a timeout is the client's abort of its own request.
+      if (error.name === 'SyntaxError' || isA(error, /^APIConnectionTimeoutError$/)) return true;
+      if (isA(error, /^APIUserAbortError$/)) return byAbortReason(error.cause);
+      return ignoredIf(
+        isA(error, /^(\w+FinishReason|InvalidWebhookSignature)Error$/) ||
           // In the middle of a stream an error has no status.
           (error.status === undefined && error.type === 'invalid_request_error'),
-      ),
+      );
+    },
   },
   Stripe: {
     made: ({ type }) => matches(type, /^Stripe/),
@@ -220,6 +223,10 @@ const CLIENTS: Record<string, Client> = {
   },
   Knex: {
     made: ({ message }) => matches(message, /^Undefined binding\(s\) detected/),
+    isFailure: () => false,
+  },
+  Kysely: {
+    made: (error) => isA(error, /^NoResultError$/),
     isFailure: () => false,
   },
   MongoDB: {
