@@ -1,12 +1,11 @@
 import { describe, expect, it } from '@jest/globals';
-import { Controller, Get, Inject, Injectable, Post } from '@nestjs/common';
+import { Controller, Get, Injectable, Post } from '@nestjs/common';
 import { ApiOperation, ApiResponse, DocumentBuilder, SwaggerModule } from '@nestjs/swagger';
 import { Backpressure, CircuitBreaker, Priority, RateLimit } from 'nestjs-breakwater';
 import { ResiliencePrometheusModule } from 'nestjs-breakwater/prometheus';
 import { documentRefusals } from 'nestjs-breakwater/swagger';
-import { ADAPTERS, type AppSetup } from '../../support/app.js';
+import { ADAPTERS, bootApp, type AppSetup } from '../../support/app.js';
 import { statusesOf } from '../../support/http-client.js';
-import { bootShop, Shop } from '../../support/observed-app.js';
 
 @Controller()
 class PlainController {
@@ -43,92 +42,23 @@ class PlainController {
   async jobs() {}
 }
 
-@Injectable()
-class Checkout {
-  constructor(
-    readonly shop: Shop,
-    @Inject('url') readonly url: string,
-    @Inject('none') readonly none: null,
-  ) {}
-
-  total() {}
-
-  finish() {
-    return this.shop.pay(false);
+/** A provider whose one method has this decorator. */
+function providerWith(decorator: MethodDecorator) {
+  @Injectable()
+  class Provider {
+    @decorator
+    async work() {}
   }
-
-  @CircuitBreaker({ fallback: () => 'cached' })
-  async prices() {}
-
-  @Backpressure({ timeout: '1s', overflow: 'drop-oldest' })
-  async render() {}
-
-  @Backpressure({ respond: 'accepted', durable: false, timeout: '1s' })
-  async payLater() {
-    await this.finish();
-  }
-}
-
-const Wrapped = (): MethodDecorator => (_target, _key, descriptor: any) => {
-  const original = descriptor.value;
-  descriptor.value = function (...args) {
-    return original.apply(this, args);
-  };
-};
-
-@Controller()
-class CheckoutController {
-  constructor(readonly checkout: Checkout) {}
-
-  @Post('checkout')
-  pay() {
-    return this.checkout.finish();
-  }
-
-  @Get('total')
-  total() {
-    return this.checkout.total();
-  }
-
-  @Get('prices')
-  prices() {
-    return this.checkout.prices();
-  }
-
-  @Get('render')
-  render() {
-    return this.checkout.render();
-  }
-
-  @Post('later')
-  later() {
-    return this.checkout.payLater();
-  }
-
-  @Get('dynamic')
-  dynamic(name: string) {
-    return this.checkout[name]();
-  }
-
-  @Get('wrapped')
-  @Wrapped()
-  wrapped() {
-    return this.checkout.render();
-  }
+  return Provider;
 }
 
 const create = (app) => SwaggerModule.createDocument(app, new DocumentBuilder().build());
 
 async function boot(setup: AppSetup = {}) {
   let document: any;
-  const app = await bootShop({
+  const app = await bootApp({
     ...setup,
-    controllers: [PlainController, CheckoutController],
-    providers: [
-      Checkout,
-      { provide: 'url', useFactory: () => 'text', inject: [Shop] },
-      { provide: 'none', useValue: null },
-    ],
+    controllers: [PlainController],
     imports: [ResiliencePrometheusModule],
     prepare: (app) => (document = documentRefusals(app.setGlobalPrefix('api'), () => create(app))),
   });
@@ -142,7 +72,6 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     const { statuses, responses, document } = await boot({ adapter });
     expect(['plain', 'shadow'].map(statuses)).toEqual(['200', '200']);
     expect(['limited', 'alias'].map(statuses)).toEqual(['200,429', '200,429']);
-    expect(statuses('checkout')).toBe('201,503,504');
     expect(statuses('jobs')).toBe('202,503');
     expect(statuses('own')).toBe('429');
     expect(responses('own')[429]).toMatchObject({
@@ -184,20 +113,25 @@ it("follows the module's options, and leaves no trace for another document", asy
   expect(JSON.stringify(create(app))).not.toMatch(/Retry-After|x-breakwater/);
 });
 
-it('lists only the refusals of the methods that a handler can call', async () => {
-  const { responses } = await boot();
+it.each([
+  ['a breaker', CircuitBreaker(), ['circuit_open', 'timeout']],
+  ['a breaker with a fallback', CircuitBreaker({ fallback: () => 'cached' }), []],
+  ['a limit', RateLimit({ limit: 1, window: '1m' }), ['rate_limited']],
+  [
+    'a queue',
+    Backpressure({ timeout: '1s', overflow: 'drop-oldest' }),
+    ['queue_full', 'queue_timeout', 'dropped', 'timeout'],
+  ],
+  ['jobs', Backpressure({ respond: 'accepted', durable: false, timeout: '1s' }), ['queue_full']],
+])('lists on every route the refusals of a provider with %s', async (_, decorator, expected) => {
+  const { responses } = await boot({ providers: [providerWith(decorator)] });
   const codes = (path: string) =>
     Object.values<any>(responses(path)).flatMap(({ content }) =>
       Object.keys(content?.['application/json'].examples ?? {}),
     );
-  expect(['total', 'prices'].map(codes)).toEqual([[], []]);
-  expect(codes('checkout')).toEqual(['circuit_open', 'timeout']);
-  expect(codes('render')).toEqual(['queue_full', 'queue_timeout', 'dropped', 'timeout']);
-  expect(codes('later')).toEqual(['queue_full']);
+  expect(['plain', 'vital'].map(codes)).toEqual([expected, expected]);
+  // This route has answered before it can call anything.
   expect(codes('jobs')).toEqual(['circuit_open', 'queue_full']);
-  for (const unreadable of ['dynamic', 'wrapped']) {
-    expect(codes(unreadable)).toEqual(expect.arrayContaining(codes('render')));
-  }
 });
 
 it('gives each fixed quota, with an example of what is really sent', async () => {

@@ -3,49 +3,52 @@ import type { RefusalCode } from '../core/errors.js';
 import { usesOf, type PolicyUse } from '../core/policy.js';
 import { backpressure } from '../jobs/backpressure.kind.js';
 import type { QueuePolicy } from '../jobs/queue-policy.js';
+import { appClasses } from '../nest/internals/container.js';
 import type { Runtime } from '../nest/runtime.js';
 import type { HandlerRef } from '../nest/transports/handler-plan.js';
 import { circuitBreaker } from '../policies/circuit-breaker/circuit-breaker.kind.js';
 import { rateLimit } from '../policies/rate-limit/rate-limit.kind.js';
 import type { RateLimitSettings } from '../policies/rate-limit/rate-limit.settings.js';
-import { CallGraph } from './call-graph.js';
 
 /** The ways in which one route may be refused. */
 export interface RouteRefusals {
   readonly codes: readonly RefusalCode[];
   /** The rules that its responses' headers describe. */
   readonly ownRules: readonly RateLimitSettings[];
-  /** Those, and the rules of the providers that it calls. */
+  /** Those, and the rules of the app's providers. */
   readonly allRules: readonly RateLimitSettings[];
   readonly answersAccepted: boolean;
 }
 
 type Possible = RefusalCode | false | undefined;
 
-/** Works out refusals from the settings of the policies that a request can meet. */
+/**
+ * Works out refusals from the settings of the policies that a request can meet: its route's own,
+ * and those of every provider, since nothing says which of them a handler calls.
+ */
 export class RefusalFinder {
-  private readonly graph: CallGraph;
+  private readonly providerUses: (readonly PolicyUse[])[];
   private readonly queueUses: PolicyUse<QueuePolicy>[];
 
   constructor(
     private readonly runtime: Runtime,
     modules: ModulesContainer,
   ) {
-    this.graph = new CallGraph(modules);
-    this.queueUses = this.graph.owners
-      .flatMap((owner) => runtime.binder.methodsOf(owner))
-      .flatMap(({ uses }) => usesOf(backpressure, uses));
+    const owners = new Set(appClasses(modules).map(({ owner }) => owner));
+    const methods = [...owners].flatMap((owner) => runtime.binder.methodsOf(owner));
+    // Only Nest calls a handler, a listener or a cron job.
+    this.providerUses = methods
+      .filter(({ handler, unattended }) => !handler && !unattended)
+      .map(({ uses }) => uses);
+    this.queueUses = methods.flatMap(({ uses }) => usesOf(backpressure, uses));
   }
 
   of(handler: HandlerRef): RouteRefusals {
     const { plans, binder, settings } = this.runtime;
     const { operational, priority, answersAccepted } = plans.of(handler);
     const own = binder.methodOf(handler)?.uses ?? [];
-    const usesAt = ({ owner, key }: HandlerRef) =>
-      binder.methodsOf(owner).find((method) => method.key === key)?.uses ?? [];
     // What an accepted job calls, it calls after the answer.
-    const called = this.graph.calledBy(handler, (method) => isAccepted(usesAt(method)));
-    const methods = [own, ...called.map(usesAt)];
+    const methods = answersAccepted ? [own] : [own, ...this.providerUses];
     const allRules = enforcedRules(methods.flat());
     const codes: Possible[] = [
       allRules.length > 0 && 'rate_limited',
