@@ -68,7 +68,7 @@ export class SimulatedLoop {
     const pending = [...blocks];
     const until = this.lastArrival + forMs;
     let arrival = this.lastArrival + exponential(1000 / perSecond, this.random);
-    const resuming: { at: number; request: Served; end: () => void }[] = [];
+    const resuming: { at: number; request: Served }[] = [];
     while (arrival < until || resuming.length > 0) {
       if (pending[0]?.[0] <= this.time - this.lastArrival) this.block(pending.shift()[1]);
       if (this.timer.dueAt <= this.time) this.timer.callback();
@@ -84,19 +84,18 @@ export class SimulatedLoop {
       this.time = wakeAt;
       while (resuming[0]?.at <= wakeAt) {
         this.time += handlerMs;
-        const { at, request, end } = resuming.shift();
-        end();
+        const { at, request } = resuming.shift();
+        this.gate.requestEnded();
         request.latencyMs += this.time - at;
       }
       while (arrival <= wakeAt && arrival < until) {
         const priority = priorities[Math.floor(this.random() * priorities.length)];
-        let end: () => void;
-        const admitted = this.gate.admits(priority, { on: (_, listener) => (end = listener) });
+        const admitted = this.gate.admits(priority);
         this.time += admitted && !ioMs ? handlerMs : REFUSAL_MS;
         this.afterRequest.pop()?.();
         served.push({ priority, admitted, latencyMs: this.time - arrival });
-        if (admitted && ioMs) resuming.push({ at: this.time + ioMs, request: served.at(-1), end });
-        else end?.();
+        if (admitted && ioMs) resuming.push({ at: this.time + ioMs, request: served.at(-1) });
+        else if (admitted) this.gate.requestEnded();
         arrival += exponential(1000 / perSecond, this.random);
       }
     }

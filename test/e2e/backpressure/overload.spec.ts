@@ -1,6 +1,7 @@
 import { describe, expect, it } from '@jest/globals';
 import { Controller, Get } from '@nestjs/common';
 import { OperationalRoute, Priority, RateLimit, RateLimiter } from 'nestjs-breakwater';
+import { Runtime } from '../../../libs/resilience/src/nest/runtime.js';
 import { ADAPTERS, bootApp, type TestApp } from '../../support/app.js';
 import { countStatuses, statusesOf } from '../../support/http-client.js';
 import { RawClient } from '../../support/raw-client.js';
@@ -42,6 +43,11 @@ class Routes {
   @Priority('critical')
   hog() {
     block(60);
+  }
+
+  @Get('hang')
+  hang() {
+    return new Promise(() => undefined);
   }
 
   @Get('pause')
@@ -129,6 +135,18 @@ describe.each(ADAPTERS)('overload, on %s', (adapter) => {
     await sleep(700);
     clearInterval(traffic);
     expect(countStatuses(await Promise.all(answers))).toEqual({ 200: answers.length });
+  });
+
+  it('counts no request as in flight once a client that pipelined ten has left', async () => {
+    const app = await bootApp({ adapter, controllers: [Routes], resilience: { overload: true } });
+    const { foreignWork } = app.get(Runtime).overload as any;
+    const client = await RawClient.connect(app.url);
+    client.sendHead('GET /report');
+    for (let sent = 0; sent < 10; sent++) client.sendHead('GET /hang');
+    await client.answer();
+    await eventually(() => expect(foreignWork.inFlight).toBe(10));
+    client.close();
+    await eventually(() => expect(foreignWork.inFlight).toBe(0));
   });
 
   it('sheds nothing for a single long pause', async () => {

@@ -1,6 +1,7 @@
 import { afterEach, describe, expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import { RateLimit } from 'nestjs-breakwater';
+import { ManualClock, ResilienceTestingModule } from 'nestjs-breakwater/testing';
 import { ADAPTERS, bootApp } from '../../support/app.js';
 import { routeWith } from '../../support/route-with.js';
 
@@ -84,6 +85,53 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     expect(await clients(app, two, 'cf-connecting-ip', '127.0.0.2')).toBe(1);
     expect(await clients(app, two, 'cf-connecting-ip')).toBe(2);
     await expect(boot({ clientIpHeader: 'CF-Connecting-IP' })).rejects.toThrow('needs trustProxy');
+  });
+
+  // Each row has the forms of one client, and then another client.
+  it.each([
+    ['CloudFront-Viewer-Address', ['192.0.2.1:46532', '192.0.2.1:443'], '192.0.2.2:46532'],
+    [
+      'CloudFront-Viewer-Address',
+      ['2001:db8:0:0:a:b:c:d:46532', '2001:db8::1:46532', '2001:db8::a:b:c:d:443'],
+      '2001:db8:0:1::1:46532',
+    ],
+    [
+      'Forwarded',
+      ['for=192.0.2.1', 'proto=https; For="192.0.2.1:80";by=10.0.0.1', 'for=",, for=192.0.2.1'],
+      'for=192.0.2.1, for=192.0.2.2',
+    ],
+    [
+      'Forwarded',
+      ['for="[2001:db8::1]:4711"', 'for="[2001:db8::2]:_hidden", for=10.0.0.1'],
+      'for="[2001:db8:0:1::1]"',
+    ],
+    ['X-Forwarded-For', ['192.0.2.1,10.0.0.1', '192.0.2.1,10.0.0.2'], '192.0.2.2,10.0.0.1'],
+    ['X-Client-IP', ['::ffff:192.0.2.1:50123', '192.0.2.1:50123'], '::ffff:192.0.2.2:50123'],
+    ['True-Client-IP', ['2001:db8::1', '[2001:db8::2]:443'], '2001:db8:0:1::1'],
+  ])('reads %s in the forms %j', async (clientIpHeader, forms, another) => {
+    const app = await boot({ trustProxy: ['loopback', '10.0.0.0/8'], clientIpHeader });
+    expect((await app.request('GET', '/')).status).toBe(200);
+    expect(await clients(app, forms, clientIpHeader)).toBe(1);
+    expect(await clients(app, [another], clientIpHeader)).toBe(1);
+  });
+
+  it('logs a form that it cannot read once a minute, without its content', async () => {
+    const clock = new ManualClock();
+    const warnings = [];
+    const warn = (entry) => typeof entry === 'string' && warnings.push(entry);
+    const app = await bootApp({
+      adapter,
+      resilience: { trustProxy: '127.0.0.1', clientIpHeader: 'X-Client' },
+      controllers: [routeWith(RateLimit({ limit: 1, window: '1h' }))],
+      imports: [ResilienceTestingModule.forRoot({ clock })],
+      appOptions: { logger: { warn, log() {}, error() {} } },
+    });
+    await clients(app, ['stranger'], 'x-client', '127.0.0.2');
+    expect(await clients(app, ['ip=192.0.2.1', 'ip=192.0.2.2', '12345'], 'x-client')).toBe(1);
+    expect(warnings).toEqual([expect.stringContaining("x-client in the form 'xx=000.0.0.0'")]);
+    await clock.advance('1m');
+    await clients(app, ['unknown']);
+    expect(warnings.slice(1)).toEqual([expect.stringContaining('x-forwarded-for in the form')]);
   });
 
   it.each([true, 'TRUE', Infinity, 1000, '0.0.0.0/1,128.0.0.0/1', '::/1'])(

@@ -1,11 +1,7 @@
 import { Agent, request as httpRequest } from 'node:http';
 import { text } from 'node:stream/consumers';
-import fastifyCookie from '@fastify/cookie';
-import fastifyHelmet from '@fastify/helmet';
 import { describe, expect, it } from '@jest/globals';
-import { Body, Controller, Get, Post, VersioningType } from '@nestjs/common';
-import cookieParser from 'cookie-parser';
-import helmet from 'helmet';
+import { Body, Controller, Get, Post } from '@nestjs/common';
 import {
   OperationalRoute,
   RateLimit,
@@ -14,10 +10,8 @@ import {
   ResilienceEvents,
 } from 'nestjs-breakwater';
 import { ManualClock, ResilienceTestingModule } from 'nestjs-breakwater/testing';
-import { pinoHttp } from 'pino-http';
 import { ADAPTERS, bootApp } from '../../support/app.js';
 import { statusesOf } from '../../support/http-client.js';
-import { RawClient } from '../../support/raw-client.js';
 import { useStores } from '../../support/stores.js';
 
 const SHOP = 'https://shop.example';
@@ -37,9 +31,7 @@ class Routes {
   @RateLimit({ limit: 0, window: '1m', skip: () => isExempt, early: true })
   exempt() {}
   @Get('open') open() {}
-  @Get('items/free') free() {}
   @Get('items/:id') @RateLimit({ name: 'item', limit: 1, window: '1m' }) item() {}
-  @Post('items/:id') save() {}
   @Post('upload') @RateLimit({ limit: 0, window: '1m' }) upload() {}
   @Post('echo') echo(@Body() body: object) {
     return body;
@@ -48,7 +40,7 @@ class Routes {
 }
 
 describe.each(ADAPTERS)('a flood on %s', (adapter) => {
-  async function boot(resilience = {}) {
+  async function boot(resilience = {}, cors: any = { origin: [SHOP, BLOG], credentials: true }) {
     const clock = new ManualClock();
     const counts = { middleware: 0, refusals: 0 };
     const middleware = (request, response, next) => {
@@ -62,8 +54,7 @@ describe.each(ADAPTERS)('a flood on %s', (adapter) => {
       resilience,
       controllers: [Routes],
       imports: [ResilienceTestingModule.forRoot({ clock })],
-      prepare: (nest) =>
-        nest.use(middleware).enableCors({ origin: [SHOP, BLOG], credentials: true }),
+      prepare: (nest) => nest.use(middleware).enableCors(cors),
     });
     app
       .get(ResilienceEvents)
@@ -117,6 +108,36 @@ describe.each(ADAPTERS)('a flood on %s', (adapter) => {
         ordinary.headers['access-control-allow-credentials'],
       );
     }
+  });
+
+  it('gives a path its own CORS headers during a flood of another', async () => {
+    const byPath = ({ url }, use) => use(null, { origin: url === '/items/shop' ? SHOP : BLOG });
+    const cors = adapter === 'express' ? byPath : { delegator: byPath };
+    const { flood, probe } = await boot({}, cors);
+    await flood('/items/shop', { origin: SHOP });
+    for (const isEarly of [false, true]) {
+      expect(await probe('/items/blog', { origin: SHOP })).toMatchObject({
+        isEarly,
+        status: 429,
+        headers: { [ALLOWED]: BLOG },
+      });
+    }
+    expect((await probe('/items/shop', { origin: SHOP })).headers[ALLOWED]).toBe(SHOP);
+  });
+
+  it("keeps a connection's next body whole after the repeats on it", async () => {
+    const { app, counts } = await boot();
+    const agent = new Agent({ keepAlive: true, maxSockets: 1 });
+    const body = JSON.stringify({ text: 'x'.repeat(70_000) });
+    const headers = { 'content-type': 'application/json', 'content-length': body.length };
+    const post = (path: string) =>
+      new Promise<any>((resolve) => {
+        httpRequest(app.url + path, { method: 'POST', agent, headers }, resolve).end(body);
+      }).then(text);
+    for (let sent = 0; sent < 110; sent++) expect(await post('/upload')).toContain('rate_limited');
+    expect(counts.middleware).toBe(102);
+    expect(await post('/echo')).toBe(body);
+    agent.destroy();
   });
 
   it('refuses nothing that would have been served', async () => {
@@ -186,154 +207,5 @@ describe.each(ADAPTERS)('a flood on %s', (adapter) => {
     expect((await get('/ping')).status).toBe(200);
     await app.get(ResilienceControl).unban({ address: '127.0.0.1' });
     expect((await get('/open')).status).toBe(200);
-  });
-});
-
-describe.each(ADAPTERS)('a flood of ever-new URLs on %s', (adapter) => {
-  const HELMET = 'content-security-policy';
-  let fresh = 0;
-
-  /** An app with helmet, CORS, cookies and pino, and whatever `more` adds. */
-  async function boot(resilience = {}, more?: (nest: any) => unknown) {
-    const clock = new ManualClock();
-    const app = await bootApp({
-      adapter,
-      resilience,
-      controllers: [Routes],
-      imports: [ResilienceTestingModule.forRoot({ clock })],
-      async prepare(nest: any) {
-        if (adapter === 'express') nest.use(pinoHttp({ enabled: false }), helmet(), cookieParser());
-        else for (const plugin of [fastifyHelmet, fastifyCookie]) await nest.register(plugin);
-        nest.enableCors({ origin: [SHOP, BLOG] });
-        await more?.(nest);
-      },
-    });
-    /** Each `#` in the path becomes a new number. */
-    const get = async (path: string, headers = {}, method = 'GET') => {
-      const answer = await app.request(method, path.replaceAll('#', `${++fresh}`), { headers });
-      return { ...answer, isEarly: !(HELMET in answer.headers) };
-    };
-    const flood = async (path: string, headers = {}) => {
-      for (let sent = 0; sent < 105; sent++) await get(path, headers);
-    };
-    return { app, clock, get, flood };
-  }
-
-  it.each(['/search?v=#', '/items/#'])('answers %s early, and counts each', async (path) => {
-    const { app, clock, get, flood } = await boot();
-    let refusals = 0;
-    app
-      .get(ResilienceEvents)
-      .ofType('refusal')
-      .subscribe(() => refusals++);
-    await flood(path, { origin: SHOP });
-    expect(await get(path, { origin: SHOP, 'user-agent': 'new' })).toMatchObject({
-      isEarly: true,
-      status: 429,
-      body: { limit: '1/1m' },
-      headers: { [ALLOWED]: SHOP, vary: 'Origin' },
-    });
-    expect(refusals).toBe(105);
-    expect((await get(path, { origin: BLOG })).headers[ALLOWED]).toBe(BLOG);
-    expect((await get(path, { origin: 'https://other.example' })).headers[ALLOWED]).toBeUndefined();
-
-    await clock.advance('1s');
-    expect((await get(path)).isEarly).toBe(false);
-    expect((await get(path)).isEarly).toBe(true);
-    await app.get(RateLimiter).reset(path.includes('search') ? 'search' : 'item', '127.0.0.1');
-    expect((await get(path)).status).toBe(200);
-  });
-
-  it('serves other routes, methods and keys', async () => {
-    const { get, flood } = await boot();
-    await flood('/items/#');
-    await flood('/keyed?#', { 'x-request-id': 'a' });
-    const answers = [
-      await get('/items/free'),
-      await get('/items/#', {}, 'POST'),
-      await get('/items/#/more'),
-      await get('/keyed?#', { 'x-request-id': 'b' }),
-    ];
-    expect(answers.map(({ status }) => status)).toEqual([200, 201, 404, 200]);
-    expect((await get('/keyed?#', { 'x-request-id': 'a' })).isEarly).toBe(true);
-  });
-
-  it('answers a scan of unknown paths early, but not health or a mounted path', async () => {
-    const { get, flood } = await boot({ globalRateLimit: { limit: 1, window: '1m' } }, (nest) => {
-      const docs = (_request, response) => response.send('docs');
-      if (adapter === 'express') return nest.use('/docs', docs);
-      return nest.register(async (plugin) => {
-        plugin.addHook('onRequest', docs).get('/docs/*', docs);
-      });
-    });
-    await flood('/scan/#');
-    expect(await get('/#')).toMatchObject({ status: 429, isEarly: true });
-    expect((await get('/ping?#')).status).toBe(200);
-    expect((await get('/docs/#')).text).toBe('docs');
-  });
-
-  const previews = (request, response, next) =>
-    request.url.includes('preview') ? (response.raw ?? response).end('preview') : next();
-
-  it.each([
-    ['middleware', (nest) => nest.use(previews)],
-    ['a request hook', (nest) => nest.getHttpAdapter().setOnRequestHook(previews)],
-    [
-      'a namesake of known middleware',
-      (nest) =>
-        adapter === 'express'
-          ? nest.use(function corsMiddleware(req, res, next) {
-              previews(req, res, next);
-            })
-          : nest
-              .getHttpAdapter()
-              .getInstance()
-              .addHook('onRequest', function handleCors(req, reply, next) {
-                previews(req, reply, next);
-              }),
-    ],
-  ])("leaves a new URL to the app's own %s", async (_name, more) => {
-    const { get, flood } = await boot({}, more);
-    await flood('/items/#');
-    expect((await get('/items/preview')).text).toBe('preview');
-  });
-
-  it('goes by the version that a query asks for', async () => {
-    const extractor = ({ url }) => (url.includes('old') ? '0' : '1');
-    const versioning = { type: VersioningType.CUSTOM, extractor, defaultVersion: '1' };
-    const { get, flood } = await boot({}, (nest) => nest.enableVersioning(versioning));
-    await flood('/items/#');
-    expect((await get('/items/#?old')).status).toBe(404);
-  });
-
-  it('repeats no body that was made from another URL', async () => {
-    const { get, flood } = await boot({ refusalBody: (_error, { url }) => ({ url }) });
-    await flood('/items/#');
-    expect((await get('/items/mine')).body).toEqual({ url: '/items/mine' });
-  });
-
-  it('loses no other body when it discards those of a flood', async () => {
-    const { app } = await boot();
-    const agent = new Agent({ keepAlive: true, maxSockets: 1 });
-    const body = JSON.stringify({ text: 'x'.repeat(70_000) });
-    const headers = { 'content-type': 'application/json', 'content-length': body.length };
-    const post = (path: string) =>
-      new Promise<any>((resolve) => {
-        httpRequest(app.url + path, { method: 'POST', agent, headers }, resolve).end(body);
-      }).then(async (answer) => [HELMET in answer.headers, await text(answer)]);
-    for (let sent = 0; sent < 105; sent++) await post('/upload');
-    expect(await post('/upload')).toEqual([false, expect.stringContaining('rate_limited')]);
-    expect(await post('/echo')).toEqual([true, body]);
-
-    // Node hands the parser of a connection that broke off in a body to the next one.
-    const client = await RawClient.connect(app.url);
-    client.sendHead('POST /upload', { ...headers, host: new URL(app.url).host });
-    client.send('{"te');
-    expect(await client.answer()).not.toContain(HELMET);
-    client.close();
-    agent.destroy();
-    for (let sent = 0; sent < 5; sent++) {
-      expect((await app.request('POST', '/echo', { json: { sent } })).body).toEqual({ sent });
-    }
   });
 });

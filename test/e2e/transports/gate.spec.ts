@@ -19,6 +19,7 @@ import { NestFactory } from '@nestjs/core';
 import { ExpressAdapter } from '@nestjs/platform-express';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import { HealthCheck, HealthCheckService, TerminusModule } from '@nestjs/terminus';
+import { Router } from 'express';
 import fc from 'fast-check';
 import {
   OperationalRoute,
@@ -26,6 +27,7 @@ import {
   RateLimiter,
   RateLimitGuard,
   ResilienceModule,
+  SkipRateLimit,
 } from 'nestjs-breakwater';
 import { ADAPTERS, bootApp } from '../../support/app.js';
 import { send, statusesOf } from '../../support/http-client.js';
@@ -113,6 +115,15 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     client.sendHead('POST /upload', { 'transfer-encoding': 'chunked' });
     expect(await client.sendChunksUntilClosed()).toBeLessThan(RawClient.MOST_BYTES);
     expect(await client.answer()).toMatch(/^HTTP\/1.1 429/);
+  });
+
+  it('gives a client that sends a large body its whole refusal, with CORS headers', async () => {
+    const prepare = (nest) => nest.enableCors();
+    const app = await bootApp({ adapter, controllers: [Closed], prepare });
+    const body = Buffer.alloc(20_000_000);
+    const answer = await fetch(`${app.url}/upload`, { method: 'POST', headers: ORIGIN, body });
+    expect(await answer.json()).toMatchObject({ error: 'rate_limited' });
+    expect(answer.headers.get('access-control-allow-origin')).toBe('*');
   });
 
   it('comes before Nest middleware, charges once, and keeps headers set by app.use', async () => {
@@ -242,6 +253,37 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     const paths = ['/a', '/b', '/c', '/d', '/version', '/live/scores'];
     const answers = await Promise.all(paths.map((to) => app.request('GET', to)));
     expect(answers.map(({ status }) => status)).toEqual([200, 200, 200, 200, 429, 429]);
+  });
+
+  it('holds limits and skips on a controller that has bound its own methods', async () => {
+    @Controller()
+    class Bound {
+      constructor() {
+        for (const key of ['early', 'late', 'free']) this[key] = this[key].bind(this);
+      }
+      @Get('early') @RateLimit(once) early() {}
+      @Get('late') @RateLimit({ ...once, key: 'user' }) late() {}
+      @Get('free') @SkipRateLimit() free() {}
+    }
+    const resilience = { globalRateLimit: { limit: 2, window: '1m' } };
+    const app = await bootApp({ adapter, controllers: [Bound], resilience });
+    expect(await statusesOf(app, 2, 'GET', '/early', { from: '127.0.0.2' })).toEqual([200, 429]);
+    expect(await statusesOf(app, 2, 'GET', '/late', { from: '127.0.0.3' })).toEqual([200, 429]);
+    expect(await statusesOf(app, 3, 'GET', '/free')).toEqual([200, 200, 200]);
+  });
+
+  it("holds a limit, ahead of the app's guards, when the gate cannot see the route", async () => {
+    const app = await bootApp({
+      adapter,
+      controllers: [Closed],
+      prepare(nest) {
+        nest.useGlobalGuards({ canActivate: () => false });
+        const server = nest.getHttpAdapter().getInstance();
+        if (adapter === 'fastify') server.addHook('onRoute', (route) => void delete route.config);
+        else server.post = (path, handle) => server.use(Router().post(path, handle));
+      },
+    });
+    expect((await app.request('POST', '/upload')).status).toBe(429);
   });
 
   it('gives each subclass of one controller its own rules', async () => {

@@ -7,7 +7,6 @@ import {
   HEADERS_METADATA,
   HOST_METADATA,
   INTERCEPTORS_METADATA,
-  METHOD_METADATA,
   PIPES_METADATA,
   ROUTE_ARGS_METADATA,
   SSE_METADATA,
@@ -26,17 +25,27 @@ const read = (key: string, target: object): unknown => Reflect.getMetadata(key, 
 const readList = (key: string, target: object): unknown[] => [read(key, target) ?? []].flat();
 
 /**
+ * The function whose metadata Nest will read. That is the controller's own if it has wrapped its
+ * method, as with `bind` in its constructor, and such a wrapper has lost the method's marks.
+ */
+export function calledMethodOf({ handler, module }: DiscoveredHandler): object {
+  const instance: object | undefined = module.controllers.get(handler.owner)?.instance;
+  return (instance && (Reflect.get(instance, handler.key) as object)) ?? methodOf(handler);
+}
+
+/**
  * Makes `enhancer` a handler's first or last guard or interceptor. Metadata is shared by every
  * application in the process, so it names only the class, and the handler's module provides it.
  */
 export function bindEnhancer(
-  { handler, module }: DiscoveredHandler,
+  found: DiscoveredHandler,
   position: 'first' | 'last',
   kind: keyof typeof ENHANCER_KEYS,
   enhancer: object,
 ): void {
+  const { handler, module } = found;
   const type = enhancer.constructor as Type;
-  const target = position === 'first' ? handler.owner : methodOf(handler);
+  const target = position === 'first' ? handler.owner : calledMethodOf(found);
   const others = readList(ENHANCER_KEYS[kind], target).filter((other) => other !== type);
   const all = position === 'first' ? [type, ...others] : [...others, type];
   Reflect.defineMetadata(ENHANCER_KEYS[kind], all, target);
@@ -71,7 +80,6 @@ export function executionContextOf(args: unknown[], handler?: HandlerRef): Execu
 export function routeMetadataOf(handler: HandlerRef) {
   const method = methodOf(handler);
   return {
-    requestMethod: read(METHOD_METADATA, method),
     hosts: readList(HOST_METADATA, handler.owner) as (string | RegExp)[],
     version: read(VERSION_METADATA, method) ?? read(VERSION_METADATA, handler.owner),
     isSse: read(SSE_METADATA, method) === true,
@@ -96,8 +104,8 @@ export function headerValuesOf(method: object): unknown[] {
 }
 
 /** As `@RouteConfig()` does, which only an app on Fastify has installed. */
-export function addRouteConfig(handler: HandlerRef, config: object): void {
-  const method = methodOf(handler);
+export function addRouteConfig(route: DiscoveredHandler, config: object): void {
+  const method = calledMethodOf(route);
   const own = read(FASTIFY_ROUTE_CONFIG, method) as object | undefined;
   Reflect.defineMetadata(FASTIFY_ROUTE_CONFIG, { ...own, ...config }, method);
 }
@@ -108,6 +116,16 @@ export function before(target: object, key: string, hook: (...args: never[]) => 
   Reflect.set(target, key, (...args: never[]) => {
     hook(...args);
     return original.apply(target, args);
+  });
+}
+
+/** As `before`, but once the method has returned. */
+export function after(target: object, key: string, hook: (...args: never[]) => void): void {
+  const original = Reflect.get(target, key) as (...args: unknown[]) => unknown;
+  Reflect.set(target, key, (...args: never[]) => {
+    const result = original.apply(target, args);
+    hook(...args);
+    return result;
   });
 }
 

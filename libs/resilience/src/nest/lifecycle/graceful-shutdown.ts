@@ -3,7 +3,7 @@ import type { Socket } from 'node:net';
 import { Logger, type INestApplicationContext } from '@nestjs/common';
 import { HttpAdapterHost, type AbstractHttpAdapter } from '@nestjs/core';
 import { Runtime } from '../runtime.js';
-import { onClosed } from '../transports/http/node-internals.js';
+import { whenOver } from '../transports/http/messages.js';
 
 /** Time for the last log lines to be written, if something of the app's keeps the process alive. */
 const EXIT_GRACE_MS = 1000;
@@ -80,7 +80,7 @@ class Connections {
     });
     server.prependListener('request', (request, response) => {
       this.inFlight.add(response);
-      onClosed(request, response, () => this.inFlight.delete(response));
+      whenOver(request, response, () => this.inFlight.delete(response));
     });
   };
 
@@ -88,7 +88,10 @@ class Connections {
   readonly requestsDone = async (): Promise<void> => {
     const closing = Array.from(
       this.inFlight,
-      (response) => new Promise((done) => response.once('close', done)),
+      (response) =>
+        new Promise<void>((done) => {
+          whenOver(response.req, response, done);
+        }),
     );
     await Promise.all(closing);
   };

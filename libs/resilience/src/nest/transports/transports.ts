@@ -1,4 +1,4 @@
-import { RequestMethod, type Type } from '@nestjs/common';
+import type { Type } from '@nestjs/common';
 import type { AbstractHttpAdapter, ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { Bans } from '../../control/bans.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
@@ -15,7 +15,12 @@ import { transportsOf } from '../internals/metadata.js';
 import { Policies } from '../policies.js';
 import { graphqlTransport } from './graphql.js';
 import { HandlerLimits } from './handler-limits.js';
-import type { DiscoveredHandler, HandlerPlan, HandlerRef } from './handler-plan.js';
+import {
+  markHandler,
+  type DiscoveredHandler,
+  type HandlerPlan,
+  type HandlerRef,
+} from './handler-plan.js';
 import { HandlerInterceptor } from './handler.interceptor.js';
 import { ClientAddress, type AddressUse } from './http/client-address.js';
 import { ExpressPlatform } from './http/express/express-platform.js';
@@ -30,10 +35,10 @@ import { applyServerLimits } from './http/server-limits.js';
 import { watchPipe } from './invalid-input.js';
 import {
   bindEnhancer,
+  calledMethodOf,
   hasScopedFilter,
   pipesOf,
   precedeGlobalGuards,
-  routeMetadataOf,
 } from '../internals/handlers.js';
 import { LastRateLimitGuard, RateLimitGuard } from './rate-limit.guard.js';
 import { RefusalFilter } from './refusal.filter.js';
@@ -52,7 +57,6 @@ export interface Application {
 }
 
 const PLATFORMS = { express: ExpressPlatform, fastify: FastifyPlatform };
-const TAKES_PREFLIGHTS: unknown[] = [RequestMethod.ALL, RequestMethod.OPTIONS];
 
 /** Puts an application's policies between Nest's transports and its handlers. */
 export class Transports {
@@ -72,11 +76,7 @@ export class Transports {
       headers,
       rateLimits: environment.service(RateLimits),
       bans,
-      clientAddress: new ClientAddress(
-        settings.trustProxy,
-        settings.clientIpHeader,
-        bans.proxies.add,
-      ),
+      clientAddress: new ClientAddress(settings, environment.clock, bans.proxies.add),
       refusals: new Refusals(settings, headers, environment),
     };
     bans.trustProxies(settings.trustProxy);
@@ -138,15 +138,16 @@ export class Transports {
 
     const routes = this.handlersOn('http');
     for (const route of routes) this.bindRoute(route);
-    const gate = new Gate(services, new Floods(services, settings), planOf, {
+    const floods = new Floods(services, settings);
+    const gate = new Gate(services, floods, planOf, {
       overload,
       bodyLimit: settings.http.bodyLimit,
       hasLimitedRoute: routes.some(({ handler }) => planOf(handler).rules.all.length > 0),
       hasProtectedResolver: this.handlersOn('graphql').some(({ isDecorated }) => isDecorated),
     });
-    const handlers = routes.map(({ handler }) => handler);
-    platform.mountGate(gate, handlers);
+    platform.mountGate(gate, routes);
     platform.onServer((server) => {
+      floods.guard(server);
       applyServerLimits(server, settings.http);
     });
     config.addGlobalFilter(new RefusalFilter(this.limits, [...config.getGlobalFilters()]));
@@ -163,14 +164,12 @@ export class Transports {
   private bindRoute(route: DiscoveredHandler): void {
     const { config, planOf } = this.app;
     const plan = planOf(route.handler);
+    markHandler(route.handler.owner, route.handler.key, calledMethodOf(route));
     const { rules } = plan;
-    if (rules.at[POINT.beforeGuards].length > 0) precedeGlobalGuards(config, this.firstGuard);
-    const isDecidedAtGate =
-      rules.at[POINT.early].length === rules.all.length &&
-      !TAKES_PREFLIGHTS.includes(routeMetadataOf(route.handler).requestMethod);
-    if (rules.all.length > 0 && !isDecidedAtGate) {
-      bindEnhancer(route, 'last', 'guard', this.lastGuard);
-    }
+    const afterGuards = rules.at[POINT.afterGuards].length;
+    // The gate only foresees the route, so this guard decides any early rule that it has missed.
+    if (rules.all.length > afterGuards) precedeGlobalGuards(config, this.firstGuard);
+    if (afterGuards > 0) bindEnhancer(route, 'last', 'guard', this.lastGuard);
     if (plan.needsContext || hasEstimate(plan) || hasScopedFilter(config, route.handler)) {
       bindEnhancer(route, 'last', 'interceptor', this.interceptor);
     }

@@ -40,10 +40,10 @@ export class ForeignWork {
     this.isInRequest = false;
   };
 
-  readonly requestEnded = (): void => {
+  requestEnded(): void {
     this.mark(true);
     this.inFlight--;
-  };
+  }
 
   /** The foreign time since the last call. */
   take(): number {

@@ -69,11 +69,8 @@ export class OverloadGate {
     this.monitor.close();
   }
 
-  /** An admitted request is in flight until its `response` closes. */
-  admits(
-    priority: PriorityLevel,
-    response?: { on(event: 'close', listener: () => void): unknown },
-  ): boolean {
+  /** An admitted request is in flight until `requestEnded` is called for it. */
+  admits(priority: PriorityLevel): boolean {
     const delayMs = this.monitor.poll();
     const { pacer, load } = this;
     if (
@@ -83,7 +80,6 @@ export class OverloadGate {
     ) {
       load.countAdmitted();
       this.foreignWork.requestStarted();
-      response?.on('close', this.foreignWork.requestEnded);
       return true;
     }
     load.countShed();
@@ -91,6 +87,10 @@ export class OverloadGate {
     this.environment.events.refused('overload', 'overloaded');
     return false;
   }
+
+  readonly requestEnded = (): void => {
+    this.foreignWork.requestEnded();
+  };
 
   /** Notes a request that a rate limit refused at the door. */
   countLimited(): void {

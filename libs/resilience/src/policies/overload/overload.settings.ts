@@ -8,13 +8,6 @@ import {
   type Schema,
 } from '../../core/option-schemas.js';
 
-export interface OverloadSettings {
-  readonly maxDelayMs: number;
-  /** From 0 to 1. */
-  readonly maxUtilization: number;
-  readonly afterMs: number;
-}
-
 const fromOptions = v.pipe(
   optionsObject({
     maxEventLoopDelay: v.optional(duration(), 50),
@@ -24,12 +17,15 @@ const fromOptions = v.pipe(
     ),
     after: v.optional(duration(0), 500),
   }),
-  v.transform((options): OverloadSettings => ({
+  v.transform((options) => ({
     maxDelayMs: options.maxEventLoopDelay,
+    /** From 0 to 1. */
     maxUtilization: options.maxUtilizationPercentage / 100,
     afterMs: options.after,
   })),
 );
+
+export type OverloadSettings = v.InferOutput<typeof fromOptions>;
 
 const fromFlag = v.pipe(
   accepting('true, false or an object of options', (value) => readFlag(value ?? false)),

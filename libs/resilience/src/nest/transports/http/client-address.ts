@@ -1,7 +1,9 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { isIP } from 'node:net';
+import { Logger } from '@nestjs/common';
 import ipaddr from 'ipaddr.js';
 import proxyAddr from 'proxy-addr';
+import type { Clock } from '../../../core/clock.js';
 import { ResilienceConfigError } from '../../../core/config-error.js';
 import { readFlag, readFunction, readWholeNumber } from '../../../core/option-schemas.js';
 
@@ -41,24 +43,28 @@ export function trustsEveryHop(trust: ProxyTrust): boolean {
   );
 }
 
-const BRACKETED = /^\[(.*)\](?::\d+)?$/;
-const IPV4_WITH_PORT = /^([\d.]+):\d+$/;
-const LONGEST_ADDRESS = 80;
+const FORWARDED_FOR = 'x-forwarded-for';
+/** Each proxy adds an entry to these. Any other header is set whole, by the outermost proxy. */
+const HOP_BY_HOP = [FORWARDED_FOR, 'forwarded'];
+const WARN_EVERY_MS = 60_000;
 
 /** Whether any rule has the address as its key, or only falls back on it. */
 export type AddressUse = 'key' | 'fallback' | 'none';
 
 /** Finds the client behind the proxies that the app trusts. */
 export class ClientAddress {
+  private readonly clientIpHeader: string | undefined;
   private trust: ProxyTrust | undefined;
+  private quietUntil = -Infinity;
 
   constructor(
-    trustProxy: unknown,
-    private readonly clientIpHeader: string | undefined,
+    settings: { readonly trustProxy?: unknown; readonly clientIpHeader?: string | undefined },
+    private readonly clock: Clock,
     /** Hears of each address that has spoken for a client. */
     private readonly onProxy: (address: string) => void,
   ) {
-    this.trust = readProxyTrust(trustProxy);
+    this.clientIpHeader = settings.clientIpHeader;
+    this.trust = readProxyTrust(settings.trustProxy);
   }
 
   /** Takes the module's setting or else the adapter's, and stops a boot that would mistake its clients. */
@@ -82,36 +88,68 @@ export class ClientAddress {
   }
 
   of(peer: string | undefined, headers: IncomingHttpHeaders): string | undefined {
-    const { trust } = this;
+    const { trust, clientIpHeader } = this;
     if (!trust?.(peer ?? '', 0)) return peer;
-    const stated = this.clientIpHeader && lastEntry(headers[this.clientIpHeader]);
-    if (stated && peer) this.onProxy(peer);
-    if (stated) return stated;
+    const stated = clientIpHeader && this.follow(peer, clientIpHeader, headers);
+    return (stated || this.follow(peer, FORWARDED_FOR, headers)) ?? peer;
+  }
 
-    // Only the right-hand entries were written by our proxies, so the walk starts there.
-    const entries = String(headers['x-forwarded-for'] ?? '').split(',');
-    let address = peer;
-    for (let hop = 1; hop <= entries.length; hop++) {
-      const forwarded = readAddress(entries[entries.length - hop] ?? '');
-      if (forwarded === undefined) break;
-      if (address) this.onProxy(address);
-      address = forwarded;
-      if (!trust(address, hop)) break;
+  /** Only the right-hand entries were written by our proxies, so the walk starts there. */
+  private follow(
+    peer: string | undefined,
+    header: string,
+    headers: IncomingHttpHeaders,
+  ): string | undefined {
+    const text = String(headers[header] ?? '');
+    if (text === '') return undefined;
+    let client: string | undefined;
+    for (const [hop, entry] of text.split(',').reverse().entries()) {
+      const address = readEntry(header, entry.trim());
+      if (address === undefined) {
+        this.warnOfUnreadable(header, entry.trim());
+        break;
+      }
+      const proxy = client ?? peer;
+      if (proxy) this.onProxy(proxy);
+      client = address;
+      if (!HOP_BY_HOP.includes(header) || !this.trust?.(address, hop + 1)) break;
     }
-    return address;
+    return client;
+  }
+
+  /** It shows only the entry's form, since a header that was named by mistake may hold a secret. */
+  private warnOfUnreadable(header: string, entry: string): void {
+    if (this.clock.now() < this.quietUntil) return;
+    this.quietUntil = this.clock.now() + WARN_EVERY_MS;
+    const form = entry
+      .slice(0, LONGEST_ADDRESS)
+      .replace(/\d/g, '0')
+      .replace(/[^ -@[\]_]/g, 'x');
+    new Logger('Resilience').warn(
+      `A trusted proxy sent ${header} in the form '${form}', which is not an address. ` +
+        "Its clients may be sharing that proxy's quota: check trustProxy and clientIpHeader",
+    );
   }
 }
 
-function lastEntry(header: string | string[] | undefined): string | undefined {
-  const text = String(header ?? '');
-  return readAddress(text.slice(text.lastIndexOf(',') + 1));
+/** RFC 7239: `for=192.0.2.1;proto=https` or `for="[2001:db8::1]:4711"`. */
+const FORWARDED_CLIENT = /(?:^|;)\s*for="?([^";]*)/i;
+const BRACKETED = /^\[(.*)\](?::[\w.-]+)?$/;
+const PORT = /:\d{1,5}$/;
+const LONGEST_ADDRESS = 80;
+
+function readEntry(header: string, entry: string): string | undefined {
+  if (header === 'forwarded') return readAddress(FORWARDED_CLIENT.exec(entry)?.[1] ?? '');
+  // CloudFront always adds a port, with no brackets, so `2001:db8::1:443` is not what it seems.
+  return readAddress(header === 'cloudfront-viewer-address' ? entry.replace(PORT, '') : entry);
 }
 
 /** Some proxies add a port, which would give each connection a quota of its own. */
-function readAddress(entry: string): string | undefined {
-  const text = entry.trim();
+function readAddress(text: string): string | undefined {
   if (text.length > LONGEST_ADDRESS) return undefined;
   if (isIP(text)) return text;
-  const bare = (BRACKETED.exec(text) ?? IPV4_WITH_PORT.exec(text))?.[1] ?? text;
-  return ipaddr.isValid(bare) ? ipaddr.parse(bare).toString() : undefined;
+  const bare = BRACKETED.exec(text)?.[1] ?? text.replace(PORT, '');
+  // The parser also takes a lone number, which no proxy writes.
+  const isAddress = /[.:]/.test(bare) && ipaddr.isValid(bare);
+  return isAddress ? ipaddr.parse(bare).toString() : undefined;
 }

@@ -2,16 +2,14 @@ import type { IncomingMessage, RequestListener, Server, ServerResponse } from 'n
 import type { Timer } from '../../../core/clock.js';
 import type { LifecycleHooks } from '../../../core/environment.js';
 import { toRetryAfterSeconds } from '../../../core/errors.js';
-import type { HandlerPlan } from '../handler-plan.js';
 import type { HttpSettings } from './http.settings.js';
-import { rawRequest, type Answer, type Request, type Response } from './messages.js';
-import { discardBody } from './node-internals.js';
+import type { Answer, Response } from './messages.js';
 import type { RequestServices } from './request-state.js';
 
 /** A client that is refused more often than this in a second is flooding. */
 const FLOOD_REFUSALS = 100;
 const MOST_CLIENTS = 10_000;
-const MOST_KINDS = 16;
+const MOST_REPEATS = 16;
 const CORS_HEADER = /^(access-control-|vary$)/;
 
 /** Proxies and tracers give each request its own value, and the body is read after the gate. */
@@ -24,7 +22,6 @@ const PER_REQUEST_HEADERS = new Set([
 
 /** Why the gate refused a request, in a form that can be asked again with no middleware run. */
 export interface Grounds {
-  readonly plan: HandlerPlan;
   readonly address: string | undefined;
   /** The header that the rule is keyed by. */
   readonly keyHeader?: string | undefined;
@@ -33,54 +30,39 @@ export interface Grounds {
   count(): void;
 }
 
-/** The route for which a request is sure to reach the gate unchanged, if that can be known. */
-export type SureRoute<R> = (request: R) => HandlerPlan | undefined;
-
-/** A refusal that can be given again. */
-interface Repeat {
-  readonly grounds: Grounds;
-  readonly answer: Answer;
-  readonly retryAfterSeconds: number;
-}
-
 /** A request as it arrived, before any middleware could change it. */
 interface Arrival {
-  readonly client: Client;
-  readonly method: string | undefined;
-  readonly url: string | undefined;
-  /** Once it has been refused, with gaps for the values that may differ. */
+  readonly method?: string | undefined;
+  readonly url?: string | undefined;
+  /** In a repeat, a value that may differ is left out. */
   readonly rawHeaders: readonly (string | undefined)[];
-  route?: HandlerPlan | undefined;
 }
 
-const ARRIVAL = Symbol('arrival');
-type Arrived = IncomingMessage & { [ARRIVAL]?: Arrival };
-
-/** The refusal of any request for the route that has these headers. */
-interface RouteRepeat {
-  readonly method: string | undefined;
-  readonly headers: readonly (readonly [name: string, value: unknown])[];
-  readonly repeat: Repeat;
+/** A refused request, and the answer that its like will get. */
+interface Repeat extends Arrival {
+  readonly grounds: Grounds;
+  readonly answer: Answer;
 }
 
 /** One address in one second. */
 class Client {
   refusals = 0;
-  byRequest: (Arrival & { repeat: Repeat })[] = [];
-  byRoute: RouteRepeat[] = [];
+  readonly repeats: Repeat[] = [];
 
   constructor(public isFlooding: boolean) {}
 }
 
 /**
  * Answers a flood before any middleware. Only the app knows what its middleware would serve, so a
- * request is answered here only if the gate refused one like it in this second, and the grounds
+ * request is answered here only if the gate refused the same one in this second, and the grounds
  * still hold. That also gives it the right CORS headers.
  */
 export class Floods implements LifecycleHooks {
   /** The clients that have been refused in this second, or flooded in the last. */
   private readonly clients = new Map<string | undefined, Client>();
-  /** A body that is made from the request may hold its URL or its id. */
+  /** The requests of flooding clients that went on to the app. */
+  private readonly arrivals = new WeakMap<IncomingMessage, { client: Client; arrival: Arrival }>();
+  /** A body that is made from the request may hold its id. */
   private readonly isBodyPerRequest: boolean;
   private hasFlood = false;
   private second: Timer | undefined;
@@ -93,106 +75,61 @@ export class Floods implements LifecycleHooks {
     services.environment.add(this);
   }
 
-  /** Takes the place of the server's request listeners, and calls them for all but a flood. */
-  guard(server: Server, routeOf?: SureRoute<IncomingMessage>): void {
+  /** Takes the place of the server's request listeners, and calls them for all but a repeat. */
+  guard(server: Server): void {
     const listeners = server.listeners('request') as RequestListener[];
     server.removeAllListeners('request').on('request', (request, response) => {
       if (this.hasFlood && this.answers(request, response)) return;
-      if (routeOf && this.answersByRoute(request, response, routeOf)) return;
       for (const listener of listeners) listener.call(server, request, response);
     });
   }
 
-  /** For a request that `guard` has let pass, with a URL or headers that are new. */
-  answersByRoute<R extends Request>(
-    request: R,
-    response: Response,
-    routeOf: SureRoute<R>,
-  ): boolean {
-    if (!this.hasFlood || this.isBodyPerRequest) return false;
-    const raw: Arrived = rawRequest(request);
-    const arrival = raw[ARRIVAL];
-    // CORS middleware answers these itself.
-    if (!arrival || raw.method === 'OPTIONS') return false;
-    const route = (arrival.route = routeOf(request));
-    const { client } = arrival;
-    const known = client.byRoute.find((one) => isOnRoute(one, raw, route));
-    if (!known || !this.repeats(client, known.repeat, raw, response.raw ?? response)) return false;
-    this.remember(arrival, known.repeat);
-    return true;
-  }
-
   /** Called for a refusal at the gate, once `answer` has been sent. */
-  note(grounds: Grounds, request: Arrived, response: Response, answer: Answer): void {
-    const client = this.clients.get(grounds.address) ?? new Client(false);
-    if (this.clients.size < MOST_CLIENTS) this.clients.set(grounds.address, client);
-    if (++client.refusals > FLOOD_REFUSALS) this.hasFlood = client.isFlooding = true;
-    this.second ??= this.services.environment.clock.setTimer(this.endSecond, 1000);
-
-    const arrival = request[ARRIVAL];
+  note(grounds: Grounds, request: IncomingMessage, response: Response, answer: Answer): void {
+    this.countRefusal(grounds.address);
+    const noted = this.arrivals.get(request);
     // Middleware that has read the body might serve another one.
-    if (!arrival || request.readableDidRead) return;
-    const repeat = {
+    if (!noted || request.readableDidRead) return;
+    const { client, arrival } = noted;
+    const { repeats } = client;
+    if (repeats.length >= MOST_REPEATS || repeats.some((one) => isSame(one, arrival))) return;
+    repeats.push({
+      ...(this.isBodyPerRequest ? arrival : withoutIds(arrival, grounds.keyHeader)),
       grounds,
       answer: { ...answer, headers: { ...corsHeadersOf(response), ...answer.headers } },
-      retryAfterSeconds: Number(answer.headers['retry-after']),
-    };
-    this.remember(arrival, repeat);
-    const { route } = arrival;
-    const { byRoute } = arrival.client;
-    if (route !== grounds.plan || byRoute.length >= MOST_KINDS) return;
-    if (byRoute.some((one) => isOnRoute(one, request, route))) return;
-    // The first two decide the CORS headers, and the last one the quota.
-    const names = ['origin', 'host', grounds.keyHeader ?? []].flat();
-    const headers = names.map((name) => [name, request.headers[name]] as const);
-    byRoute.push({ method: request.method, headers, repeat });
+    });
   }
 
   close(): void {
     this.second?.cancel();
   }
 
-  private answers(request: Arrived, response: ServerResponse): boolean {
-    const { clientAddress, environment } = this.services;
+  private answers(request: IncomingMessage, response: ServerResponse): boolean {
+    const { clientAddress, environment, refusals } = this.services;
     const { phase } = environment.lifecycle;
     if (phase === 'draining' || phase === 'closed') return false;
-    const client = this.clients.get(
-      clientAddress.of(request.socket.remoteAddress, request.headers),
-    );
+    const address = clientAddress.of(request.socket.remoteAddress, request.headers);
+    const client = this.clients.get(address);
     if (!client?.isFlooding) return false;
 
+    const repeat = client.repeats.find((one) => isSame(one, request));
+    if (repeat && isStillTrue(repeat)) {
+      client.refusals++;
+      repeat.grounds.count();
+      refusals.send(repeat.answer, request, response);
+      return true;
+    }
+    if (repeat) client.repeats.splice(client.repeats.indexOf(repeat), 1);
     const { method, url, rawHeaders } = request;
-    const arrival = { client, method, url, rawHeaders, route: undefined };
-    const known = client.byRequest.find((one) => isSame(one, arrival));
-    if (known && this.repeats(client, known.repeat, request, response)) return true;
-    request[ARRIVAL] = arrival;
+    this.arrivals.set(request, { client, arrival: { method, url, rawHeaders } });
     return false;
   }
 
-  /** Gives the refusal again, or forgets it if it is no longer true. */
-  private repeats(client: Client, repeat: Repeat, request: IncomingMessage, response: Response) {
-    const waitMs = repeat.grounds.waitMs();
-    if (waitMs === 0 || toRetryAfterSeconds(waitMs) !== repeat.retryAfterSeconds) {
-      client.byRequest = client.byRequest.filter((one) => one.repeat !== repeat);
-      client.byRoute = client.byRoute.filter((one) => one.repeat !== repeat);
-      return false;
-    }
-    client.refusals++;
-    repeat.grounds.count();
-    discardBody(request);
-    this.services.refusals.send(repeat.answer, request, response);
-    return true;
-  }
-
-  private remember(arrival: Arrival, repeat: Repeat): void {
-    const { byRequest } = arrival.client;
-    if (byRequest.length >= MOST_KINDS || byRequest.some((one) => isSame(one, arrival))) return;
-    const rawHeaders = arrival.rawHeaders.map((text, index, all) => {
-      const name = index % 2 === 1 ? all[index - 1]?.toLowerCase() : undefined;
-      const mayDiffer = name && name !== repeat.grounds.keyHeader && PER_REQUEST_HEADERS.has(name);
-      return mayDiffer && !this.isBodyPerRequest ? undefined : text;
-    });
-    byRequest.push({ ...arrival, rawHeaders, repeat });
+  private countRefusal(address: string | undefined): void {
+    const client = this.clients.get(address) ?? new Client(false);
+    if (this.clients.size < MOST_CLIENTS) this.clients.set(address, client);
+    if (++client.refusals > FLOOD_REFUSALS) this.hasFlood = client.isFlooding = true;
+    this.second ??= this.services.environment.clock.setTimer(this.endSecond, 1000);
   }
 
   /** Forgets all but who is flooding, so that a request of each kind meets the app again. */
@@ -207,21 +144,26 @@ export class Floods implements LifecycleHooks {
   };
 }
 
-function isSame(known: Arrival, { method, url, rawHeaders }: Arrival): boolean {
+function isSame(repeat: Repeat, { method, url, rawHeaders }: Arrival): boolean {
   return (
-    known.url === url &&
-    known.method === method &&
-    known.rawHeaders.length === rawHeaders.length &&
-    known.rawHeaders.every((text, index) => text === undefined || text === rawHeaders[index])
+    repeat.url === url &&
+    repeat.method === method &&
+    repeat.rawHeaders.length === rawHeaders.length &&
+    repeat.rawHeaders.every((text, index) => text === undefined || text === rawHeaders[index])
   );
 }
 
-function isOnRoute(known: RouteRepeat, request: IncomingMessage, route: HandlerPlan | undefined) {
-  return (
-    known.repeat.grounds.plan === route &&
-    known.method === request.method &&
-    known.headers.every(([name, value]) => value === request.headers[name])
-  );
+function isStillTrue({ grounds, answer }: Repeat): boolean {
+  const waitMs = grounds.waitMs();
+  return waitMs > 0 && toRetryAfterSeconds(waitMs) === Number(answer.headers['retry-after']);
+}
+
+function withoutIds(arrival: Arrival, keyHeader: string | undefined): Arrival {
+  const rawHeaders = arrival.rawHeaders.map((text, index, all) => {
+    const name = index % 2 === 1 ? all[index - 1]?.toLowerCase() : undefined;
+    return name && name !== keyHeader && PER_REQUEST_HEADERS.has(name) ? undefined : text;
+  });
+  return { ...arrival, rawHeaders };
 }
 
 function corsHeadersOf(response: Response): Answer['headers'] {

@@ -8,8 +8,8 @@ import type { Floods } from './floods.js';
 import {
   answerOf,
   rawRequest,
-  rawResponse,
   unsent,
+  whenOver,
   type Answer,
   type Request,
   type Response,
@@ -34,7 +34,7 @@ export class Gate {
 
   constructor(
     private readonly services: RequestServices,
-    readonly floods: Floods,
+    private readonly floods: Floods,
     /** With no handler, the plan of a path that Nest does not route. */
     readonly planOf: (handler: HandlerRef | undefined) => HandlerPlan,
     private readonly settings: GateSettings,
@@ -69,14 +69,6 @@ export class Gate {
     const decision = hasRules ? state?.decideUpTo(point) : undefined;
     if (decision || shedsLast) this.conclude(decision, shedsLast, plan, request, response, next);
     else if (!this.refusesBody(request, response)) next();
-  }
-
-  /** For a request that has passed the gate as one for another route. */
-  passRewritten(plan: HandlerPlan, request: Request, response: Response, next: Next): void {
-    const state =
-      RequestState.of(request) ?? new RequestState(this.services, plan, request, response);
-    const decision = isPreflight(request) ? undefined : state.reach(plan).decideUpTo(POINT.early);
-    this.conclude(decision, false, plan, request, response, next);
   }
 
   /** Apart from `pass`, so that a request that is admitted at once makes no closure. */
@@ -114,7 +106,7 @@ export class Gate {
       environment.events.refused(BAN, 'rate_limited');
       this.noteLimited(BAN);
     };
-    const grounds = { plan, address, waitMs: () => bans.addressMs(address), count };
+    const grounds = { address, waitMs: () => bans.addressMs(address), count };
     this.floods.note(grounds, rawRequest(request), response, answer);
     return true;
   }
@@ -129,7 +121,11 @@ export class Gate {
       this.refuse(new OverloadedError('shutting_down', 'shutdown'), request, response);
       return true;
     }
-    if (!overload || overload.admits(plan.priority, rawResponse(response))) return false;
+    if (!overload) return false;
+    if (overload.admits(plan.priority)) {
+      whenOver(request, response, overload.requestEnded);
+      return false;
+    }
     const error = new OverloadedError('overloaded', 'overload', overload.retryAfterMs);
     this.refuse(error, request, response);
     return true;
@@ -160,7 +156,6 @@ export class Gate {
     const rule = plan.rules.all.find(({ policy }) => policy === charge.policy);
     if (storeUnavailable || rule?.hasFunction !== false) return;
     const grounds = {
-      plan,
       address: RequestState.of(request)?.address(),
       keyHeader: typeof settings.key === 'object' ? settings.key.header : undefined,
       waitMs: () => rateLimits.stillRefuses(charge),

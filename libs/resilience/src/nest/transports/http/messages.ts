@@ -1,13 +1,19 @@
 import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from 'node:http';
+import { Socket } from 'node:net';
+import { setTimeout } from 'node:timers';
 import { HttpException } from '@nestjs/common';
 
 const CLIENT_CLOSED_REQUEST = 499;
+/** Discarding a body of this size costs less than making the client connect again. */
+const SMALL_BODY_BYTES = 256 * 1024;
+/** Closing on unread data sends a reset, which can overtake the answer. */
+const LINGER_MS = 500;
 
 /** What Express's and Fastify's request objects have in common. */
 export interface Request {
   readonly method?: string | undefined;
   readonly headers: IncomingHttpHeaders;
-  readonly socket: IncomingMessage['socket'];
+  readonly socket: Socket;
   readonly raw?: IncomingMessage;
   readonly hostname?: string;
   readonly user?: unknown;
@@ -61,7 +67,18 @@ export function unsent(response: Response): ServerResponse | undefined {
   return raw.headersSent ? undefined : raw;
 }
 
-export function write(response: Response, { status, headers, body }: Answer): void {
+/** Whether the request has a body that is large, or of unknown length. */
+export function hasLargeBody({ headers }: Request): boolean {
+  return 'transfer-encoding' in headers || Number(headers['content-length']) > SMALL_BODY_BYTES;
+}
+
+/** Answers a request whose body nobody will read. */
+export function write(request: Request, response: Response, answer: Answer): void {
+  if (hasLargeBody(request) && isArriving(rawRequest(request))) {
+    writeAndHangUp(rawRequest(request), response, answer);
+    return;
+  }
+  const { status, headers, body } = answer;
   if (response.raw) {
     // Through the reply, which holds the CORS headers.
     response.statusCode = status;
@@ -71,6 +88,62 @@ export function write(response: Response, { status, headers, body }: Answer): vo
   // The Lambda adapters' `writeHead` returns nothing.
   rawResponse(response).writeHead(status, headers);
   rawResponse(response).end(body);
+}
+
+/** HTTP/2 can stop one request's body by itself, and an injected request has no connection. */
+function isArriving({ complete, httpVersionMajor, socket }: IncomingMessage): boolean {
+  return !complete && httpVersionMajor === 1 && socket instanceof Socket;
+}
+
+/**
+ * Once a response has ended, Node reads the rest of the request, however long. So this sends the
+ * whole answer, and ends it only when the client has had time to read it.
+ */
+function writeAndHangUp(request: IncomingMessage, response: Response, answer: Answer): void {
+  request.unpipe().removeAllListeners('data').pause();
+  if (response.raw) (response as FastifyReply).hijack();
+  const raw = rawResponse(response);
+  const headers = { ...response.getHeaders(), ...answer.headers, connection: 'close' };
+  raw.writeHead(answer.status, headers);
+  raw.write(answer.body);
+  setTimeout(() => raw.end(), LINGER_MS).unref();
+}
+
+/** For each connection, who waits for a pipelined response that is not yet at its front. */
+const pipelined = new WeakMap<Socket, Set<() => void>>();
+
+/**
+ * Calls back once, when the response has been sent or its client has gone. No one event says so: a
+ * Lambda adapter's response never closes, and a pipelined one hears nothing of its connection.
+ */
+export function whenOver(request: Request, response: Response, listener: () => void): void {
+  const { socket } = request;
+  const raw = rawResponse(response);
+  if (raw.destroyed || socket.destroyed) {
+    listener();
+    return;
+  }
+  const waiting = raw.socket === null ? waitingOn(socket) : undefined;
+  const end = (): void => {
+    raw.off('finish', end).off('close', end);
+    waiting?.delete(end);
+    listener();
+  };
+  raw.on('close', end);
+  if (!(socket instanceof Socket)) raw.on('finish', end);
+  waiting?.add(end);
+}
+
+/** One listener serves them all, since a client may pipeline any number. */
+function waitingOn(socket: Socket): Set<() => void> {
+  const known = pipelined.get(socket);
+  if (known) return known;
+  const waiting = new Set<() => void>();
+  pipelined.set(socket, waiting);
+  socket.once('close', () => {
+    for (const end of waiting) end();
+  });
+  return waiting;
 }
 
 /** Breaks off a response, so that the client cannot take part of it for the whole. */

@@ -5,7 +5,6 @@ import type { HttpSettings } from './http.settings.js';
 import {
   answerOf,
   cut,
-  rawRequest,
   rawResponse,
   unsent,
   write,
@@ -14,7 +13,6 @@ import {
   type Request,
   type Response,
 } from './messages.js';
-import { leaveBodyUnread } from './node-internals.js';
 import type { RateLimitHeaders } from './rate-limit-headers.js';
 
 export const BAN = 'ban';
@@ -83,8 +81,7 @@ export class Refusals {
         cut(response);
         return;
       }
-      leaveBodyUnread(rawRequest(request), rawResponse(response));
-      write(response, answer);
+      write(request, response, answer);
     } catch (error) {
       this.environment.events.failed('refusal', error);
       cut(response);

@@ -1,5 +1,7 @@
 // What the gate uses of Express 5 beyond its documented API: the router's stack, and one setting.
 import type { ServerResponse } from 'node:http';
+import { RequestMethod } from '@nestjs/common';
+import { after } from '../../../internals/handlers.js';
 import type { Next } from '../gate.js';
 import type { Request } from '../messages.js';
 
@@ -13,28 +15,23 @@ export interface ExpressRequest extends Request {
 
 export type Middleware = (request: ExpressRequest, response: ServerResponse, next: Next) => unknown;
 
-export interface Layer {
+interface Layer {
   readonly name: string;
-  handle: Middleware;
   readonly route?: {
     readonly path: unknown;
     readonly methods: Partial<Record<string, boolean>>;
-    readonly stack: readonly Layer[];
   };
   match(path: string): unknown;
 }
 
 export interface ExpressApp {
   readonly router: { readonly stack: Layer[] };
-  readonly request: object;
   readonly settings: Record<string, unknown>;
   use(middleware: Middleware): void;
 }
 
 export interface ExpressRoute {
   readonly path: string;
-  readonly handle: Middleware;
-  replaceHandle(handle: Middleware): void;
   matches(path: string): boolean;
   takes(method: string): boolean;
 }
@@ -59,26 +56,31 @@ export function useBeforeParsers(app: ExpressApp, middleware: Middleware): void 
   stack.splice(position, 0, ...moved, stack.pop() as Layer);
 }
 
-/** The middleware and routes that a request meets before `middleware`. */
-export function layersBefore(app: ExpressApp, middleware: Middleware): Layer[] {
-  const { stack } = app.router;
-  const position = stack.findLastIndex(({ name }) => name === middleware.name);
-  return stack.slice(0, position);
+/**
+ * Hears of each route that Nest adds, in the router's own order. `handle` is the function that Nest
+ * gave its adapter: the one in the router may be a tracing agent's wrapper, which has no metadata.
+ */
+export function onRoute(
+  adapter: object,
+  app: ExpressApp,
+  listener: (route: ExpressRoute, handle: object) => void,
+): void {
+  const verbs = Object.keys(RequestMethod).map((name) => name.toLowerCase());
+  for (const verb of verbs.filter((name) => name in adapter)) {
+    after(adapter, verb, (_path: unknown, handle: unknown) => {
+      const route = routeOf(app.router.stack.at(-1));
+      if (route && typeof handle === 'function') listener(route, handle);
+    });
+  }
 }
 
-/** In the router's own order. */
-export function routesOf(app: ExpressApp): ExpressRoute[] {
-  return app.router.stack.flatMap((layer) => {
-    const { route } = layer;
-    const first = route?.stack[0];
-    if (!first) return [];
-    const methods = new Set(Object.keys(route.methods).map((name) => name.toUpperCase()));
-    if (methods.has('GET')) methods.add('HEAD');
-    const takes = methods.has('_ALL') ? () => true : (method: string) => methods.has(method);
-    const matches = (path: string): boolean => Boolean(layer.match(path));
-    const replaceHandle = (handle: Middleware): void => {
-      first.handle = handle;
-    };
-    return [{ path: String(route.path), handle: first.handle, replaceHandle, matches, takes }];
-  });
+function routeOf(layer: Layer | undefined): ExpressRoute | undefined {
+  if (!layer?.route) return undefined;
+  const methods = new Set(Object.keys(layer.route.methods).map((name) => name.toUpperCase()));
+  if (methods.has('GET')) methods.add('HEAD');
+  return {
+    path: String(layer.route.path),
+    matches: (path) => Boolean(layer.match(path)),
+    takes: (method) => methods.has(method) || methods.has('_ALL'),
+  };
 }

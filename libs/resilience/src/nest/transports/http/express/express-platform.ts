@@ -1,22 +1,18 @@
-import type { IncomingMessage, Server } from 'node:http';
-import { VersioningType, type VersioningOptions } from '@nestjs/common';
+import type { Server } from 'node:http';
+import type { VersioningOptions } from '@nestjs/common';
 import type { AbstractHttpAdapter, ApplicationConfig } from '@nestjs/core';
 import { before, routeMetadataOf } from '../../../internals/handlers.js';
 import { handlerRefOf, type HandlerPlan, type HandlerRef } from '../../handler-plan.js';
 import type { Gate } from '../gate.js';
-import { hostFilterOf, isPassive, type Platform, type RequestFilter } from '../platform.js';
-import { RequestState } from '../request-state.js';
+import { hostFilterOf, type Platform, type RequestFilter } from '../platform.js';
 import {
   chosenTrustProxy,
   hasMiddleware,
-  layersBefore,
-  routesOf,
+  onRoute,
   useBeforeParsers,
   type ExpressApp,
   type ExpressRequest,
   type ExpressRoute,
-  type Layer,
-  type Middleware,
 } from './express-internals.js';
 
 interface ExpressAdapter extends AbstractHttpAdapter {
@@ -52,34 +48,15 @@ export class ExpressPlatform implements Platform {
 
   mountGate(gate: Gate): void {
     const { app, adapter } = this;
-    const versioning = this.config.getVersioning();
-    // Routes are registered after the gate is mounted, so these wait for a request.
-    let table: RouteTable | undefined;
-    let unknownLayers: Layer[] | undefined;
-    const breakwaterGate: Middleware = (request, response, next) => {
-      if (!gate.isActive) {
-        next();
-        return;
-      }
-      table ??= new RouteTable(routesOf(app), gate, adapter, versioning);
-      gate.pass(table.planFor(request), request, response, next);
-    };
-    useBeforeParsers(app, breakwaterGate);
-
-    const sureRoute = ({ method, url, headers, socket }: IncomingMessage) => {
-      unknownLayers ??= layersBefore(app, breakwaterGate).filter((one) => !isPassive(one.handle));
-      // Express's getters work on this, and Node's own request stays quick.
-      const request = Object.create(app.request) as ExpressRequest;
-      Object.assign(request, { method, url, headers, socket });
-      return table?.surePlanFor(request, unknownLayers);
-    };
-    const server = adapter.getHttpServer() as Server;
-    // Another listener or Nest's request hook may serve paths, and an extractor may need middleware.
-    const isSure =
-      server.listeners('request').every((listener) => listener === (app as object)) &&
-      !Reflect.get(adapter, 'onRequestHook') &&
-      versioning?.type !== VersioningType.CUSTOM;
-    gate.floods.guard(server, isSure ? sureRoute : undefined);
+    const table = new RouteTable(gate.planOf, adapter, this.config.getVersioning());
+    onRoute(adapter, app, (route, handle) => {
+      const handler = handlerRefOf(handle);
+      if (handler) table.add(route, handler);
+    });
+    useBeforeParsers(app, function breakwaterGate(request, response, next) {
+      if (gate.isActive) gate.pass(table.planFor(request), request, response, next);
+      else next();
+    });
   }
 
   onServer(listener: (server: Server) => void): void {
@@ -110,22 +87,27 @@ class RouteTable {
   private readonly unrouted: HandlerPlan;
 
   constructor(
-    routes: readonly ExpressRoute[],
-    gate: Gate,
+    private readonly planOf: Gate['planOf'],
     private readonly adapter: AbstractHttpAdapter,
     private readonly versioning: VersioningOptions | undefined,
   ) {
-    this.unrouted = gate.planOf(undefined);
-    for (const route of routes) {
-      const handler = handlerRefOf(route.handle);
-      if (!handler) continue;
-      const filters = [this.versionFilterOf(handler), hostFilterOf(handler)].filter(
-        (filter) => filter !== undefined,
-      );
-      const entry = { route, filters, plan: gate.planOf(handler) };
-      this.add(route.path, entry);
-      if (entry.plan.rules.all.length > 0) route.replaceHandle(catchingRewrites(entry, gate));
+    this.unrouted = planOf(undefined);
+  }
+
+  add(route: ExpressRoute, handler: HandlerRef): void {
+    const filters = [this.versionFilterOf(handler), hostFilterOf(handler)].filter(
+      (filter) => filter !== undefined,
+    );
+    const entry = { route, filters, plan: this.planOf(handler) };
+    this.byLiteralPath.set(route.path, undefined);
+    const segment = firstSegment(route.path);
+    if (segment === undefined) {
+      for (const list of [this.anyFirstSegment, ...this.byFirstSegment.values()]) list.push(entry);
+      return;
     }
+    const list = this.byFirstSegment.get(segment) ?? [...this.anyFirstSegment];
+    this.byFirstSegment.set(segment, list);
+    list.push(entry);
   }
 
   planFor(request: ExpressRequest): HandlerPlan {
@@ -134,33 +116,12 @@ class RouteTable {
       // A URL that is a declared path need not be parsed.
       const entries = this.byLiteralPath.get(url) ?? this.matching(request.path);
       for (const { route, filters, plan } of entries) {
-        if (route.takes(method) && passes(request, filters)) return plan;
+        if (route.takes(method) && filters.every((accepts) => accepts(request))) return plan;
       }
     } catch {
       // A malformed path or a failing version extractor: the router meets it too, and answers.
     }
     return this.unrouted;
-  }
-
-  /** Nothing, if one of `layers` would see the request first. */
-  surePlanFor(request: ExpressRequest, layers: readonly Layer[]): HandlerPlan | undefined {
-    try {
-      return layers.some((layer) => layer.match(request.path)) ? undefined : this.planFor(request);
-    } catch {
-      return undefined;
-    }
-  }
-
-  private add(path: string, entry: Entry): void {
-    this.byLiteralPath.set(path, undefined);
-    const segment = firstSegment(path);
-    if (segment === undefined) {
-      for (const list of [this.anyFirstSegment, ...this.byFirstSegment.values()]) list.push(entry);
-      return;
-    }
-    const list = this.byFirstSegment.get(segment) ?? [...this.anyFirstSegment];
-    this.byFirstSegment.set(segment, list);
-    list.push(entry);
   }
 
   private matching(path: string): readonly Entry[] {
@@ -180,25 +141,6 @@ class RouteTable {
     const route = this.adapter.applyVersionFilter(() => true, version, this.versioning);
     return (request) => (route(request, undefined, () => false) as unknown) === true;
   }
-}
-
-/** Middleware after the gate may send a request to another route, whose rules must hold too. */
-function catchingRewrites({ route: { handle }, filters, plan }: Entry, gate: Gate): Middleware {
-  return (request, response, next) => {
-    if (RequestState.of(request)?.plan === plan || !passes(request, filters)) {
-      return handle(request, response, next);
-    }
-    gate.passRewritten(plan, request, response, (error) => {
-      if (error) next(error);
-      else Promise.resolve(handle(request, response, next)).catch(next);
-    });
-    return undefined;
-  };
-}
-
-function passes(request: ExpressRequest, filters: readonly RequestFilter[]): boolean {
-  for (const accepts of filters) if (!accepts(request)) return false;
-  return true;
 }
 
 function firstSegment(path: string): string | undefined {

@@ -18,26 +18,15 @@ export function furtherServers(app: object): Server[] {
   return (member(app, 'fastify.serverBindings') ?? []) as Server[];
 }
 
-/** The instance's own list, in order. Routes copy it when the app is ready. */
-export function requestHooks(app: object): Hook[] {
-  return (member(app, 'fastify.hooks') as { onRequest?: Hook[] } | undefined)?.onRequest ?? [];
-}
-
-/** Whether it is the hook in which all middleware runs. */
-export function runsMiddleware(hook: Hook): boolean {
-  return hook.name === 'runMiddie';
-}
-
-/** Moves the hooks that match, and come after the one for middleware, to just before it. */
-export function moveBeforeMiddleware(app: object, matches: (hook: Hook) => boolean): void {
-  const hooks = requestHooks(app);
-  const position = hooks.findIndex(runsMiddleware);
-  if (position < 0) return;
+/**
+ * Moves the `onRequest` hooks with these names to just before the one in which all middleware runs.
+ * Names outlast a tracing agent's wrappers. Routes copy the list when the app is ready.
+ */
+export function moveBeforeMiddleware(app: object, names: readonly string[]): void {
+  const hooks = (member(app, 'fastify.hooks') as { onRequest?: Hook[] } | undefined)?.onRequest;
+  const position = hooks?.findIndex(({ name }) => name === 'runMiddie') ?? -1;
+  if (!hooks || position < 0) return;
   const later = hooks.splice(position);
-  hooks.push(...later.filter(matches), ...later.filter((hook) => !matches(hook)));
-}
-
-/** How much middleware there is; `undefined` if that cannot be told. */
-export function countMiddleware(app: object): number | undefined {
-  return (member(app, 'fastify-middie-middlewares') as unknown[] | undefined)?.length;
+  const moves = ({ name }: Hook): boolean => names.includes(name);
+  hooks.push(...later.filter(moves), ...later.filter((hook) => !moves(hook)));
 }

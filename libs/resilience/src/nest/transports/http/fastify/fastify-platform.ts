@@ -1,19 +1,12 @@
 import type { Server, ServerResponse } from 'node:http';
 import type { AbstractHttpAdapter } from '@nestjs/core';
 import { addRouteConfig, before } from '../../../internals/handlers.js';
-import type { HandlerPlan, HandlerRef } from '../../handler-plan.js';
+import type { DiscoveredHandler, HandlerPlan, HandlerRef } from '../../handler-plan.js';
 import type { Gate, Next } from '../gate.js';
 import type { Request, Response } from '../messages.js';
-import { hostFilterOf, isPassive, type Platform, type RequestFilter } from '../platform.js';
+import { hostFilterOf, type Platform, type RequestFilter } from '../platform.js';
 import { STATE } from '../request-state.js';
-import {
-  chosenTrustProxy,
-  countMiddleware,
-  furtherServers,
-  moveBeforeMiddleware,
-  requestHooks,
-  runsMiddleware,
-} from './fastify-internals.js';
+import { chosenTrustProxy, furtherServers, moveBeforeMiddleware } from './fastify-internals.js';
 
 const HANDLER = Symbol('handler');
 const ROUTE = Symbol('route');
@@ -29,12 +22,10 @@ interface RouteConfig {
 interface FastifyRequest extends Request {
   readonly raw: NonNullable<Request['raw']> & { [AWAITING_GATE]?: Reply | false };
   readonly routeOptions: { config?: RouteConfig };
-  readonly server: object;
 }
 
 interface Reply extends Response {
   readonly request: FastifyRequest;
-  hijack(): void;
 }
 
 type RequestHook = (request: FastifyRequest, reply: Reply, done: Next) => void;
@@ -56,16 +47,12 @@ export class FastifyPlatform implements Platform {
   private gate: Gate | undefined;
   private unrouted: HandlerPlan | undefined;
   private hasNestMiddleware = false;
-  /** How much middleware the app had added before Nest added any. */
-  private ownMiddleware: number | undefined;
-  private isPassiveUpToGate: boolean | undefined;
 
   constructor(
     private readonly adapter: AbstractHttpAdapter,
     bodyLimit: number | undefined,
   ) {
     const app = (this.app = adapter.getInstance<FastifyApp>());
-    app.addHook('onRequest', this.firstHook);
     app.addHook('onListen', (done) => {
       for (const listener of this.serverListeners) furtherServers(app).forEach(listener);
       done();
@@ -86,12 +73,12 @@ export class FastifyPlatform implements Platform {
     this.serverListeners.push(listener);
   }
 
-  mountGate(gate: Gate, routes: readonly HandlerRef[]): void {
+  mountGate(gate: Gate, routes: readonly DiscoveredHandler[]): void {
     const { app } = this;
     this.gate = gate;
     this.unrouted = gate.planOf(undefined);
     // Nest's adapter wraps routes with parameters and loses their metadata, but passes on config.
-    for (const handler of routes) addRouteConfig(handler, { [HANDLER]: handler });
+    for (const route of routes) addRouteConfig(route, { [HANDLER]: route.handler });
     // A property that is added later would change the shape of Fastify's requests.
     app.decorateRequest(STATE, null);
     app.addHook('onRoute', (route) => {
@@ -102,20 +89,7 @@ export class FastifyPlatform implements Platform {
     });
     app.addHook('onRequest', this.gateHook);
     this.precedeNestMiddleware();
-    this.onServer((server) => {
-      gate.floods.guard(server);
-    });
   }
-
-  /** Runs before the app's plugins, when the router has chosen a route. */
-  private readonly firstHook: RequestHook = (request, reply, done) => {
-    if (this.gate?.floods.answersByRoute(request, reply, this.sureRoute)) {
-      reply.hijack();
-      return;
-    }
-    if (this.hasNestMiddleware) request.raw[AWAITING_GATE] = reply;
-    done();
-  };
 
   private readonly gateHook: RequestHook = (request, reply, done) => {
     const hasPassed = this.hasNestMiddleware && request.raw[AWAITING_GATE] === false;
@@ -129,22 +103,6 @@ export class FastifyPlatform implements Platform {
     return isMeant ? route.plan : (this.unrouted as HandlerPlan);
   }
 
-  /** A plugin's own routes have hooks of their own. */
-  private readonly sureRoute = (request: FastifyRequest): HandlerPlan | undefined => {
-    this.isPassiveUpToGate ??= this.checkHooks();
-    return this.isPassiveUpToGate && request.server === this.app
-      ? this.planFor(request)
-      : undefined;
-  };
-
-  private checkHooks(): boolean {
-    const hooks = requestHooks(this.app);
-    const middleware = this.hasNestMiddleware ? this.ownMiddleware : countMiddleware(this.app);
-    const between = hooks.slice(hooks.indexOf(this.firstHook) + 1, hooks.indexOf(this.gateHook));
-    const isKnown = middleware === 0 && hooks.includes(this.gateHook);
-    return isKnown && between.every((hook) => runsMiddleware(hook) || isPassive(hook));
-  }
-
   /**
    * All middleware runs in one hook, ahead of ours, and Nest's may well authenticate. So an app
    * that has any gets the gate as a middleware too: after its own `use()` calls, as on Express.
@@ -154,13 +112,10 @@ export class FastifyPlatform implements Platform {
     before(adapter, 'createMiddlewareFactory', () => {
       if (this.hasNestMiddleware) return;
       this.hasNestMiddleware = true;
-      this.ownMiddleware = countMiddleware(this.app);
-      // `NestFactory.create` adds that hook ahead of the app's plugins, and of our first hook.
+      this.app.addHook('onRequest', keepReplyForGate);
+      // `NestFactory.create` adds the middleware's hook ahead of the app's plugins.
       this.app.after(() => {
-        moveBeforeMiddleware(
-          this.app,
-          (hook) => hook === this.firstHook || PRECEDE_GATE.includes(hook.name),
-        );
+        moveBeforeMiddleware(this.app, [keepReplyForGate.name, ...PRECEDE_GATE]);
       });
       adapter.use((raw: FastifyRequest['raw'], _response: ServerResponse, next: Next) => {
         const reply = raw[AWAITING_GATE];
@@ -175,4 +130,10 @@ export class FastifyPlatform implements Platform {
       });
     });
   }
+}
+
+/** Middleware gets only Node's own request, and the gate needs Fastify's. */
+function keepReplyForGate(request: FastifyRequest, reply: Reply, done: Next): void {
+  request.raw[AWAITING_GATE] = reply;
+  done();
 }
