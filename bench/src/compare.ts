@@ -46,12 +46,14 @@ export interface Comparison {
   better: 'lower' | 'higher';
   /** The name of our contender; `'ours'` unless given. */
   ours?: string;
-  peers: string[];
+  /** All the other contenders, unless given. */
+  peers?: string[];
 }
 
 /** Compares ours with the best of the peers, round by round. */
 export function compare(samples: Record<string, number[]>, comparison: Comparison): Row {
-  const { better, peers, ours = 'ours', ...labels } = comparison;
+  const { better, ours = 'ours', ...rest } = comparison;
+  const { peers = Object.keys(samples).filter((name) => name !== ours), ...labels } = rest;
   const of = (name: string): number[] => {
     if (!samples[name]) throw new Error(`${comparison.case}: no contender named ${name}`);
     return samples[name];
@@ -69,4 +71,36 @@ export function compare(samples: Record<string, number[]>, comparison: Compariso
     peer: median(of(peerName)),
     peerName,
   };
+}
+
+/** Makes `calls` calls from `callers` loops that each await their answer, and gives the rate. */
+export async function callsPerSecond(
+  calls: number,
+  callers: number,
+  call: (index: number) => Promise<unknown>,
+): Promise<number> {
+  let next = 0;
+  const caller = async (): Promise<void> => {
+    while (next < calls) await call(next++);
+  };
+  const startedAt = performance.now();
+  await Promise.all(Array.from({ length: callers }, caller));
+  return (1000 * calls) / (performance.now() - startedAt);
+}
+
+/**
+ * A forced collection discards optimised code. Compiling it again takes time, not calls, so every
+ * contender gets the same time for it.
+ */
+export async function warmUp(work: () => Promise<unknown>, ms = 500): Promise<void> {
+  const until = performance.now() + ms;
+  while (performance.now() < until) await work();
+}
+
+/** The CPU time of this process, on all of its threads, so that garbage collection counts. */
+export async function cpuMicroseconds(work: () => Promise<unknown>): Promise<number> {
+  const before = process.cpuUsage();
+  await work();
+  const { user, system } = process.cpuUsage(before);
+  return user + system;
 }

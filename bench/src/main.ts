@@ -1,3 +1,4 @@
+// Runs the suites that are named, or all of them, and prints their rows.
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { readdirSync } from 'node:fs';
@@ -36,6 +37,9 @@ for (const suite of positionals.length > 0 ? positionals : suites) {
     (values.json ? console.error : console.log)(describe(row));
   });
   const [exitCode] = (await once(child, 'close')) as [number | null];
-  if (exitCode !== 0) throw new Error(`The ${suite} suite failed.`);
+  if (exitCode !== 0) {
+    console.error(`The ${suite} suite failed.`);
+    process.exitCode = 1;
+  }
 }
 if (values.json) console.log(JSON.stringify(rows, null, 2));

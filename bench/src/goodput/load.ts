@@ -2,7 +2,7 @@ import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ConnectionPool } from './connection-pool.js';
-import { DEADLINE_MS, POOL_SIZE, type Contender, type Handler } from './scenario.js';
+import { DEADLINE_MS, POOL_SIZE, type Handler, type Protection } from './scenario.js';
 
 /** A request sent later than this after its planned moment means that the generator fell behind. */
 export const PUNCTUAL_MS = 10;
@@ -11,8 +11,6 @@ const PEAK_RUN_MS = 3000;
 export interface Run {
   /** Answers within the deadline in each second after the warm-up. */
   goodputs: number[];
-  /** Of those answers, from the moment at which each request was due to be sent. */
-  p99Ms: number;
   /** The share of the planned requests that were sent punctually. */
   punctual: number;
 }
@@ -25,13 +23,13 @@ export interface Load {
 
 /** Gives `use` a new server in its own process, so that no backlog reaches the next run. */
 async function withServer<T>(
-  contender: Contender,
+  protection: Protection,
   handler: Handler,
   use: (pool: ConnectionPool) => Promise<T>,
 ): Promise<T> {
-  const server = fork(new URL('server.js', import.meta.url), [contender, handler]);
+  const server = fork(new URL('server.js', import.meta.url), [protection, handler]);
   const exited = once(server, 'exit');
-  const failed = exited.then(() => Promise.reject(new Error(`The ${contender} server ended.`)));
+  const failed = exited.then(() => Promise.reject(new Error(`The ${protection} server ended.`)));
   const [port] = (await Promise.race([once(server, 'message'), failed])) as [number];
   const pool = new ConnectionPool(port);
   try {
@@ -45,7 +43,7 @@ async function withServer<T>(
 
 /** The most answers a second that the unprotected server gives, to callers who keep it just full. */
 export function measurePeak(handler: Handler): Promise<number> {
-  return withServer('no protection', handler, async (pool) => {
+  return withServer('unprotected', handler, async (pool) => {
     await pool.request();
     const startedAt = performance.now();
     let answers = 0;
@@ -59,7 +57,7 @@ export function measurePeak(handler: Handler): Promise<number> {
   });
 }
 
-/** Poisson arrivals from a fixed seed, so that every contender meets the same ones. */
+/** Poisson arrivals from a fixed seed, so that every run meets the same ones. */
 function* arrivals(perSecond: number, forMs: number): Iterable<number> {
   let state = 20_251;
   for (let at = 0; at < forMs;) {
@@ -70,15 +68,14 @@ function* arrivals(perSecond: number, forMs: number): Iterable<number> {
 }
 
 /** Open-loop load: requests go out on schedule, whatever became of the earlier ones. */
-export function offerLoad(contender: Contender, handler: Handler, load: Load): Promise<Run> {
+export function offerLoad(handler: Handler, load: Load): Promise<Run> {
   const { perSecond, warmUpSeconds, seconds } = load;
-  return withServer(contender, handler, async (pool) => {
+  return withServer('protected', handler, async (pool) => {
     await pool.open((1.1 * perSecond * DEADLINE_MS) / 1000);
     await pool.request();
     // Or the sockets of earlier runs would be collected during this one, and delay its requests.
     globalThis.gc?.();
     const goodputs = Array<number>(seconds).fill(0);
-    const latencies: number[] = [];
     const requests: Promise<void>[] = [];
     let punctual = 0;
 
@@ -87,9 +84,7 @@ export function offerLoad(contender: Contender, handler: Handler, load: Load): P
     const send = async (dueAt: number): Promise<void> => {
       if ((await pool.request()) !== 'answered' || now() - dueAt > DEADLINE_MS) return;
       const second = Math.floor(now() / 1000) - warmUpSeconds;
-      if (goodputs[second] === undefined) return;
-      goodputs[second]++;
-      latencies.push(now() - dueAt);
+      if (goodputs[second] !== undefined) goodputs[second]++;
     };
     for (const dueAt of arrivals(perSecond, 1000 * (warmUpSeconds + seconds))) {
       while (now() < dueAt) await sleep(1);
@@ -99,8 +94,6 @@ export function offerLoad(contender: Contender, handler: Handler, load: Load): P
     // Later answers would not count, so those still open are left to their deadlines.
     await Promise.race([Promise.all(requests), sleep(20)]);
 
-    latencies.sort((a, b) => a - b);
-    const p99Ms = latencies[Math.floor(0.99 * latencies.length)] ?? DEADLINE_MS;
-    return { goodputs, p99Ms, punctual: punctual / requests.length };
+    return { goodputs, punctual: punctual / requests.length };
   });
 }

@@ -1,14 +1,7 @@
 export const HANDLERS = ['I/O-bound', 'CPU-bound'] as const;
 export type Handler = (typeof HANDLERS)[number];
 
-export const PEERS = [
-  'no protection',
-  'under-pressure by delay',
-  'under-pressure by utilisation',
-  'p-limit',
-] as const;
-export const CONTENDERS = ['nestjs-breakwater', ...PEERS] as const;
-export type Contender = (typeof CONTENDERS)[number];
+export type Protection = 'protected' | 'unprotected';
 
 /** The I/O-bound handler makes one query through a connection pool. */
 export const POOL_SIZE = 8;

@@ -1,6 +1,5 @@
 import { fork, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
-import type { Row } from '../compare.js';
 import { Load } from './load.js';
 
 export const ORIGIN = 'https://shop.example';
@@ -8,25 +7,17 @@ const HEADERS = `host: bench\r\norigin: ${ORIGIN}\r\naccept: */*\r\ncookie: them
 
 export interface Probe {
   method: 'GET' | 'POST';
-  /** A `#` becomes a new number in each request. */
-  path: string;
   body?: string;
   status: number;
 }
 
-export const CPU = { unit: 'µs of CPU a request', better: 'lower' } as const;
+/** The quickest limiter for each adapter. */
+export const PEERS = { Express: 'express-rate-limit', Fastify: '@fastify/rate-limit' };
 
-/** What a row would be with the least possible code in our place. */
-export function printFloor({ case: title, ratio, ours }: Row, name: string): void {
-  console.error(
-    `${title}\n    with ${name} in our place: ${ratio.toFixed(2)}x, ${ours.toFixed(1)} µs`,
-  );
-}
+export const CPU = { unit: 'µs of CPU a request', better: 'lower' } as const;
 
 /** One app in a server's process, whose CPU time is what gets measured. */
 export class Contender {
-  private sent = 0;
-
   private constructor(
     private readonly child: ChildProcess,
     private readonly port: number,
@@ -56,18 +47,15 @@ export class Contender {
   }
 
   /** One request as a browser would send it, for a look at the answer. */
-  fetch(path: string, method = 'GET'): Promise<Response> {
-    return fetch(`http://127.0.0.1:${this.port}${path}`, { method, headers: { origin: ORIGIN } });
+  fetch(method = 'GET'): Promise<Response> {
+    return fetch(`http://127.0.0.1:${this.port}/items`, { method, headers: { origin: ORIGIN } });
   }
 
   /** Microseconds of CPU for each request. */
   async cpuPerRequest(probe: Probe, count: number): Promise<number> {
-    const { method, path, body = '', status } = probe;
+    const { method, body = '', status } = probe;
     const type = body && `content-type: application/json\r\ncontent-length: ${body.length}\r\n`;
-    const to = (url: string) =>
-      Buffer.from(`${method} ${url} HTTP/1.1\r\n${HEADERS}${type}\r\n${body}`);
-    const same = to(path);
-    const request = () => (path.includes('#') ? to(path.replace('#', `${++this.sent}`)) : same);
+    const request = Buffer.from(`${method} /items HTTP/1.1\r\n${HEADERS}${type}\r\n${body}`);
     const before = await this.cpuTime();
     await this.load.send(request, count, status);
     return ((await this.cpuTime()) - before) / count;

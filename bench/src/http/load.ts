@@ -13,7 +13,7 @@ export class Load {
     return new Load(sockets);
   }
 
-  async send(request: () => Buffer, count: number, status: number): Promise<void> {
+  async send(request: Buffer, count: number, status: number): Promise<void> {
     const each = count / CONNECTIONS;
     // A client that sleeps has to be woken by each answer, and the server would be charged for it.
     const spin = (): void => {
@@ -32,12 +32,7 @@ export class Load {
   }
 }
 
-function repeat(
-  socket: Socket,
-  request: () => Buffer,
-  count: number,
-  status: number,
-): Promise<void> {
+function repeat(socket: Socket, request: Buffer, count: number, status: number): Promise<void> {
   return new Promise((resolve, reject) => {
     let left = count;
     let answer = '';
@@ -49,12 +44,12 @@ function repeat(
       if (!answer.startsWith(`HTTP/1.1 ${status}`)) reject(new Error(`Not ${status}: ${answer}`));
       answer = '';
       if (--left > 0) {
-        socket.write(request());
+        socket.write(request);
         return;
       }
       socket.off('data', onData).off('error', reject);
       resolve();
     };
-    socket.on('data', onData).on('error', reject).write(request());
+    socket.on('data', onData).on('error', reject).write(request);
   });
 }

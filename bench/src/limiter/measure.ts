@@ -1,68 +1,57 @@
 import assert from 'node:assert/strict';
-import { inRounds, type Row } from '../compare.js';
-import { checkAnswers, using, type Contender, type Opener, type Rule } from './contender.js';
+import { callsPerSecond, inRounds } from '../compare.js';
+import type { Limiter, Opener, Rule } from './limiters.js';
 
 /** No key in a benchmark comes near it. */
 export const ROOMY: Rule = { limit: 1_000_000, windowSeconds: 600 };
 
-/** Checks every contender's answers, then measures a fresh one of each in every round. */
-export async function measureEach<Sample>(
-  openers: Record<string, Opener>,
+export function addresses(count: number): string[] {
+  return Array.from({ length: count }, (_, index) =>
+    [10, index >> 16, (index >> 8) & 255, index & 255].join('.'),
+  );
+}
+
+export async function using<T>(
+  open: Opener,
   rule: Rule,
+  work: (limiter: Limiter) => Promise<T>,
+): Promise<T> {
+  const limiter = await open(rule);
+  try {
+    return await work(limiter);
+  } finally {
+    await limiter.close();
+  }
+}
+
+/** Under a limit of five, five of one client's eight calls must pass, and another client's one. */
+export async function checkAnswers(openers: Record<string, Opener>): Promise<void> {
+  for (const [name, open] of Object.entries(openers)) {
+    await using(open, { limit: 5, windowSeconds: 60 }, async (limiter) => {
+      const keys = [...Array<string>(8).fill('first'), 'second'];
+      const calls = keys.map(async (key) => limiter.isAllowed(await limiter.call(key)));
+      const outcomes = await Promise.allSettled(calls);
+      const passed = outcomes.filter((outcome) => outcome.status === 'fulfilled' && outcome.value);
+      assert.equal(passed.length, 6, `${name} gave wrong answers`);
+    });
+  }
+}
+
+/** Takes one sample of each contender in every round. */
+export function measureEach(
+  openers: Record<string, Opener>,
   rounds: number,
-  measure: (contender: Contender) => Promise<Sample>,
-): Promise<Record<string, Sample[]>> {
-  await checkAnswers(openers);
+  measure: (open: Opener, name: string) => Promise<number>,
+): Promise<Record<string, number[]>> {
   const runs = Object.entries(openers).map(
-    ([name, open]) => [name, () => using(open, rule, measure)] as const,
+    ([name, open]) => [name, () => measure(open, name)] as const,
   );
   return inRounds(Object.fromEntries(runs), rounds);
 }
 
-/** Awaits `calls` calls, from `callers` loops that go round the keys. */
-export async function callAll(
-  contender: Contender,
-  keys: string[],
-  calls: number,
-  callers = 1,
-): Promise<void> {
-  let next = 0;
-  const caller = async (): Promise<void> => {
-    let answer: unknown;
-    while (next < calls) answer = await contender.call(keys[next++ % keys.length] ?? '');
-    assert.ok(contender.isAllowed(answer));
-  };
-  await Promise.all(Array.from({ length: callers }, caller));
-}
-
-/**
- * A forced collection discards optimised code. Compiling it again takes time, not calls, so every
- * contender gets the same time for it.
- */
-export async function warmUp(work: () => Promise<unknown>, ms = 300): Promise<void> {
-  const until = performance.now() + ms;
-  while (performance.now() < until) await work();
-}
-
-export async function cpuNanoseconds(work: () => Promise<unknown>): Promise<number> {
-  const before = process.cpuUsage();
-  await work();
-  const { user, system } = process.cpuUsage(before);
-  return (user + system) * 1000;
-}
-
-/** Heap and buffers in use, once garbage is gone. */
-export async function bytesInUse(): Promise<number> {
-  for (let pass = 0; pass < 3; pass++) {
-    globalThis.gc?.();
-    await new Promise(setImmediate);
-  }
-  const { heapUsed, arrayBuffers } = process.memoryUsage();
-  return heapUsed + arrayBuffers;
-}
-
-/** Folds rows that differ only by algorithm. */
-export function worstOf(rows: Row[]): Row {
-  const worst = rows.reduce((a, b) => (b.ratio < a.ratio ? b : a));
-  return rows.length > 1 ? { ...worst, case: `${worst.case} (worst of ${rows.length})` } : worst;
+/** Makes `calls` decisions that go round the keys, and gives how many that was a second. */
+export function decide(limiter: Limiter, keys: string[], calls: number, callers = 1) {
+  return callsPerSecond(calls, callers, async (index) => {
+    assert.ok(limiter.isAllowed(await limiter.call(keys[index % keys.length] ?? '')));
+  });
 }
