@@ -1,15 +1,49 @@
 import proxyAddr from 'proxy-addr';
+import type { Clock, Timer } from '../core/clock.js';
 import type { Environment, LifecycleHooks } from '../core/environment.js';
 import { digestOfText } from '../policies/rate-limit/keys/client-key.js';
 import { AddressRange } from './address-range.js';
 import type { Change } from './change.js';
 import { Changes } from './changes.js';
-import { RecentProxies } from './recent-proxies.js';
 
 /** An address in each range that `trustProxy` can name with a word. */
 const NAMED_PROXIES = '127.0.0.1 ::1 169.254.0.0 fe80:: 10.0.0.0 172.16.0.0 192.168.0.0 fc00::';
 /** So far away that only a proxy's address, and not a number of hops, can make it trusted. */
 const FAR_HOP = 16;
+const PROXY_PERIOD_MS = 300_000;
+const MOST_PROXIES_IN_A_PERIOD = 1000;
+
+/** The addresses that passed on a client's request in this period or the one before. */
+class RecentProxies {
+  private current = new Set<string>();
+  private previous = new Set<string>();
+  private timer: Timer | undefined;
+
+  constructor(private readonly clock: Clock) {}
+
+  /** Runs for each request, so it reads no clock. */
+  readonly add = (address: string): void => {
+    if (this.current.has(address) || this.current.size >= MOST_PROXIES_IN_A_PERIOD) return;
+    this.current.add(address);
+    this.timer ??= this.clock.setTimer(this.endPeriod, PROXY_PERIOD_MS);
+  };
+
+  all(): string[] {
+    return [...this.current, ...this.previous];
+  }
+
+  close(): void {
+    this.timer?.cancel();
+  }
+
+  private readonly endPeriod = (): void => {
+    this.previous = this.current;
+    this.current = new Set();
+    this.timer = this.previous.size
+      ? this.clock.setTimer(this.endPeriod, PROXY_PERIOD_MS)
+      : undefined;
+  };
+}
 
 /** The bans in force, laid out for a look-up on every request. */
 export class Bans implements LifecycleHooks {

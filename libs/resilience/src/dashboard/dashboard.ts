@@ -1,3 +1,4 @@
+import type { IncomingHttpHeaders } from 'node:http';
 import type { OnApplicationBootstrap } from '@nestjs/common';
 import { ResilienceConfigError } from '../core/config-error.js';
 import { StoreUnavailableError } from '../core/errors.js';
@@ -9,9 +10,10 @@ import { buildView } from './build-view.js';
 import type { DashboardSettings } from './dashboard.options.js';
 import { FleetReader } from './fleet-reader.js';
 import { renderPage } from './page.js';
-import { isFromAnotherSite, operatorOf } from './requester.js';
 
 const JSON_TYPE = 'application/json';
+const NAMING_FIELDS = ['email', 'username', 'name', 'id', 'sub'];
+const LONGEST_NAME = 80;
 
 /** The page, its figures and its actions share one URL, so one guard and proxy rule covers all. */
 export class Dashboard implements ContentSource, OnApplicationBootstrap {
@@ -67,6 +69,30 @@ export class Dashboard implements ContentSource, OnApplicationBootstrap {
       this.reader.forget();
     }
   }
+}
+
+/**
+ * A browser sends cookies and Basic credentials for any site, so a guard cannot tell. It goes by
+ * headers that no script can set, and so holds whatever the app's CORS allows.
+ */
+function isFromAnotherSite({ origin, host, ...headers }: IncomingHttpHeaders): boolean {
+  const site = headers['sec-fetch-site'];
+  if (site !== undefined) return site !== 'same-origin';
+  // Over plain HTTP a browser sends only this one. What sends neither is not a browser.
+  return origin !== undefined && (!URL.canParse(origin) || new URL(origin).host !== host);
+}
+
+/** Who the app's guard has let in. */
+function operatorOf({ user, headers, ip = 'an unknown address' }: RouteRequest): string {
+  const fields = Object(user) as Record<string, unknown>;
+  const basic = /^basic +(\S+)/i.exec(headers.authorization ?? '')?.[1] ?? '';
+  // With no password, the user's place often holds a token.
+  const basicUser = /^([^:]+):./.exec(Buffer.from(basic, 'base64').toString())?.[1];
+  const name = [user, ...NAMING_FIELDS.map((field) => fields[field]), basicUser].find(
+    (value): value is string | number =>
+      typeof value === 'number' || (typeof value === 'string' && value !== ''),
+  );
+  return name === undefined ? ip : `${String(name).slice(0, LONGEST_NAME)} (${ip})`;
 }
 
 function json(status: number, body: object): Content {

@@ -12,6 +12,7 @@ import { parseOptions } from '../core/option-schemas.js';
 import { Observer } from '../nest/operations/observer.js';
 import { routeController } from '../nest/operations/route-controller.js';
 import { StatusMonitor, StatusMonitorModule } from '../nest/operations/status-monitor.js';
+import { handlerRefOf } from '../nest/transports/handler-plan.js';
 import { Dashboard } from './dashboard.js';
 import {
   dashboardSchema,
@@ -19,7 +20,6 @@ import {
   PLACE,
   type DashboardOptions,
 } from './dashboard.options.js';
-import { allowTrailingSlash, type Fastify } from './trailing-slash.js';
 
 const CONTROLLER = Symbol('DashboardController');
 
@@ -70,4 +70,32 @@ export class ResilienceDashboardModule implements NestModule {
     if (adapter.getType() === 'fastify')
       allowTrailingSlash(adapter.getInstance<Fastify>(), this.controller);
   }
+}
+
+interface FastifyRoute {
+  readonly method: string | string[];
+  readonly url: string;
+  readonly handler: object;
+  readonly config?: object | undefined;
+}
+
+interface RouterOptions {
+  readonly ignoreTrailingSlash?: boolean;
+}
+
+interface Fastify {
+  readonly initialConfig: RouterOptions & { readonly routerOptions?: RouterOptions };
+  addHook(name: 'onRoute', hook: (route: FastifyRoute) => void): unknown;
+  route(route: FastifyRoute): unknown;
+}
+
+/** Fastify takes `/path/` for another route, and Nest drops the slash from any that it adds. */
+function allowTrailingSlash(fastify: Fastify, controller: Type): void {
+  const { ignoreTrailingSlash, routerOptions } = fastify.initialConfig;
+  if (ignoreTrailingSlash || routerOptions?.ignoreTrailingSlash) return;
+  fastify.addHook('onRoute', ({ method, url, handler, config }) => {
+    if (method === 'HEAD' || url.endsWith('/') || handlerRefOf(handler)?.owner !== controller)
+      return;
+    fastify.route({ method, url: `${url}/`, handler, config });
+  });
 }
