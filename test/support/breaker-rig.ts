@@ -1,6 +1,5 @@
-import { Call, type Invoke } from '../../libs/resilience/src/core/calls/call.js';
-import type { Cancellation } from '../../libs/resilience/src/core/calls/cancellation.js';
-import { completeWith, promised } from '../../libs/resilience/src/core/calls/completion.js';
+import { Call, type Next } from '../../libs/resilience/src/core/calls/call.js';
+import { onAbort } from '../../libs/resilience/src/core/calls/signals.js';
 import type { Clock } from '../../libs/resilience/src/core/clock.js';
 import { Environment } from '../../libs/resilience/src/core/environment.js';
 import { PolicyCatalogs } from '../../libs/resilience/src/core/policy-catalog.js';
@@ -22,7 +21,7 @@ type Work = (call: Call) => Promise<unknown>;
 
 interface CallParts {
   key?: unknown;
-  cancellation?: Cancellation;
+  signal?: AbortSignal;
   receiver?: any;
 }
 
@@ -49,21 +48,21 @@ export function rig(options: { breaker?: object; retry?: object }, otherClock?: 
     owner: class Client {},
     uses,
   } as unknown as ProtectedMethod;
-  const pipeline = method.uses
+  const invoke = method.uses
     .flatMap((use) => use.kind.stages([use], method, environment))
-    .sort((a, b) => b.order - a.order)
-    .reduce<Invoke>(
-      (next, stage) => stage.wrap(next),
+    .sort((a, b) => a.order - b.order)
+    .reduceRight<Next>(
+      (next, stage) => (call) => stage.run(call, next),
       // The method takes its signal.
-      (call, done) => (
-        call.cancellation.observe(),
-        completeWith(done, (call.args[1] as Work)(call))
-      ),
+      async (call) => (call.observe(), (call.args[1] as Work)(call)),
     );
-  const invoke = (call: Call) => promised(pipeline, call);
 
-  const call = (work: Work, { key, cancellation, receiver }: CallParts = {}) =>
-    outcomeOf(invoke(new Call({}, [key, work], cancellation, receiver)));
+  const make = (work: Work, { key, signal, receiver }: CallParts = {}) => {
+    const made = new Call({}, [key, work], receiver);
+    if (signal) onAbort(signal, (reason) => made.controller.abort(reason));
+    return made;
+  };
+  const call = (work: Work, parts?: CallParts) => outcomeOf(invoke(make(work, parts)));
 
   return {
     clock,
@@ -87,8 +86,10 @@ export function rig(options: { breaker?: object; retry?: object }, otherClock?: 
     hold(parts?: CallParts) {
       const work = deferred<unknown>();
       let inner: Call | undefined;
-      const outcome = call((reached) => ((inner = reached), work.promise), parts);
+      const made = make((reached) => ((inner = reached), work.promise), parts);
+      const outcome = outcomeOf(invoke(made));
       return {
+        call: made,
         inner,
         outcome,
         succeed: () => (work.resolve('fine'), outcome),

@@ -1,7 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { afterEach } from '@jest/globals';
-import { Cancellation } from '../../libs/resilience/src/core/calls/cancellation.js';
 import { Environment } from '../../libs/resilience/src/core/environment.js';
 import { ResilienceEvents } from '../../libs/resilience/src/core/events.js';
 import { PolicyCatalog } from '../../libs/resilience/src/core/policy-catalog.js';
@@ -88,12 +87,12 @@ export function fleetRig(
   /** Starts a call. `uses` are a policy's name, a key and a cost; the result is filled in later. */
   const start = (uses: [string, string, number?][], { on = 0, ...subject } = {} as any) => {
     const { limits, charge } = instances[on];
-    const cancellation = new Cancellation();
-    const call: any = { cancel: () => cancellation.cancel(new Error('left')) };
+    const caller = new AbortController();
+    const call: any = { cancel: () => caller.abort(new Error('left')) };
     const charges = uses.map((use) => charge(...use));
     const answer = limits.admit(charges, {
       args: () => [],
-      cancellation: () => cancellation,
+      signal: () => caller.signal,
       ...subject,
     });
     Promise.resolve(answer).then(

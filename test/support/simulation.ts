@@ -1,5 +1,4 @@
 import { Call } from '../../libs/resilience/src/core/calls/call.js';
-import { completeWith, promised } from '../../libs/resilience/src/core/calls/completion.js';
 import { Environment } from '../../libs/resilience/src/core/environment.js';
 import { parseOptions } from '../../libs/resilience/src/core/option-schemas.js';
 import { queueSchema } from '../../libs/resilience/src/policies/backpressure/backpressure.settings.js';
@@ -32,13 +31,19 @@ export function simulatedQueue(options: Record<string, unknown>, work: (call: Ca
   const policy = new QueuePolicy(identity, settings, queue, context);
   const method: any = { name: 'Service.work', isRoute: false, singleton: () => ({}) };
   const run = async (call: Call) => work(call);
-  const pipeline = policy.protect({}, method, (call, done) => completeWith(done, run(call)));
-  const invoke = (call: Call) => promised(pipeline, call);
+  /** Puts one more method on the queue. */
+  const protect = (details: object = {}) => {
+    const stage = policy.stage({}, { ...method, ...details });
+    stage.attach(run);
+    return (call: Call) => stage.run(call, run);
+  };
+  const invoke = protect();
   return {
     clock,
     events,
     queue,
     invoke,
+    protect,
     call: (...args: unknown[]) => invoke(new Call({}, args)),
     /** A call from an event's handler. */
     emit: (...args: unknown[]) => invoke(Object.assign(new Call({}, args), { origin: 'event' })),

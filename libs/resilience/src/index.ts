@@ -35,7 +35,7 @@ export {
 } from './core/events.js';
 export type { Duration, Flag, Numeric } from './core/option-schemas.js';
 export type { PriorityLevel } from './core/priority.js';
-export { currentSignal } from './core/calls/call.js';
+export { currentSignal, detached } from './core/calls/context.js';
 export type { JobContext } from './core/environment.js';
 export { Policies, type Protected, type WrapOptions } from './nest/policies.js';
 export * from './policies/rate-limit/index.js';

@@ -251,7 +251,7 @@ describe('a method that declares no return type and returns an Observable', () =
 });
 
 describe.each(ADAPTERS)('a client that goes away, on %s', (adapter) => {
-  it("cancels the handler's own call, running or waiting, and no provider's", async () => {
+  it("cancels the handler's own call, running or waiting, and the provider's inside it", async () => {
     const signals = {};
     const finish = deferred();
     @Injectable()
@@ -283,7 +283,7 @@ describe.each(ADAPTERS)('a client that goes away, on %s', (adapter) => {
     leave.abort();
     await eventually(async () => expect((await queue.stats()).depth).toBe(0));
     await eventually(() => expect(signals['running'].aborted).toBe(true));
-    expect(signals['provider'].aborted).toBe(false);
+    expect(signals['provider'].aborted).toBe(true);
     finish.resolve();
     expect((await app.request('GET', '/next')).status).toBe(200);
     expect(signals['next'].aborted).toBe(false);

@@ -78,20 +78,15 @@ describe('a mistake stops the boot, naming the place and the cause', () => {
   it('a decorator used twice, or where it would do nothing', async () => {
     @Injectable()
     @CircuitBreaker()
-    class NothingAsync {
-      plain() {}
-    }
-    @Injectable()
-    class Ranked {
-      @Priority('low') async work() {}
+    class NoMethods {
+      onModuleInit() {}
     }
     @Controller()
     class Answering {
       @Get() @Backpressure({ respond: 'accepted', durable: false }) work(@Res() _response) {}
     }
     await expect(bootApp({ controllers: [Answering] })).rejects.toThrow('cannot take @Res()');
-    await expect(bootApp({ providers: [NothingAsync] })).rejects.toThrow('would protect nothing');
-    await expect(bootApp({ providers: [Ranked] })).rejects.toThrow('ranks HTTP routes only');
+    await expect(bootApp({ providers: [NoMethods] })).rejects.toThrow('would protect nothing');
     await expect(bootApp({ controllers: [routeWith(Retry(), Retry())] })).rejects.toThrow('once');
     expect(() => {
       class Static {

@@ -216,6 +216,32 @@ describe('an async generator', () => {
   });
 });
 
+describe('a generator that an async method resolves with', () => {
+  it('holds its slot until it is read, however late', async () => {
+    const { provider, clock } = await boot();
+    let runs = 0;
+    const [first, second] = [1, 2].map(() => provider.later(() => (runs++, count())));
+    await clock.advance(300);
+    expect(runs).toBe(1);
+    expect([await all(await first), await all(await second), runs]).toEqual([
+      [1, 2, 3],
+      [1, 2, 3],
+      2,
+    ]);
+  });
+
+  it('is closed if nobody reads it, and then tells a reader so', async () => {
+    const { provider, clock, running, circuit } = await boot();
+    const source = count();
+    let signal: AbortSignal;
+    const tokens = await provider.later((given) => ((signal = given), source));
+    await clock.advance('10s');
+    expect([await running(), signal.aborted, (await source.next()).done]).toEqual([0, true, true]);
+    expect(circuit()).toMatchObject({ failures: 0, ignored: 1 });
+    await expect(tokens.next()).rejects.toThrow('Nobody read the stream within 10 s');
+  });
+});
+
 describe('an Observable that an async method resolves with', () => {
   it('is protected until it ends', async () => {
     const { provider, running, circuit } = await boot();
@@ -229,12 +255,17 @@ describe('an Observable that an async method resolves with', () => {
     expect([await running(), circuit().failures, circuit().successes]).toEqual([0, 1, 0]);
   });
 
-  it('takes nothing while nobody subscribes, and runs its method once', async () => {
-    const { provider, running, circuit } = await boot({ limit: 1 });
+  it('keeps its permit and its slot for a late subscriber, and runs its method once', async () => {
+    const { provider, running, circuit, clock } = await boot({
+      limit: 1,
+      circuit: { timeout: 50 },
+    });
     const signals: AbortSignal[] = [];
     const stream = await provider.later((signal) => (signals.push(signal), concat(of(1), NEVER)));
-    await eventually(async () => expect(await running()).toBe(0));
-    expect(circuit()).toMatchObject({ successes: 0, ignored: 0 });
+    await clock.advance('5s');
+    expect(await running()).toBe(1);
+    expect(circuit()).toMatchObject({ successes: 0, ignored: 0, timeouts: 0 });
+    await expect(provider.later(count)).rejects.toMatchObject({ code: 'rate_limited' });
 
     const first = deferred<unknown>();
     const subscription = stream.subscribe({ next: first.resolve, error: first.reject });

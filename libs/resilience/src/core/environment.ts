@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Invoke } from './calls/call.js';
+import type { Next } from './calls/call.js';
 import { AppClock, type Clock } from './clock.js';
 import { ResilienceEvents } from './events.js';
 import { Pauses } from './pauses.js';
@@ -40,7 +40,7 @@ export interface EnvironmentSettings {
   /** No policy acts on a call or a request, and Redis is not contacted. */
   readonly policiesOff?: boolean;
   /** Wraps a method itself, inside all of its policies. */
-  readonly aroundMethod?: (method: FaultTarget, next: Invoke) => Invoke;
+  readonly aroundMethod?: (method: FaultTarget, next: Next) => Next;
 }
 
 export interface FaultTarget {

@@ -1,5 +1,6 @@
-import type { Cancellation } from './calls/cancellation.js';
+import { unlessAborted } from './calls/signals.js';
 import type { Clock } from './clock.js';
+import { deferred } from './promises.js';
 
 /** Waits in the middle of admitted calls, which a cancellation or the app's closing cuts short. */
 export class Pauses {
@@ -12,18 +13,14 @@ export class Pauses {
     return this.isClosed;
   }
 
-  wait(ms: number, cancellation: Cancellation | undefined): Promise<void> {
-    return new Promise((resolve) => {
-      const wake = (): void => {
-        timer.cancel();
-        this.wakers.delete(wake);
-        resolve();
-      };
-      const timer = this.clock.setTimer(wake, ms, true);
-      this.wakers.add(wake);
-      if (this.isClosed) wake();
-      cancellation?.onCancel(wake);
-    });
+  async wait(ms: number, signal: AbortSignal | undefined): Promise<void> {
+    if (this.isClosed) return;
+    const { promise, resolve } = deferred();
+    const timer = this.clock.setTimer(resolve, ms, true);
+    this.wakers.add(resolve);
+    await (signal ? unlessAborted(promise, signal) : promise);
+    this.wakers.delete(resolve);
+    timer.cancel();
   }
 
   close(): void {

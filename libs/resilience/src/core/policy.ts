@@ -1,8 +1,10 @@
-import type { Call, Invoke, Origin } from './calls/call.js';
+import type { Call, Next, Origin } from './calls/call.js';
 import type { Environment, LifecycleHooks } from './environment.js';
 import type { ResilienceError } from './errors.js';
+import type { Classifier } from './failures/classifier.js';
 import type { Metric } from './metric.js';
 import type { Schema } from './option-schemas.js';
+import type { PriorityLevel } from './priority.js';
 
 export type RawOptions = Readonly<Record<string, unknown>>;
 
@@ -23,6 +25,10 @@ export interface Policy<
 > extends LifecycleHooks {
   readonly identity: PolicyIdentity;
   readonly settings: Settings;
+  /** How it tells a failure. The other policies of a method follow that, unless they have their own. */
+  readonly classifier?: Classifier;
+  /** How long it would pause a call anyway, and so how long the others may ask that call to wait. */
+  readonly patienceMs?: number;
   /** Takes settings that differ only in the kind's `liveOptions`. Counts and waiters stay. */
   update?(settings: Settings): void;
   /** Answers from memory. */
@@ -79,7 +85,10 @@ export interface Stage {
   readonly order: number;
   /** Set if calls inside this one need not know of it, so no async context is needed. */
   readonly contextFree?: boolean;
-  wrap(next: Invoke): Invoke;
+  /** Does its work around `await next(call)`. It rejects, and never throws. */
+  run(call: Call, next: Next): Promise<unknown>;
+  /** Is given `next` at boot, for a stage that makes calls of its own, as a queue's worker does. */
+  attach?(next: Next): void;
 }
 
 /** A method that is called by something that cannot be told of a refusal. */
@@ -99,7 +108,11 @@ export interface ProtectedMethod {
   readonly handler: object | undefined;
   /** Whether an HTTP route leads straight to it. */
   readonly isRoute: boolean;
+  /** Set on a route or a resolver, whose kind says whether it changes anything. */
+  readonly access: 'read' | 'write' | undefined;
   readonly unattended: Unattended | undefined;
+  /** From its own `@Priority`, or its class's. */
+  readonly priority: PriorityLevel | undefined;
   /** The position of the `@CallSignal()` parameter. */
   readonly signalIndex: number | undefined;
   /** How many parameters it declares, optional ones included. */

@@ -1,6 +1,6 @@
 import { ResilienceConfigError } from '../core/config-error.js';
 import type { Environment } from '../core/environment.js';
-import { ORDER, type PolicyIdentity, type PolicyKind } from '../core/policy.js';
+import { type PolicyIdentity, type PolicyKind } from '../core/policy.js';
 import { QUEUE_METRICS } from '../policies/backpressure/backpressure.metrics.js';
 import { queueSchema, type QueueSettings } from '../policies/backpressure/backpressure.settings.js';
 import { MemoryQueue } from './memory-queue.js';
@@ -20,11 +20,7 @@ export const backpressure: PolicyKind<QueuePolicy> = {
   isShared: ({ shared }, environment) => shared && !!environment.service(RedisStores).redis,
   create: (identity, settings, environment) =>
     new QueuePolicy(identity, settings, createQueue(identity, settings, environment), environment),
-  stages: (uses, method) =>
-    uses.map(({ policy, options }) => ({
-      order: ORDER.queue,
-      wrap: (next) => policy.protect(options, method, next),
-    })),
+  stages: (uses, method) => uses.map(({ policy, options }) => policy.stage(options, method)),
 };
 
 function createQueue(

@@ -1,5 +1,4 @@
-import { Call, type Invoke } from '../core/calls/call.js';
-import { promised } from '../core/calls/completion.js';
+import { Call, type Next } from '../core/calls/call.js';
 import type { Environment } from '../core/environment.js';
 import { isRefusal } from '../core/errors.js';
 import type { JobEvent } from '../core/events.js';
@@ -21,12 +20,12 @@ export class JobCall extends Call {
 export function runJob(
   { tracer }: Pick<Environment, 'tracer'>,
   job: { queue: string; id: string; caller: TraceHeaders | undefined },
-  run: Invoke,
+  run: Next,
   call: JobCall,
 ): Promise<unknown> {
   const start = async (): Promise<unknown> => {
     call.trace = tracer?.current();
-    return hideExcluded(await promised(run, call));
+    return hideExcluded(await run(call));
   };
   return tracer ? tracer.runJob(job, start) : start();
 }

@@ -1,13 +1,12 @@
 import { AsyncResource } from 'node:async_hooks';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Call, Invoke } from '../core/calls/call.js';
-import { WITHDRAWN } from '../core/calls/cancellation.js';
-import { completeWith, type Completion } from '../core/calls/completion.js';
+import type { Call } from '../core/calls/call.js';
 import type { Environment } from '../core/environment.js';
 import type { PolicyIdentity } from '../core/policy.js';
+import { deferred } from '../core/promises.js';
 import type { TraceHeaders } from '../core/tracer.js';
 import type { QueueSettings } from '../policies/backpressure/backpressure.settings.js';
-import { QueueEntry, type EntryCompletion } from '../policies/backpressure/queue-entry.js';
+import { QueueEntry } from '../policies/backpressure/queue-entry.js';
 import type { Placement, QueueCounts, QueueFigures } from '../policies/backpressure/queue.js';
 import { Scheduler } from '../policies/backpressure/scheduler.js';
 import { SharedScheduler } from '../policies/backpressure/shared-scheduler.js';
@@ -17,8 +16,7 @@ import { JobCall, putBackOf, reportJob, runJob } from './job-run.js';
 import { newJobId, toJobError, type FailedJob } from './job.js';
 import type { JobKeys, Queue, QueuedMethod, StoredJob } from './queue.js';
 
-interface Work {
-  readonly run: Invoke;
+interface Work extends QueuedMethod {
   readonly self: object;
   readonly args: unknown[];
   readonly placement: Placement;
@@ -55,15 +53,17 @@ export class MemoryQueue implements Queue {
     return this.scheduler.busy;
   }
 
-  submit({ run, method }: QueuedMethod, call: Call, done: Completion, placement: Placement): void {
+  async submit({ run, method }: QueuedMethod, call: Call, placement: Placement): Promise<unknown> {
     // On a scheduled method, `maxDepth: 0` is how one says that ticks must not overlap or pile up.
     const skipsTicks = method.unattended?.origin === 'schedule' && this.settings.maxDepth === 0;
     const unattended = call.origin !== undefined && !skipsTicks;
-    this.scheduler.admit(new QueueEntry(call, done, run, placement, unattended));
+    const entry = new QueueEntry(call, method, placement, unattended);
+    this.scheduler.admit(entry);
+    return this.scheduler.run(entry, run);
   }
 
   async enqueue(
-    { run }: QueuedMethod,
+    target: QueuedMethod,
     { self, args, origin }: Call,
     placement: Placement,
     keys: JobKeys,
@@ -75,7 +75,7 @@ export class MemoryQueue implements Queue {
     }
     const context = new AsyncResource('BreakwaterJob');
     const caller = this.environment.tracer?.capture();
-    const work: Work = { run, self, args, placement, context, caller, putBacks: 0 };
+    const work: Work = { ...target, self, args, placement, context, caller, putBacks: 0 };
     const job = this.jobs.add(newJobId(), keys, work);
     await (work.admission = this.admit(job, work, origin !== undefined, () => {
       this.jobs.forget(job);
@@ -145,61 +145,72 @@ export class MemoryQueue implements Queue {
       this.environment.events.failed(this.identity.name, error);
     }
     await this.scheduler.close();
+    // The jobs that were waiting report their end.
+    await nextTurn();
   }
 
-  private admit(job: Job, work: Work, unattended: boolean, undo: () => void): Promise<void> {
-    return new Promise((resolve, reject) => {
-      const entry = this.entryFor(job, work, unattended, () => {
-        done.reject = fail;
-        resolve();
-      });
-      const { done } = entry;
-      const fail = done.reject.bind(done);
-      done.reject = (refusal) => {
-        undo();
-        reject(refusal);
-      };
-      this.scheduler.admit(entry);
+  /** Resolves when the job has a slot or a place. It then goes on by itself. */
+  private async admit(job: Job, work: Work, unattended: boolean, undo: () => void): Promise<void> {
+    const admission = deferred();
+    let isAdmitted = false;
+    const entry = entryFor(work, unattended, () => {
+      isAdmitted = true;
+      admission.resolve();
     });
+    try {
+      this.scheduler.admit(entry);
+      const isRefused = (error: unknown): boolean => {
+        admission.reject(error);
+        return !isAdmitted;
+      };
+      void work.context.runInAsyncScope(() => this.follow(job, work, entry, isRefused));
+      await admission.promise;
+    } catch (refusal) {
+      undo();
+      throw refusal;
+    }
   }
 
-  /** One run of a job. */
-  private entryFor(job: Job, work: Work, unattended: boolean, admitted: () => void): QueueEntry {
-    const call = new JobCall(work.self, [...work.args]);
-    const run: Invoke = (_call, ended) => {
-      completeWith(ended, this.run(job, work, entry, call));
-    };
-    const done: EntryCompletion = {
-      resolve: (result) => {
-        this.jobs.finish(job, { state: 'completed', result });
-      },
-      reject: (error, eviction) => {
-        if (error === WITHDRAWN) return;
-        const state = !eviction ? 'failed' : eviction === 'queue_timeout' ? 'expired' : 'dropped';
-        this.jobs.finish(job, { state, error: toJobError(error) });
-        reportJob(this.environment, { policy: this.identity.name, jobId: job.id, state, error });
-      },
-    };
-    const entry = new QueueEntry(call, done, run, work.placement, unattended, { admitted });
-    entry.context = work.context;
-    return entry;
+  /** Takes one run of a job from its wait to its end. */
+  private async follow(
+    job: Job,
+    work: Work,
+    entry: QueueEntry,
+    isRefused?: (error: unknown) => boolean,
+  ): Promise<void> {
+    try {
+      const result = await this.scheduler.run(entry, () => this.run(job, work, entry));
+      this.jobs.finish(job, { state: 'completed', result });
+    } catch (error) {
+      const { eviction, isPutBack } = entry;
+      if (isPutBack || isRefused?.(error)) return;
+      const state = !eviction ? 'failed' : eviction === 'queue_timeout' ? 'expired' : 'dropped';
+      this.jobs.finish(job, { state, error: toJobError(error) });
+      reportJob(this.environment, { policy: this.identity.name, jobId: job.id, state, error });
+    }
   }
 
-  private async run(job: Job, work: Work, entry: QueueEntry, call: JobCall): Promise<unknown> {
+  private async run(job: Job, work: Work, entry: QueueEntry): Promise<unknown> {
     job.view = { state: 'running' };
     // The 202 goes out first, and a backlog of CPU-bound jobs leaves room for requests.
     await nextTurn();
     const span = { queue: this.identity.name, id: job.id, caller: work.caller };
     try {
-      return await runJob(this.environment, span, work.run, call);
+      return await runJob(this.environment, span, work.run, entry.call);
     } catch (error) {
-      const putBack = putBackOf(error, call, work.putBacks);
+      const putBack = putBackOf(error, entry.call, work.putBacks);
       if (!putBack) throw error;
       work.putBacks = putBack.putBacks;
       job.view = { state: 'waiting' };
-      const next = this.entryFor(job, work, entry.unattended, () => undefined);
+      const next = entryFor(work, entry.unattended, () => undefined);
       this.scheduler.putBack(next, entry, putBack.delayMs);
-      throw WITHDRAWN;
+      void this.follow(job, work, next);
+      throw error;
     }
   }
+}
+
+function entryFor(work: Work, unattended: boolean, admitted: () => void): QueueEntry {
+  const call = new JobCall(work.self, [...work.args]);
+  return new QueueEntry(call, work.method, work.placement, unattended, { admitted });
 }

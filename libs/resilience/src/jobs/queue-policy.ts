@@ -1,21 +1,26 @@
-import { Call, type Invoke } from '../core/calls/call.js';
-import { after, completeWith, type Completion } from '../core/calls/completion.js';
+import { Call, type Next } from '../core/calls/call.js';
+import { Timeout } from '../core/calls/timeout.js';
 import { ResilienceConfigError } from '../core/config-error.js';
 import { digest } from '../core/digest.js';
 import type { Environment } from '../core/environment.js';
+import { CallTimeoutError } from '../core/errors.js';
 import { keyText } from '../core/key-text.js';
-import { andThen } from '../core/maybe-promise.js';
 import { parseOptions, wholeNumber } from '../core/option-schemas.js';
-import type { PolicyIdentity, ProtectedMethod, RawOptions } from '../core/policy.js';
+import {
+  ORDER,
+  type PolicyIdentity,
+  type ProtectedMethod,
+  type RawOptions,
+  type Stage,
+} from '../core/policy.js';
 import {
   parseUseSettings,
   type QueueSettings,
 } from '../policies/backpressure/backpressure.settings.js';
 import { optionArguments, placeBy } from '../policies/backpressure/placement.js';
-import type { Placement, QueueFigures, QueueStats } from '../policies/backpressure/queue.js';
-import { withRunTimeout } from '../policies/backpressure/run-timeout.js';
+import type { QueueFigures, QueueStats } from '../policies/backpressure/queue.js';
 import type { AcceptedJob, FailedJob, JobView } from './job.js';
-import type { JobKeys, Queue } from './queue.js';
+import type { JobKeys, Queue, QueuedMethod } from './queue.js';
 
 interface Member {
   readonly method: ProtectedMethod;
@@ -38,42 +43,34 @@ export class QueuePolicy {
     private readonly environment: Environment,
   ) {}
 
-  protect(use: RawOptions, method: ProtectedMethod, next: Invoke): Invoke {
-    const { queue, settings, identity, environment } = this;
-    const { priority, respond } = parseUseSettings(settings, use, method.name);
-    const run = withRunTimeout(next, () => this.settings.timeoutMs, identity, environment);
-    const target = { method, run };
-    queue.attach?.(target);
-
+  stage(use: RawOptions, method: ProtectedMethod): Stage {
+    const { queue } = this;
+    const { priority, respond } = parseUseSettings(this.settings, use, method.name);
     const place = placeBy(priority, this, method);
+    let target: QueuedMethod;
+
     const accept = async (call: Call): Promise<AcceptedJob> => {
       const keys = this.keysOf(call, method);
-      const enqueue = (placement: Placement) => queue.enqueue(target, call, placement, keys);
-      return { jobId: await andThen(place(call), enqueue) };
+      const placement = place(call);
+      const placed = placement instanceof Promise ? await placement : placement;
+      return { jobId: await queue.enqueue(target, call, placed, keys) };
     };
-    if (this.members.length < MOST_MEMBERS) this.members.push({ method, accept });
-    if (respond === 'accepted') {
-      return (call, done) => {
-        completeWith(done, accept(call));
-      };
-    }
-    const submit = (call: Call, done: Completion, placement: Placement): void => {
-      if (!call.cancellation.cancelled) queue.submit(target, call, done, placement);
-      else {
-        queue.counts.cancelled++;
-        done.reject(call.cancellation.reason);
-      }
+    const submit = async (call: Call): Promise<unknown> => {
+      // A call that finds a free slot starts at once, so that its caller can be given its stream.
+      const placement = place(call);
+      const placed = placement instanceof Promise ? await placement : placement;
+      if (call.signal.aborted) queue.counts.cancelled++;
+      call.signal.throwIfAborted();
+      return queue.submit(target, call, placed);
     };
-    return (call, done) => {
-      let placement;
-      try {
-        placement = place(call);
-      } catch (error) {
-        done.reject(error);
-        return;
-      }
-      if (placement instanceof Promise) after(placement, done, submit.bind(undefined, call, done));
-      else submit(call, done, placement);
+    return {
+      order: ORDER.queue,
+      run: respond === 'accepted' ? accept : submit,
+      attach: (next) => {
+        target = { method, run: (call) => this.runInTime(call, next) };
+        queue.attach?.(target);
+        if (this.members.length < MOST_MEMBERS) this.members.push({ method, accept });
+      },
     };
   }
 
@@ -161,6 +158,16 @@ export class QueuePolicy {
 
   stopWork(): unknown {
     return this.queue.close();
+  }
+
+  private runInTime(call: Call, next: Next): Promise<unknown> {
+    const { identity, settings, environment } = this;
+    if (settings.timeoutMs === undefined) return next(call);
+    const timeout = new Timeout(call, environment.clock, settings.timeoutMs, () => {
+      environment.events.refused(identity.name, 'timeout');
+      return new CallTimeoutError(identity.publicName);
+    });
+    return timeout.run(next);
   }
 
   private toStats(figures: QueueFigures): QueueStats {

@@ -1,5 +1,4 @@
-import type { Call, Invoke } from '../core/calls/call.js';
-import type { Completion } from '../core/calls/completion.js';
+import type { Call, Next } from '../core/calls/call.js';
 import type { ProtectedMethod } from '../core/policy.js';
 import type { QueueSettings } from '../policies/backpressure/backpressure.settings.js';
 import type { Placement, QueueCounts, QueueFigures } from '../policies/backpressure/queue.js';
@@ -9,7 +8,7 @@ import type { FailedJob, JobView } from './job.js';
 export interface QueuedMethod {
   readonly method: ProtectedMethod;
   /** The policies further in and the method itself, under the queue's run timeout. */
-  readonly run: Invoke;
+  readonly run: Next;
 }
 
 /** Digests, so that neither is ever stored in clear. */
@@ -32,8 +31,8 @@ export interface Queue {
   readonly busy: boolean;
   /** Called once for each method. Throws if the queue cannot serve it. */
   attach?(target: QueuedMethod): void;
-  /** Takes a call that is not cancelled. Like `enqueue`, it never throws. */
-  submit(target: QueuedMethod, call: Call, done: Completion, placement: Placement): void;
+  /** Runs a call that is not cancelled, in its turn. */
+  submit(target: QueuedMethod, call: Call, placement: Placement): Promise<unknown>;
   /**
    * Resolves with a job's id once it is accepted. The call's cancellation no longer reaches it.
    * While a job with the same `idempotencyKey` can be looked up, it gives that id and adds nothing.

@@ -88,16 +88,24 @@ class LateHost implements PolicyHost {
   host: PolicyHost | undefined;
 
   call(site: MethodSite, self: object, args: unknown[]): unknown {
-    if (this.host) return this.host.call(site, self, args);
+    return this.hostFor(site, self).call(site, self, args);
+  }
+
+  adopt(...[site, self, args, result]: Parameters<PolicyHost['adopt']>): unknown {
+    return this.hostFor(site, self).adopt(site, self, args, result);
+  }
+
+  welcome(owner: object): void {
+    this.host?.welcome(owner);
+  }
+
+  private hostFor(site: MethodSite, self: object): PolicyHost {
+    if (this.host) return this.host;
     throw new ResilienceConfigError(
       `${self.constructor.name}.${site.key}`,
       'was called before ResilienceModule had its options. Call it from onModuleInit, or inject ' +
         'ResilienceEvents into the factory that calls it',
     );
-  }
-
-  welcome(owner: object): void {
-    this.host?.welcome(owner);
   }
 }
 

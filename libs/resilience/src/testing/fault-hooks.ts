@@ -1,5 +1,4 @@
-import type { Invoke } from '../core/calls/call.js';
-import { after } from '../core/calls/completion.js';
+import type { Next } from '../core/calls/call.js';
 import { AppClock, type Clock } from '../core/clock.js';
 import type { FaultTarget } from '../core/environment.js';
 import { Pauses } from '../core/pauses.js';
@@ -35,20 +34,18 @@ export class FaultHooks implements TestHooks {
     this.pauses = new Pauses(clock ?? new AppClock());
   }
 
-  readonly aroundMethod = ({ name, uses }: FaultTarget, next: Invoke): Invoke => {
+  readonly aroundMethod = ({ name, uses }: FaultTarget, next: Next): Next => {
     const targets = [name, ...uses.map(({ policy }) => policy.identity.name)];
     for (const target of targets) this.targets.add(target);
-    return (call, done) => {
+    return async (call) => {
       const delay = take(this.delays, targets);
       const failure = take(this.failures, targets);
-      const { cancellation } = call;
-      const proceed = (): void => {
-        if (delay && cancellation.cancelled) done.reject(cancellation.reason);
-        else if (failure) done.reject(failure.value);
-        else next(call, done);
-      };
-      if (delay) after(this.pauses.wait(delay.value, cancellation), done, proceed);
-      else proceed();
+      if (delay) {
+        await this.pauses.wait(delay.value, call.signal);
+        call.signal.throwIfAborted();
+      }
+      if (failure) throw failure.value;
+      return next(call);
     };
   };
 }

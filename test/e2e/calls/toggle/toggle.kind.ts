@@ -58,9 +58,9 @@ export const toggle: PolicyKind<TogglePolicy> = {
   stages: (uses) =>
     uses.map(({ policy }) => ({
       order: ORDER.rateLimit - 1,
-      wrap: (next) => (call, done) => {
-        if (policy.settings.on) next(call, done);
-        else done.reject(policy.refusal());
+      async run(call, next) {
+        if (!policy.settings.on) throw policy.refusal();
+        return await next(call);
       },
     })),
 };

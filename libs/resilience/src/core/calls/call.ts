@@ -1,11 +1,16 @@
-import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks';
 import type { Observable } from 'rxjs';
+import type { PriorityLevel } from '../priority.js';
+import { ignore } from '../promises.js';
 import type { CallTrace } from '../tracer.js';
-import { Cancellation } from './cancellation.js';
-import type { Completion } from './completion.js';
+import { following } from './signals.js';
+
+/** The rest of a method's pipeline. It rejects, and never throws. */
+export type Next = (call: Call) => Promise<unknown>;
 
 /** What began a chain of calls when no caller waits who could be told of a refusal. */
 export type Origin = 'event' | 'schedule' | 'job';
+
+export type Stream = Observable<unknown> | AsyncGenerator;
 
 /** What a handler's own call knows of its request. */
 export interface CallRequest {
@@ -15,6 +20,27 @@ export interface CallRequest {
   readonly hasResponded: boolean;
   /** If the handler's result leaves the response streaming, fulfils when that has ended. */
   streaming(result: unknown): Promise<unknown> | undefined;
+}
+
+/** Where a result goes that turns out to be a stream. */
+export interface Receiver {
+  /** Whether the caller has been given a value. */
+  readonly hasOutput: boolean;
+  /** Whether the reader has had what it wanted and left, which is an ordinary end. */
+  readonly isSatisfied: boolean;
+  /** A stream that the method has given already, and that stands in for its next run. */
+  takeLeftover(): Stream | undefined;
+  /** Settles when the stream has ended, with its last value. */
+  receive(stream: Stream, call: Call): Promise<unknown>;
+}
+
+/** Follows a call that gives many values. */
+export interface StreamWatcher {
+  gave?(value: unknown): void;
+  /** The stream now waits for its reader. */
+  paused?(): void;
+  /** The reader wants the next value. A generator goes on when a promise from here has fulfilled. */
+  resumed?(): unknown;
 }
 
 /** Something that a running call has of a policy, such as a slot. Calls inside it can find it. */
@@ -28,141 +54,123 @@ export class Hold {
   release(): void {
     this.holder = undefined;
   }
-}
 
-/** What a call inherits from the code that makes it. */
-export interface CallContext {
-  readonly origin?: Origin | undefined;
-  readonly holds?: Hold | undefined;
-  /** Who made this context. Only the protected method that comes next after it gets the rest. */
-  readonly entry?: object | undefined;
-  readonly cancellation?: Cancellation | undefined;
-  readonly request?: CallRequest | undefined;
-  readonly call?: Call | undefined;
-}
-
-/** Where a result goes that turns out to be a stream. */
-export interface Receiver {
-  /** Whether the caller has been given a value. */
-  readonly hasOutput: boolean;
-  /** Settles when the stream has ended, with its last value. */
-  receive(stream: Stream, call: Call): Promise<unknown>;
-  /** A stream that the method has given already, and so stands in for its next run. */
-  takeLeftover?(call: Call): Stream | undefined;
-}
-
-export type Stream = Observable<unknown> | AsyncGenerator;
-
-/** Tells a policy whom a call that gives many values is waiting for. */
-export interface ProgressWatcher {
-  /** The method has given a value, and the wait is now the caller's. */
-  gave(value: unknown): void;
-  /** The method is being waited for again. */
-  resumed(): void;
-}
-
-/** The rest of a method's pipeline. It tells `done` when the call has ended, and never throws. */
-export type Invoke = (call: Call, done: Completion) => void;
-
-const storage = new AsyncLocalStorage<CallContext | undefined>();
-
-export function currentContext(): CallContext | undefined {
-  return storage.getStore();
-}
-
-/** As `storage.run`, which on Node 24 copies the whole async context twice. This copies it once. */
-export function runInContext<Result>(context: CallContext | undefined, run: () => Result): Result {
-  return new AsyncResource('BreakwaterCall').runInAsyncScope(
-    enter<Result>,
-    undefined,
-    context,
-    run,
-  );
-}
-
-function enter<Result>(context: CallContext | undefined, run: () => Result): Result {
-  // Leaving a context that was never entered must not turn the storage on.
-  if (context ?? currentContext()) storage.enterWith(context);
-  return run();
-}
-
-/** The context inside a call. Timers and sockets that were made there keep it, but not the call. */
-export class CallScope implements CallContext {
-  readonly origin: Origin | undefined;
-  readonly holds: Hold | undefined;
-  call: Call | undefined;
-
-  constructor(
-    call: Call,
-    readonly entry?: object,
-  ) {
-    this.call = call;
-    this.origin = call.origin;
-    this.holds = call.holds;
+  /** The holder in the nearest call, from this one out, that has something of `owner`. */
+  find<Holder>(owner: object, type: abstract new (...args: never[]) => Holder): Holder | undefined {
+    // eslint-disable-next-line @typescript-eslint/no-this-alias -- the walk starts here
+    for (let link: Hold | undefined = this; link; link = link.outer) {
+      if (link.owner === owner && link.holder instanceof type) return link.holder;
+    }
+    return undefined;
   }
-
-  get cancellation(): Cancellation | undefined {
-    return this.call?.cancellation;
-  }
-
-  get request(): CallRequest | undefined {
-    return this.call?.request;
-  }
-
-  end(): void {
-    this.call = undefined;
-  }
-}
-
-/**
- * The signal of the protected call that is running, which fires on a timeout or when its caller
- * leaves. It is `undefined` outside one, after its end, and under rate limits alone.
- *
- * @example
- * const getRates = policies.wrap({ circuit: 'rates' }, () => fetch(url, { signal: currentSignal() }));
- */
-export function currentSignal(): AbortSignal | undefined {
-  return storage.getStore()?.cancellation?.signal;
 }
 
 /** One call of a protected method, on its way through the policies. */
 export class Call {
   /** Set when nobody could be told of a refusal. Such a call waits where another is refused. */
-  origin: Origin | undefined = undefined;
+  origin: Origin | undefined;
+  /** Unset if neither the method nor anything around it has a `@Priority`. */
+  priority: PriorityLevel | undefined;
+  holds: Hold | undefined;
   /** Set on a handler's own call. */
-  request: CallRequest | undefined = undefined;
-  trace: CallTrace | undefined = undefined;
-  watcher: ProgressWatcher | undefined = undefined;
-  /** Work that goes on after its answer. Each promise fulfils when some of it has ended. */
-  abandoned: Promise<void>[] | undefined = undefined;
+  request: CallRequest | undefined;
+  trace: CallTrace | undefined;
+  /**
+   * Fires when the call around this one is cancelled. It is set only on a call that takes no signal,
+   * which may be a write or a clean-up, and so still runs once.
+   */
+  interruption: AbortSignal | undefined;
   /** Whether the method itself has been reached. */
   hasRun = false;
-  holds: Hold | undefined = undefined;
+  /** Whether the work would notice a cancellation: it has taken a signal, or is a stream. */
+  isObserved = false;
+  /** Work that goes on after its answer. Each promise fulfils when some of it has ended. */
+  abandoned: Promise<void>[] | undefined;
+  /** Aborting it cancels this call and its forks. */
+  readonly controller: AbortController;
+  private ownTimeout: Error | undefined;
+  private joined: AbortSignal | undefined;
+  private watchers: readonly StreamWatcher[] = [];
 
   constructor(
     readonly self: object,
     readonly args: unknown[],
-    readonly cancellation = new Cancellation(),
     /** With none, a stream is read to its end, and its last value is the result. */
     readonly receiver?: Receiver,
     /** The same call further out. */
     private readonly parent?: Call,
-  ) {}
+  ) {
+    this.controller = parent ? following(parent.signal) : new AbortController();
+    if (!parent) return;
+    this.inherit(parent);
+    this.request = parent.request;
+    this.trace = parent.trace;
+    this.interruption = parent.interruption;
+    // Beyond another library's decorator, the stream is read again and watched there.
+    if (parent.receiver === receiver) this.watchers = parent.watchers;
+  }
+
+  /** Fires when the call is cancelled: it then leaves any wait, does not start, and stops streaming. */
+  get signal(): AbortSignal {
+    return this.controller.signal;
+  }
+
+  /** Fires when the result is no longer wanted. It stops retries, and is the one that the app gets. */
+  get workSignal(): AbortSignal {
+    if (!this.interruption) return this.signal;
+    return (this.joined ??= following(this.signal, this.interruption).signal);
+  }
 
   /** Once true, no retry or fallback may repeat what the caller has. */
   get hasOutput(): boolean {
     return this.receiver?.hasOutput === true || this.request?.hasResponded === true;
   }
 
-  /** The same call with a token of its own, which fires with this one's or when cancelled alone. */
+  /** Takes what every call has from the one that makes it, but for its cancellation. */
+  inherit(outer: Call): void {
+    this.origin = outer.origin;
+    this.priority = outer.priority;
+    this.holds = outer.holds;
+  }
+
+  /** The same call with a signal of its own, so that one attempt can be cancelled alone. */
   fork(): Call {
-    const { self, args, cancellation, receiver } = this;
-    const fork = new Call(self, args, new Cancellation(cancellation), receiver, this);
-    fork.origin = this.origin;
-    fork.request = this.request;
-    fork.trace = this.trace;
-    fork.holds = this.holds;
-    return fork;
+    return new Call(this.self, this.args, this.receiver, this);
+  }
+
+  /** Cancels it for a time limit of the method's own. */
+  timeOut(error: Error): void {
+    this.ownTimeout = error;
+    this.controller.abort(error);
+  }
+
+  /** Unset if it was cancelled for any other reason, such as a timeout of the call around it. */
+  get timedOutWith(): Error | undefined {
+    return this.ownTimeout ?? this.parent?.timedOutWith;
+  }
+
+  /** Gives the app's code its signal. */
+  observe(): AbortSignal {
+    this.isObserved = true;
+    this.parent?.observe();
+    return this.workSignal;
+  }
+
+  markRun(): void {
+    this.hasRun = true;
+    this.parent?.markRun();
+  }
+
+  /** Every wait for a permit, a circuit or a backoff passes through here. */
+  // eslint-disable-next-line @typescript-eslint/no-unused-vars -- no call has a use for it yet
+  waitFor<Value>(wait: Promise<Value>, _expectedMs: number): Promise<Value> {
+    return wait;
+  }
+
+  /** Tells the policies further out that `work` outlives its answer, so a queue keeps its slot. */
+  abandon(work: Promise<unknown>): void {
+    (this.abandoned ??= []).push(work.then(ignore, ignore));
+    this.parent?.abandon(work);
   }
 
   /** Lets the calls that are made inside this one find `holder`, until the hold is released. */
@@ -175,32 +183,20 @@ export class Call {
     return hold;
   }
 
-  /** The holder in the nearest call around this one that has something of `owner`. */
-  held(owner: object): object | undefined {
-    for (let link = this.holds; link; link = link.outer) {
-      if (link.owner === owner && link.holder) return link.holder;
-    }
-    return undefined;
+  /** Call it before `next`. The watcher also follows the forks that are made after it. */
+  watch(watcher: StreamWatcher): void {
+    this.watchers = [...this.watchers, watcher];
   }
 
-  /** Tells the policies further out that `work` outlives its answer, so a queue keeps its slot. */
-  abandon(work: Promise<unknown>): void {
-    (this.abandoned ??= []).push(work.then(ignore, ignore));
-    this.parent?.abandon(work);
+  gave(value: unknown): void {
+    for (const watcher of this.watchers) watcher.gave?.(value);
   }
 
-  markRun(): void {
-    this.hasRun = true;
-    this.parent?.markRun();
+  pause(): void {
+    for (const watcher of this.watchers) watcher.paused?.();
   }
 
-  report(progress: keyof ProgressWatcher, value?: unknown): void {
-    this.watcher?.[progress](value);
-    // Beyond another library's decorator, the stream is read again and reported there.
-    if (this.parent?.receiver === this.receiver) this.parent?.report(progress, value);
+  async resume(): Promise<void> {
+    for (const watcher of this.watchers) await watcher.resumed?.();
   }
-}
-
-function ignore(): void {
-  // The caller already has its answer.
 }

@@ -1,6 +1,7 @@
 import { isThenable } from '../maybe-promise.js';
-import { CallScope, runInContext, type Call, type Stream } from './call.js';
-import { completeWith, type Completion } from './completion.js';
+import { ignore } from '../promises.js';
+import type { Call } from './call.js';
+import { CallContext } from './context.js';
 import { isStream, pour } from './streams.js';
 
 export type Method = (this: object, ...args: unknown[]) => unknown;
@@ -22,42 +23,31 @@ export class MethodRunner {
 
   constructor(private readonly settings: RunnerSettings) {}
 
-  readonly invoke = (call: Call, done: Completion): void => {
-    if (call.cancellation.cancelled) {
-      done.reject(call.cancellation.reason);
-      return;
-    }
-    const scope = new CallScope(call, this);
-    const fail = (error: unknown): void => {
-      scope.end();
-      done.reject(error);
-    };
-    const conclude = (result: unknown): void => {
-      try {
-        if (followResult(result, call, scope, done)) return;
-      } catch (error) {
-        fail(error);
-        return;
-      }
-      done.resolve(result);
-    };
-    const run = (): void => {
-      const result = call.receiver?.takeLeftover?.(call) ?? this.apply(call);
-      const isPromise = isThenable(result);
-      // The caller may be about to get this very stream, so it cannot wait for a tick.
-      if (!isPromise && isStream(result)) followResult(result, call, scope, done);
-      else {
-        if (!isPromise || !('subscribe' in result)) this.promisesSeen++;
-        Promise.resolve(result).then(conclude, fail);
-      }
-    };
+  readonly run = async (call: Call): Promise<unknown> => {
+    call.signal.throwIfAborted();
+    const context = new CallContext(call, this);
+    let streaming: Promise<unknown> | undefined;
     try {
-      if (this.settings.setsContext) runInContext(scope, run);
-      else run();
-    } catch (error) {
-      fail(error);
+      const finish = () => this.finish(call);
+      const result = await (this.settings.setsContext ? context.run(finish) : finish());
+      streaming = call.request?.streaming(result);
+      return result;
+    } finally {
+      if (streaming) call.abandon(streaming.finally(context.end));
+      else context.end();
     }
   };
+
+  private async finish(call: Call): Promise<unknown> {
+    const given = call.receiver?.takeLeftover() ?? this.apply(call);
+    const isPromise = isThenable(given);
+    if (isPromise ? !('subscribe' in given) : !isStream(given)) this.promisesSeen++;
+    // The caller may be about to get this very stream, so only a promise is awaited.
+    const result = isPromise ? await given : given;
+    if (!isStream(result)) return result;
+    if (call.receiver) return call.receiver.receive(result, call);
+    return (await pour(result, call, ignore)).last;
+  }
 
   private apply(call: Call): unknown {
     const { original, signalIndex, isInnermost } = this.settings;
@@ -65,24 +55,7 @@ export class MethodRunner {
     call.markRun();
     if (signalIndex === undefined) return original.apply(call.self, call.args);
     const args = [...call.args];
-    args[signalIndex] = call.cancellation.signal;
+    args[signalIndex] = call.observe();
     return original.apply(call.self, args);
   }
-}
-
-/** Ends the scope when the result has ended. Returns true if the call, too, ends only then. */
-function followResult(result: unknown, call: Call, scope: CallScope, done: Completion): boolean {
-  if (isStream(result)) {
-    const ended = call.receiver?.receive(result, call) ?? lastValueOf(result, call);
-    completeWith(done, ended.finally(scope.end.bind(scope)));
-    return true;
-  }
-  const streaming = call.request?.streaming(result);
-  if (streaming) call.abandon(streaming.finally(scope.end.bind(scope)));
-  else scope.end();
-  return false;
-}
-
-async function lastValueOf(stream: Stream, call: Call): Promise<unknown> {
-  return (await pour(stream, call, () => undefined)).last;
 }

@@ -1,5 +1,6 @@
 import type { Environment } from '../environment.js';
 import type { PolicyUse, ProtectedMethod, Stage } from '../policy.js';
+import type { Next } from './call.js';
 import { MethodRunner, type Method } from './method-runner.js';
 import { ProtectedCall, type ReturnKind } from './protected-call.js';
 
@@ -25,11 +26,11 @@ export function composePipelines(
     ...layer,
     stages: stagesOf(layer.uses, method, environment),
   }));
-  const takesSignal = method.signalIndex !== undefined;
+  const needsCall = method.signalIndex !== undefined || method.priority !== undefined;
   const active = staged.filter(({ stages }) => stages.length > 0);
-  if (active.length === 0 && takesSignal) active.push(...staged.slice(-1));
+  if (active.length === 0 && needsCall) active.push(...staged.slice(-1));
   const setsContext =
-    takesSignal ||
+    needsCall ||
     method.unattended !== undefined ||
     active.some(({ stages }) => stages.some(({ contextFree }) => !contextFree));
 
@@ -40,14 +41,19 @@ export function composePipelines(
     const isInnermost = layer === active.at(-1);
     const { signalIndex } = method;
     const runner = new MethodRunner({ original, signalIndex, setsContext, isInnermost });
-    const innermost = (isInnermost && aroundMethod?.(method, runner.invoke)) || runner.invoke;
-    const wrapped = stages.reduceRight((next, stage) => stage.wrap(next), innermost);
-    const invoke = policiesOff ? innermost : wrapped;
+    const innermost = (isInnermost && aroundMethod?.(method, runner.run)) || runner.run;
+    const composed = stages.reduceRight(precede, innermost);
+    const run = policiesOff ? innermost : composed;
     const isOutermost = layer === active[0];
-    const pipeline = { method, returns, runner, invoke, continues, isOutermost };
+    const pipeline = { method, returns, runner, run, continues, isOutermost };
     continues = runner;
     return new ProtectedCall(pipeline, environment);
   });
+}
+
+function precede(next: Next, stage: Stage): Next {
+  stage.attach?.(next);
+  return (call) => stage.run(call, next);
 }
 
 function stagesOf(

@@ -1,149 +1,147 @@
-import { setImmediate } from 'node:timers';
-import {
-  currentContext,
-  runInContext,
-  type Call,
-  type CallContext,
-  type Invoke,
-  type Receiver,
-  type Stream,
-} from './call.js';
-import { WITHDRAWN } from './cancellation.js';
-import { Answer, type Completion } from './completion.js';
-import { isStream, isSubject, pour, standInForStream, type Open, type Sink } from './streams.js';
+import { isObservable } from 'rxjs';
+import type { Clock } from '../clock.js';
+import { deferred, ignore } from '../promises.js';
+import type { Call, Receiver, Stream } from './call.js';
+import { currentContext, runInContext } from './context.js';
+import { onAbort } from './signals.js';
+import { isStream, isSubject, pour, standInForStream, type Sink } from './streams.js';
 
-/** A protected method, from which calls can be made. */
+/** How long a stream that its method has given keeps its slot while nobody reads it. */
+const UNREAD_FOR_MS = 10_000;
+
+/** A method with its arguments, from which each reader makes a call. */
 export interface CallSource {
+  readonly clock: Clock;
   /** Whether the method's body may have effects of its own, so that it must not run twice. */
   readonly runsOnce: boolean;
-  create(self: object, args: unknown[], context: CallContext | undefined, to: Receiver): Call;
-  start: Invoke;
+  create(receiver: Receiver): Call;
+  start(call: Call): Promise<unknown>;
   /** Hears what the method gave, as soon as it has. */
   gave(stream: Stream): void;
 }
 
-interface Offer {
-  readonly stream: Stream;
-  readonly call: Call;
-}
-
-/** The end of a call for a caller who reads it as a stream. */
-export class Reading implements Receiver, Completion {
+/** The caller's end of one call, whether the caller awaits it or reads it as a stream. */
+export class Reading implements Receiver {
   hasOutput = false;
+  isSatisfied = false;
   /** The stream that was handed to a caller who awaited the call. */
   handedOver: Stream | undefined;
   private readonly call: Call;
-  private readonly end = new Answer();
+  private ended: Promise<unknown> | undefined;
+  private answer: ((stream: Stream) => void) | undefined;
   private sink: Sink | undefined;
   /** Set while a stream that was handed over waits for its reader. */
-  private accept: (() => void) | undefined;
+  private accept: ((sink: Sink) => void) | undefined;
   private streamEnd: { returned?: unknown } | undefined;
-  private isOver = false;
 
   constructor(
     private readonly source: CallSource,
-    self: object,
-    args: unknown[],
-    private readonly context: CallContext | undefined,
-    private leftover?: Offer,
-    begun?: Call,
+    private leftover?: Stream,
   ) {
-    this.call = begun ?? source.create(self, args, context, this);
+    this.call = source.create(this);
   }
 
-  open(sink: Sink): void {
-    this.sink = sink;
-    const ended = this.finish(sink);
-    sink.opened(async () => {
-      if (this.isOver) return;
-      this.call.cancellation.cancel(new DOMException('The reader went away', 'AbortError'));
-      await ended;
+  /** Starts the call for a caller who awaits it. A stream is handed over while the call goes on. */
+  promise(): Promise<unknown> {
+    return new Promise((resolve, reject) => {
+      this.answer = resolve;
+      this.ended = this.source.start(this.call);
+      this.ended.then(resolve, reject);
     });
-    if (this.accept) this.accept();
-    else this.source.start(this.call, this);
   }
 
-  resolve(value: unknown): void {
-    if (this.sink) this.end.resolve(value);
-    else this.isOver = true;
+  /** Starts the call for a reader, or lets one read the stream that was handed over. */
+  open(sink: Sink): void {
+    const finished = deferred();
+    let isOver = false;
+    this.sink = sink;
+    sink.opened(async () => {
+      if (isOver) return;
+      this.isSatisfied = this.hasOutput;
+      this.call.controller.abort(new DOMException('The reader went away', 'AbortError'));
+      await finished.promise;
+    });
+    this.accept?.(sink);
+    this.read(this.ended ?? this.source.start(this.call), sink)
+      .finally(() => (isOver = true))
+      .then(sink.complete, sink.error)
+      .then(finished.resolve, finished.reject);
   }
 
-  reject(error: unknown): void {
-    if (this.sink) this.end.reject(error);
-    else this.isOver = true;
-  }
-
-  receive(stream: Stream, call: Call): Promise<unknown> {
-    // An attempt that has timed out must not answer in place of the next one.
-    if (call.cancellation.cancelled) return Promise.reject(call.cancellation.reason);
-    if (!this.sink) return this.handOver({ stream, call });
-    return this.deliver(stream, call, this.sink);
-  }
-
-  takeLeftover(call: Call): Stream | undefined {
+  takeLeftover(): Stream | undefined {
     const { leftover } = this;
-    if (!leftover) return undefined;
     this.leftover = undefined;
-    // The stream was made with the signal of the earlier call.
-    call.cancellation.onCancel(leftover.call.cancellation);
-    return leftover.stream;
+    return leftover;
   }
 
-  /** The call waits for a reader until the end of this turn. A later one starts it again. */
-  private handOver(offer: Offer): Promise<unknown> {
-    const { stream, call } = offer;
+  async receive(stream: Stream, call: Call): Promise<unknown> {
+    try {
+      // An attempt that has timed out must not answer in place of the next one.
+      call.signal.throwIfAborted();
+      return await (this.sink
+        ? this.deliver(stream, call, this.sink)
+        : this.handOver(stream, call));
+    } catch (error) {
+      if (!isObservable(stream)) await stream.return(undefined).catch(ignore);
+      throw error;
+    }
+  }
+
+  /** The method has run, so its call goes on until the stream has been read, or is given up. */
+  private handOver(stream: Stream, call: Call): Promise<unknown> {
     const { source } = this;
-    let isFirst = true;
-    const open: Open = (sink) => {
-      const leftover = isFirst || source.runsOnce || isSubject(stream) ? offer : undefined;
-      isFirst = false;
-      if (this.accept && !this.isOver) this.open(sink);
-      else new Reading(source, this.call.self, this.call.args, this.context, leftover).open(sink);
-    };
-    this.handedOver = standInForStream(stream, open);
+    this.handedOver = standInForStream(stream, (sink) => {
+      // A generator has one reader, but each further subscriber makes a call of its own.
+      const leftover = source.runsOnce || isSubject(stream) ? stream : undefined;
+      (this.accept || !isObservable(stream) ? this : new Reading(source, leftover)).open(sink);
+    });
     source.gave(stream);
+    this.answer?.(this.handedOver);
+    call.observe();
+    call.pause();
 
     return new Promise((resolve, reject) => {
       const context = currentContext();
-      const deliver = () => this.receive(stream, call);
-      this.accept = () => {
+      const timer = source.clock.setTimer(() => {
+        const cause = `Nobody read the stream within ${UNREAD_FOR_MS / 1000} s, so it was closed`;
+        this.call.controller.abort(new DOMException(cause, 'AbortError'));
+      }, UNREAD_FOR_MS);
+      const stopWaiting = (): void => {
         this.accept = undefined;
-        resolve(context ? runInContext(context, deliver) : deliver());
+        timer.cancel();
       };
-      setImmediate(() => {
-        if (!this.accept) return;
-        this.accept = undefined;
-        if (!this.call.cancellation.cancelled) this.call.cancellation.cancel(WITHDRAWN);
-        reject(call.cancellation.reason);
+      const stopListening = onAbort(call.signal, (reason) => {
+        stopWaiting();
+        reject(reason);
       });
+      this.accept = (sink) => {
+        stopWaiting();
+        stopListening();
+        resolve(runInContext(context, () => this.deliver(stream, call, sink, true)));
+      };
     });
   }
 
-  private async deliver(stream: Stream, call: Call, sink: Sink): Promise<unknown> {
-    const end = await pour(stream, call, (value) => {
+  private async deliver(stream: Stream, call: Call, sink: Sink, isPaused = false) {
+    const next: Sink['next'] = (value) => {
       this.hasOutput = true;
       return sink.next(value);
-    });
-    if (!call.cancellation.cancelled) this.streamEnd = end;
+    };
+    const end = await pour(stream, call, next, isPaused);
+    if (!call.signal.aborted) this.streamEnd = end;
     return end.last;
   }
 
-  private async finish(sink: Sink): Promise<void> {
-    const { call } = this;
-    try {
-      const result = await this.end.toPromise();
-      // Any other result is a fallback's, a job's, or that of a run that gave no stream.
-      if (!this.streamEnd && !this.hasOutput) {
-        if (isStream(result)) await this.deliver(result, call, sink);
-        else void sink.next(result);
-      }
-      // Part of a stream must not pass for all of it.
-      if (!this.streamEnd && call.cancellation.cancelled) throw call.cancellation.reason;
-      this.isOver = true;
-      sink.complete(this.streamEnd?.returned);
-    } catch (error) {
-      this.isOver = true;
-      sink.error(error);
+  /** Gives what a generator returned. */
+  private async read(ended: Promise<unknown>, sink: Sink): Promise<unknown> {
+    const result = await ended;
+    // Any other result is a fallback's, a job's, or that of a run that gave no stream.
+    if (!this.streamEnd && !this.hasOutput) {
+      if (isStream(result)) await this.deliver(result, this.call, sink);
+      else void sink.next(result);
     }
+    // Part of a stream must not pass for all of it.
+    if (!this.streamEnd) this.call.signal.throwIfAborted();
+    return this.streamEnd?.returned;
   }
 }

@@ -1,5 +1,8 @@
 import { isObservable, Observable, takeUntil } from 'rxjs';
-import { currentContext, runInContext, type Call, type Stream } from './call.js';
+import { ignore } from '../promises.js';
+import type { Call, Stream } from './call.js';
+import { currentContext, runInContext } from './context.js';
+import { onAbort, unlessAborted } from './signals.js';
 
 /** How a reader goes on with a generator: with `next` or with `throw`. */
 type Resume = (generator: AsyncGenerator) => Promise<IteratorResult<unknown>>;
@@ -10,8 +13,8 @@ export interface Sink {
   opened(leave: () => Promise<unknown>): void;
   /** A generator is held back until a promise from here fulfils. */
   next(value: unknown): Promise<Resume> | undefined;
-  complete(returned: unknown): void;
-  error(error: unknown): void;
+  readonly complete: (returned: unknown) => void;
+  readonly error: (error: unknown) => void;
 }
 
 /** Starts a stream. */
@@ -53,63 +56,64 @@ export function standInForStream(stream: Stream, open: Open): Stream {
 }
 
 /** Reads a stream until it ends or the call is cancelled, which is a failure only before any value. */
-export function pour(stream: Stream, call: Call, next: Sink['next']): Promise<StreamEnd> {
-  call.cancellation.observe();
-  return isObservable(stream)
-    ? pourObservable(stream, call, next)
-    : pourGenerator(stream, call, next);
+export function pour(
+  stream: Stream,
+  call: Call,
+  next: Sink['next'],
+  isPaused = false,
+): Promise<StreamEnd> {
+  call.observe();
+  if (!isObservable(stream)) return pourGenerator(stream, call, next, isPaused);
+  // An Observable cannot be held back, and its subscriber may count on hearing from it at once.
+  if (isPaused) call.resume().catch(ignore);
+  return pourObservable(stream, call, next);
 }
 
 function pourObservable(source: Observable<unknown>, call: Call, next: Sink['next']) {
-  const { cancellation } = call;
-  const cancelled = new Observable<void>((subscriber) => {
-    cancellation.onCancel(() => {
-      subscriber.next();
-    });
-  });
+  const { signal } = call;
+  const cancelled = new Observable((subscriber) =>
+    onAbort(signal, subscriber.next.bind(subscriber)),
+  );
   return new Promise<StreamEnd>((resolve, reject) => {
     let end: StreamEnd | undefined;
     source.pipe(takeUntil(cancelled)).subscribe({
       next: (last) => {
         end = { last };
-        call.report('gave', last);
+        call.gave(last);
         void next(last);
-        call.report('resumed');
       },
       error: reject,
       complete: () => {
-        if (cancellation.cancelled && !end) reject(cancellation.reason);
+        if (signal.aborted && !end) reject(signal.reason);
         else resolve(end ?? { last: undefined });
       },
     });
   });
 }
 
-async function pourGenerator(source: AsyncGenerator, call: Call, next: Sink['next']) {
-  const { cancellation } = call;
-  const isCancelled = (): boolean => cancellation.cancelled;
-  let wake: ((resume: Resume) => void) | undefined;
+async function pourGenerator(
+  source: AsyncGenerator,
+  call: Call,
+  next: Sink['next'],
+  isPaused: boolean,
+): Promise<StreamEnd> {
+  const isCancelled = (): boolean => call.signal.aborted;
   let end: StreamEnd | undefined;
-  cancellation.onCancel(() => wake?.(pull));
-
   let resume = pull;
+  if (isPaused) await unlessAborted(call.resume(), call.signal);
   while (!isCancelled()) {
     const step = await resume(source);
     if (step.done) return { last: end?.last, returned: step.value as unknown };
     if (isCancelled()) break;
     end = { last: step.value };
-    call.report('gave', step.value);
-    resume = await new Promise<Resume>((resolve) => {
-      wake = resolve;
-      const asked = next(step.value);
-      if (asked) void asked.then(resolve);
-      else resolve(pull);
-    });
-    call.report('resumed');
+    call.pause();
+    call.gave(step.value);
+    resume = (await unlessAborted(next(step.value), call.signal)) ?? pull;
+    if (!isCancelled()) await unlessAborted(call.resume(), call.signal);
   }
   await source.return(undefined);
   if (end) return end;
-  throw cancellation.reason;
+  throw call.signal.reason;
 }
 
 /** Each subscription opens the stream, and unsubscribing leaves it. */

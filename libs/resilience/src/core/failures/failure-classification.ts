@@ -60,18 +60,6 @@ export function isDependencyFailure(error: unknown): boolean {
   return findInCauses(error, judge) ?? true;
 }
 
-/** The app's own test, which never throws: where it trips over an error, the default decides. */
-export function orDefaultClassifier(custom: ErrorPredicate | undefined): ErrorPredicate {
-  if (!custom) return isDependencyFailure;
-  return (error) => {
-    try {
-      return custom(error);
-    } catch {
-      return isDependencyFailure(error);
-    }
-  };
-}
-
 /** All that was made of an error, to be given to its copy in another process with `attachVerdict`. */
 export function verdictForCopy(error: unknown): ErrorVerdict {
   return {

@@ -1,7 +1,6 @@
 import { performance } from 'node:perf_hooks';
 import type { Call } from '../../core/calls/call.js';
-import type { Cancellation } from '../../core/calls/cancellation.js';
-import type { Completion } from '../../core/calls/completion.js';
+import { onAbort } from '../../core/calls/signals.js';
 import type { Timer } from '../../core/clock.js';
 import {
   CallTimeoutError,
@@ -9,6 +8,7 @@ import {
   StoreUnavailableError,
   type ResilienceError,
 } from '../../core/errors.js';
+import { deferred, type Deferred } from '../../core/promises.js';
 import { newJobId } from '../job.js';
 import { BatchSender } from './batch-sender.js';
 import type { QueueContext } from './bullmq-backend.js';
@@ -24,8 +24,8 @@ type Trouble = 'unserved' | 'interrupted' | 'missing' | 'unreachable';
 
 interface Caller {
   readonly id: string;
-  readonly done: Completion;
-  readonly cancellation: Cancellation;
+  readonly done: Deferred<unknown>;
+  readonly signal: AbortSignal;
   readonly maxWaitMs: number | undefined;
   /** Redis has confirmed the add. */
   stored: boolean;
@@ -65,15 +65,11 @@ export class AwaitingCallers {
   }
 
   /** `added` settles as the job's add does. The result may arrive before it. */
-  await(
-    id: string,
-    added: Promise<unknown>,
-    { cancellation, origin }: Call,
-    done: Completion,
-  ): void {
+  await(id: string, added: Promise<unknown>, { signal, origin }: Call): Promise<unknown> {
+    const done = deferred<unknown>();
     const { settings, environment } = this.context;
     const maxWaitMs = origin ? settings.jobMaxWaitMs : settings.maxWaitMs;
-    const caller: Caller = { id, done, cancellation, maxWaitMs, stored: false };
+    const caller: Caller = { id, done, signal, maxWaitMs, stored: false };
     const withdraw = (reason: Withdrawal[1]) => (): void => {
       if (this.callers.has(id)) this.withdrawals.add([id, reason]);
     };
@@ -81,20 +77,21 @@ export class AwaitingCallers {
       if (!this.callers.has(id)) return;
       caller.stored = true;
       if (maxWaitMs) caller.deadline = environment.clock.setTimer(withdraw('expired'), maxWaitMs);
-      cancellation.onCancel(withdraw('cancelled'));
+      onAbort(signal, withdraw('cancelled'));
     };
     this.callers.set(id, caller);
     added.then(onStored, (error: unknown) => this.take(id)?.done.reject(error));
+    return done.promise;
   }
 
   settle(id: string, [state, text]: readonly [...JobResult, unknown?]): void {
     const caller = this.take(id);
     if (!caller) return;
     const { identity, store } = this.context;
-    const { done, cancellation } = caller;
+    const { done, signal } = caller;
     try {
       if (state === 'completed') done.resolve(resultFrom(text));
-      else if (cancellation.cancelled) done.reject(cancellation.reason);
+      else if (signal.aborted) done.reject(signal.reason);
       else done.reject(errorFrom(text, identity.publicName, store.retryAfterMs));
     } catch (error) {
       done.reject(error);
@@ -133,7 +130,7 @@ export class AwaitingCallers {
     const { id, trouble } = caller;
     if (status?.[0] === 'completed' || status?.[0] === 'failed') this.settle(id, status);
     if (!this.callers.has(id)) return;
-    if (caller.cancellation.cancelled) this.withdrawals.add([id, 'cancelled']);
+    if (caller.signal.aborted) this.withdrawals.add([id, 'cancelled']);
     const kind = troubleOf(status);
     if (kind !== trouble?.kind) caller.trouble = kind && { kind, since: askedAt };
     else if (trouble && askedAt - trouble.since >= this.patienceMs(caller, trouble.kind)) {

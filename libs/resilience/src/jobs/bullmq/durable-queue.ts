@@ -1,6 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Call } from '../../core/calls/call.js';
-import { completeWith, type Completion } from '../../core/calls/completion.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { Environment } from '../../core/environment.js';
 import { StoreUnavailableError } from '../../core/errors.js';
@@ -16,7 +15,7 @@ import { AwaitingCallers } from './awaiting-callers.js';
 import { BullMqBackend, type QueueContext } from './bullmq-backend.js';
 import { resultFrom } from './envelope.js';
 import { JobRunner } from './job-runner.js';
-import type { JobSlot } from './job-slot.js';
+import { JobSlot } from './job-slot.js';
 import { ignoreFailure, JobStore, type RetiredJob, type StoreLimits } from './job-store.js';
 import { JobWorker } from './job-worker.js';
 import { Producer } from './producer.js';
@@ -82,23 +81,23 @@ export class DurableQueue implements Queue {
     this.target = target;
   }
 
-  submit({ method, run }: QueuedMethod, call: Call, done: Completion, placement: Placement): void {
-    const slot = call.held(this.context.identity) as JobSlot | undefined;
+  submit({ method, run }: QueuedMethod, call: Call, placement: Placement): Promise<unknown> {
+    const slot = call.holds?.find(this.context.identity, JobSlot);
     if (slot) {
       const result = slot.lend(run, call);
       result.then(
         () => this.counts.completed++,
         (error: unknown) => this.counts[outcomeOfError(call, error)]++,
       );
-      completeWith(done, result);
-      return;
+      return result;
     }
     // A call may come before the application starts its queues.
     this.listen();
     const id = newJobId();
     const added = this.producer.add({ id, method, call, placement, replyTo: this.callers.topic });
-    this.callers.await(id, added, call, done);
+    const result = this.callers.await(id, added, call);
     this.wake();
+    return result;
   }
 
   enqueue(

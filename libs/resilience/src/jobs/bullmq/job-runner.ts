@@ -150,7 +150,7 @@ export class JobRunner {
     const reason = new OverloadedError('shutting_down', this.context.identity.publicName);
     for (const run of this.runs) {
       run.end((run.step ??= { kind: 'hand-back' }));
-      run.call.cancellation.cancel(reason);
+      run.call.controller.abort(reason);
     }
     this.runs.clear();
   }
@@ -163,7 +163,7 @@ export class JobRunner {
   private cancel(id: string): void {
     for (const run of this.runs) {
       if (run.id !== id) continue;
-      run.call.cancellation.cancel(new DOMException('The caller cancelled the job', 'AbortError'));
+      run.call.controller.abort(new DOMException('The caller cancelled the job', 'AbortError'));
     }
   }
 
@@ -221,7 +221,7 @@ export class JobRunner {
 
   private stepAfter(error: unknown, job: TakenJob, data: Payload, call: JobCall): NextStep {
     const failed = failure(error, outcomeOfError(call, error));
-    if (call.cancellation.cancelled) return failed;
+    if (call.signal.aborted) return failed;
     // What the job needs may be closing too.
     const isClosing = this.context.phase !== 'serving';
     if (isClosing && !this.callers.has(job.id ?? '')) return { kind: 'hand-back' };

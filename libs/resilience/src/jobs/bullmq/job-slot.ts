@@ -1,5 +1,4 @@
-import type { Call, Hold, Invoke } from '../../core/calls/call.js';
-import { promised } from '../../core/calls/completion.js';
+import type { Call, Hold, Next } from '../../core/calls/call.js';
 import { abandonedWorkEnded } from '../../policies/backpressure/outcome.js';
 
 /**
@@ -17,10 +16,10 @@ export class JobSlot {
     this.hold = call.hold(queue, this);
   }
 
-  lend(run: Invoke, call: Call): Promise<unknown> {
+  lend(run: Next, call: Call): Promise<unknown> {
     const slot = new JobSlot(this.queue, call);
     const result = Promise.resolve(this.returned).then(() =>
-      call.cancellation.cancelled ? Promise.reject(call.cancellation.reason) : promised(run, call),
+      call.signal.aborted ? Promise.reject(call.signal.reason) : run(call),
     );
     const release = () => slot.release();
     this.returned = result.then(release, release);

@@ -2,8 +2,7 @@ import { performance } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Job, Worker } from 'bullmq';
 import type { Timer } from '../../core/clock.js';
-import { backoffMs } from '../../policies/retry/retry-policy.js';
-import { DEFAULT_BACKOFF } from '../../policies/retry/retry.settings.js';
+import { backoffMs } from '../../core/backoff.js';
 import { newJobId } from '../job.js';
 import type { AwaitingCallers } from './awaiting-callers.js';
 import type { QueueContext } from './bullmq-backend.js';
@@ -17,7 +16,7 @@ const STORE_AGAIN_AFTER_MS = 200;
 const HOLD_BACK_MS = 20;
 
 function pauseBeforeRetryMs(attemptsMade: number): number {
-  return Math.round(backoffMs(DEFAULT_BACKOFF, attemptsMade, Math.random()));
+  return Math.round(backoffMs({ min: 100, max: 5000, step: 100 }, attemptsMade, Math.random()));
 }
 
 /**

@@ -1,5 +1,4 @@
 import type { Call } from '../../core/calls/call.js';
-import type { Cancellation } from '../../core/calls/cancellation.js';
 import { digest } from '../../core/digest.js';
 import { OverloadedError, StoreUnavailableError, type ResilienceError } from '../../core/errors.js';
 import type { ProtectedMethod } from '../../core/policy.js';
@@ -26,7 +25,7 @@ export interface JobRequest {
 interface PendingJob extends NewJob {
   readonly isAwaited?: boolean;
   /** Set for a caller that cannot be told of a full queue, and so waits for room until this fires. */
-  readonly patience?: Cancellation | undefined;
+  readonly patience?: AbortSignal | undefined;
   resolve(id: string): void;
   reject(error: unknown): void;
 }
@@ -67,7 +66,7 @@ export class Producer {
       const payload = this.payloadOf(request, maxWaitMs);
       const traits = this.traitsOf(request, maxWaitMs);
       // A job that waited for room in its own queue would hold a slot that has to make that room.
-      const patience = call.origin && !call.held(identity) ? call.cancellation : undefined;
+      const patience = call.origin && !call.holds?.find(identity, Object) ? call.signal : undefined;
       const job = { id, payload, traits, isAwaited, patience, resolve, reject };
       if (patience && this.held.length > 0) this.hold(job);
       else this.batches.add(job, payload.length, isAwaited && store.figures.depth >= LONG_LINE);
@@ -105,7 +104,7 @@ export class Producer {
     const within =
       awaited &&
       call.holds &&
-      [...backend.queues].filter(([, { identity }]) => call.held(identity));
+      [...backend.queues].filter(([, { identity }]) => call.holds?.find(identity, Object));
     return toText({
       v,
       json,
@@ -188,7 +187,7 @@ export class Producer {
 
   private isStillWanted(job: PendingJob): boolean {
     const { phase, counts } = this.context;
-    if (job.patience?.cancelled) {
+    if (job.patience?.aborted) {
       counts.cancelled++;
       job.reject(job.patience.reason);
     } else if (phase === 'closed') job.reject(this.overloaded('shutting_down'));

@@ -1,7 +1,9 @@
 import { setImmediate } from 'node:timers';
 import type { Type } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
-import type { ProtectedCall } from '../../core/calls/protected-call.js';
+import type { Stream } from '../../core/calls/call.js';
+import { isStream } from '../../core/calls/streams.js';
+import { ResilienceConfigError } from '../../core/config-error.js';
 import type { Environment } from '../../core/environment.js';
 import type { PolicyCatalogs } from '../../core/policy-catalog.js';
 import { prototypeChain } from '../decorators/class-methods.js';
@@ -19,18 +21,12 @@ import type { HandlerRef } from '../transports/handler-plan.js';
 import { appClasses, singletonOf, type AppClass } from '../internals/container.js';
 import {
   bindClass,
+  bindWatched,
   type BindingServices,
   type BoundClass,
   type BoundMethod,
 } from './class-binder.js';
 import { collect, resolveUses, type DeclaredUse } from './policy-resolver.js';
-
-/** A wrapped method as one class has it. Subclasses that share the wrapper follow in a list. */
-interface Dispatch {
-  readonly owner: unknown;
-  readonly call: ProtectedCall | undefined;
-  readonly next: Dispatch | undefined;
-}
 
 /**
  * Finds an application's decorated classes and binds each once: all of them at boot, and when it
@@ -41,7 +37,8 @@ export class Binder implements PolicyHost, BindingServices {
   private readonly collected = new Set<object>();
   private readonly classes = new Map<Type<object>, AppClass>();
   private readonly bound = new Map<object, BoundClass>();
-  private readonly dispatches: (Dispatch | undefined)[] = [];
+  /** Plain methods that gave a promise, and have been reported. */
+  private readonly unprotected = new Set<MethodSite>();
   private resolvedGlobalUses: readonly DeclaredUse[] | undefined;
 
   constructor(
@@ -72,11 +69,28 @@ export class Binder implements PolicyHost, BindingServices {
   }
 
   call(site: MethodSite, self: object, args: unknown[]): unknown {
-    const owner = (self as object | undefined)?.constructor;
-    let dispatch = this.dispatches[site.id];
-    while (dispatch && dispatch.owner !== owner) dispatch = dispatch.next;
-    dispatch ??= this.addDispatch(site, owner);
-    return dispatch.call ? dispatch.call.run(self, args) : site.original.apply(self, args);
+    const call = this.bindLate(ownerOf(site, self)).calls.get(site);
+    return call ? call.run(self, args) : site.original.apply(self, args);
+  }
+
+  adopt(
+    site: MethodSite,
+    self: object,
+    args: unknown[],
+    result: Stream | PromiseLike<unknown>,
+  ): unknown {
+    const owner = ownerOf(site, self);
+    if (!isStream(result)) {
+      if (!this.unprotected.has(site)) this.reportUnprotected(site, `${owner.name}.${site.key}`);
+      return result;
+    }
+    const bound = this.bindLate(owner);
+    if (!bound.calls.has(site)) {
+      bound.calls.set(site, undefined);
+      bindWatched(owner, site, this, bound);
+      this.environment.startLatecomers();
+    }
+    return bound.calls.get(site)?.adopt(self, args, result);
   }
 
   /** Nest calls no hook for a module that is loaded lazily, and its stored jobs must still run. */
@@ -152,11 +166,18 @@ export class Binder implements PolicyHost, BindingServices {
     return this.bind(owner);
   }
 
-  /** A method that was borrowed by another object is protected as its own class has it. */
-  private addDispatch(site: MethodSite, owner: unknown): Dispatch {
-    const home = site.prototype.constructor;
-    const isOwn = typeof owner === 'function' && owner.prototype instanceof home;
-    const call = this.bindLate((isOwn ? owner : home) as Type<object>).calls.get(site);
-    return (this.dispatches[site.id] = { owner, call, next: this.dispatches[site.id] });
+  private reportUnprotected(site: MethodSite, name: string): void {
+    const cause =
+      "returns a promise without being async, so its class's decorators do not protect it. Make it async";
+    this.unprotected.add(site);
+    this.environment.events.failed(name, new ResilienceConfigError(name, cause));
   }
+}
+
+/** A method that was borrowed by another object is protected as its own class has it. */
+function ownerOf(site: MethodSite, self: object | undefined): Type<object> {
+  const home = site.prototype.constructor;
+  const owner = self?.constructor;
+  const isHeir = typeof owner === 'function' && owner.prototype instanceof home;
+  return (isHeir ? owner : home) as Type<object>;
 }

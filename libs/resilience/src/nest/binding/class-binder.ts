@@ -7,12 +7,12 @@ import type { Environment } from '../../core/environment.js';
 import { oneOf, parseOptions } from '../../core/option-schemas.js';
 import type { PolicyCatalogs } from '../../core/policy-catalog.js';
 import type { ProtectedMethod } from '../../core/policy.js';
-import { PRIORITIES, type PriorityLevel } from '../../core/priority.js';
+import { PRIORITIES } from '../../core/priority.js';
 import { methodsOf, prototypeChain } from '../decorators/class-methods.js';
 import { coverClass, ownClassDeclarations, wrapOn } from '../decorators/declarations.js';
-import { sitesAt } from '../decorators/method-site.js';
+import { sitesAt, watcherOf } from '../decorators/method-site.js';
 import { signalIndexAt, type Declaration, type MethodSite } from '../decorators/policy-host.js';
-import { transportsOf, takesHttpObjects } from '../internals/metadata.js';
+import { accessOf, transportsOf, takesHttpObjects } from '../internals/metadata.js';
 import { markHandler } from '../transports/handler-plan.js';
 import { isOperational } from '../transports/http/operational-route.js';
 import { unattendedOf } from '../transports/unattended.js';
@@ -20,7 +20,6 @@ import { returnsAt, signatureOf } from './method-signature.js';
 import { nearest, resolveUses, type DeclaredUse, type Levels } from './policy-resolver.js';
 
 export interface BoundMethod extends ProtectedMethod {
-  readonly priority: PriorityLevel;
   /** A health or metrics route. */
   readonly operational: boolean;
   /** Whether anything of ours runs around the method itself. */
@@ -30,8 +29,8 @@ export interface BoundMethod extends ProtectedMethod {
 /** What one application does with the methods of one class. */
 export interface BoundClass {
   readonly methods: Map<string, BoundMethod>;
-  /** A wrapped method with no entry here is called as it is. */
-  readonly calls: Map<MethodSite, ProtectedCall>;
+  /** A wrapped method with no call here is called as it is. */
+  readonly calls: Map<MethodSite, ProtectedCall | undefined>;
 }
 
 export interface BindingServices {
@@ -56,7 +55,7 @@ const prioritySchema = oneOf(PRIORITIES);
 export function bindClass(owner: Type<object>, services: BindingServices): BoundClass {
   const prototype = owner.prototype as object;
   const chain = [...prototypeChain(prototype)];
-  const classLevels = chain.map((link) => ownClassDeclarations(link.constructor)).reverse();
+  const classLevels = classLevelsOf(owner);
   const covered = coveredKeys(prototype, classLevels.flat());
   const bound: BoundClass = { methods: new Map(), calls: new Map() };
   const reached = new Set<MethodSite | undefined>();
@@ -82,8 +81,31 @@ export function bindClass(owner: Type<object>, services: BindingServices): Bound
       bindMethod(owner, { name, key, sites, classLevels: [] }, services, bound);
     }
   }
-  if (![...bound.methods.values()].some(({ isRoute }) => isRoute)) refusePriority(classLevels);
   return bound;
+}
+
+/** Composes a class's policies around a plain method, once that has given a stream. */
+export function bindWatched(
+  owner: Type<object>,
+  site: MethodSite,
+  services: BindingServices,
+  bound: BoundClass,
+): void {
+  const { key } = site;
+  // A parent's method that is reached through `super` is protected with the one that called it.
+  if (watcherOf(Reflect.get(owner.prototype as object, key) as Method) !== site) return;
+  const target = {
+    name: `${owner.name}.${key}`,
+    key,
+    sites: [site],
+    classLevels: classLevelsOf(owner),
+  };
+  bindMethod(owner, target, services, bound);
+}
+
+function classLevelsOf(owner: Type<object>): Levels {
+  const chain = [...prototypeChain(owner.prototype as object)];
+  return chain.map((link) => ownClassDeclarations(link.constructor)).reverse();
 }
 
 function bindMethod(
@@ -97,7 +119,6 @@ function bindMethod(
   const levels = [...classLevels, own];
   const transports = exposed ? transportsOf(exposed) : [];
   const isRoute = transports.includes('http');
-  if (exposed && !isRoute) refusePriority([own]);
   const operational =
     isRoute && exposed !== undefined && isOperational(owner, exposed, services.singletonOf(owner));
   const inherited = isRoute && !operational ? services.globalUses() : [];
@@ -115,7 +136,8 @@ function bindMethod(
     unattended: exposed && unattendedOf({ owner, key, method: exposed }, environment),
     ...signatureOf(innermost),
     takesHttpObjects: isRoute && takesHttpObjects(owner, key),
-    priority: priority ? parseOptions(prioritySchema, priority.args[0], priority.place) : 'normal',
+    access: exposed && accessOf(exposed),
+    priority: priority && parseOptions(prioritySchema, priority.args[0], priority.place),
     singleton: () => services.singletonOf(owner),
     isWrapped: false,
   };
@@ -141,15 +163,6 @@ function coveredKeys(prototype: object, [first]: readonly Declaration[]): Set<st
   if (!first || covered.size > 0) return covered;
   throw new ResilienceConfigError(
     first.place,
-    `would protect nothing: ${prototype.constructor.name} has no handler and no async method`,
-  );
-}
-
-function refusePriority(levels: Levels): void {
-  const priority = nearest('Priority', levels);
-  if (!priority) return;
-  throw new ResilienceConfigError(
-    priority.place,
-    'ranks HTTP routes only. In a queue, use the priority option of @Backpressure',
+    `would protect nothing: ${prototype.constructor.name} has no methods`,
   );
 }

@@ -14,7 +14,8 @@ export function Backpressure(options?: BackpressureOptions | string): PolicyDeco
 }
 
 /**
- * Sets a route's rank at the overload gate: `'low'` is shed first and `'critical'` never.
+ * Sets the rank of a handler or a method, and of the calls inside it, wherever they wait. At the
+ * overload gate, `'low'` is shed first and `'critical'` never.
  *
  * @example
  * @Post('checkout')

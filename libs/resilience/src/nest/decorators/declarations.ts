@@ -2,7 +2,7 @@ import type { Method } from '../../core/calls/method-runner.js';
 import { returnKindOf } from '../../core/calls/pipeline.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import { adopt, handlersOf, methodsOf, type ClassMethod } from './class-methods.js';
-import { sitesAt, wrapMethod } from './method-site.js';
+import { sitesAt, watchMethod, wrapMethod } from './method-site.js';
 import {
   requirePolicyHost,
   SIGNAL_INDEX,
@@ -57,13 +57,16 @@ export function ownClassDeclarations(owner: object): readonly Declaration[] {
   return (Reflect.getOwnMetadata(CLASS_DECLARATIONS, owner) as Declaration[] | undefined) ?? [];
 }
 
-/** Wraps what a class's decorators cover: its handlers or, if it has none, its async methods. */
+/** Wraps what a class's decorators cover: its handlers or, if it has none, its methods. */
 export function coverClass(prototype: object): string[] {
   const handlers = handlersOf(prototype);
   adopt(prototype, handlers);
-  const covered = handlers.length > 0 ? handlers : methodsOf(prototype).filter(isAsyncWork);
+  const covered = handlers.length > 0 ? handlers : methodsOf(prototype).filter(isNoHook);
   for (const method of covered) {
-    if (sitesAt(method.holder, method.key).length === 0) wrapOn(prototype, method);
+    const { holder, key } = method;
+    if (sitesAt(holder, key).length > 0) continue;
+    if (handlers.length > 0 || isAsyncWork(method)) wrapOn(prototype, method);
+    else watchMethod(prototype, key, holder);
   }
   return covered.map(({ key }) => key);
 }
@@ -77,10 +80,14 @@ export function wrapOn(prototype: object, { key, holder }: ClassMethod): MethodS
   return site;
 }
 
+function isNoHook({ key }: ClassMethod): boolean {
+  return !LIFECYCLE_HOOKS.has(key);
+}
+
 function isAsyncWork({ holder, key, method }: ClassMethod): boolean {
-  if (LIFECYCLE_HOOKS.has(key)) return false;
   return (
-    returnKindOf(sitesAt(holder, key).at(-1)?.original ?? method) !== 'unknown' ||
+    returnKindOf(method) !== 'unknown' ||
+    signalIndexAt(holder, key) !== undefined ||
     Reflect.getOwnMetadata('design:returntype', holder, key) === Promise
   );
 }

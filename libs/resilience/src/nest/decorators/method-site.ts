@@ -1,16 +1,11 @@
+import { types } from 'node:util';
 import type { Method } from '../../core/calls/method-runner.js';
 import { standInFor } from '../../core/calls/pipeline.js';
-import {
-  callWithoutHost,
-  POLICY_HOST,
-  requirePolicyHost,
-  type Hosted,
-  type MethodSite,
-} from './policy-host.js';
+import { isStream, isSubject } from '../../core/calls/streams.js';
+import { hostOf, requirePolicyHost, signalIndexAt, type MethodSite } from './policy-host.js';
 
 const SITES = 'nestjs-breakwater:sites';
-
-let siteCount = 0;
+const WATCHED = 'nestjs-breakwater:watched';
 
 /** A method's wrappers from the outside in. Another library's decorator stands between any two. */
 export function sitesAt(prototype: object, key: string | symbol): readonly MethodSite[] {
@@ -33,15 +28,36 @@ export function wrapMethod(
   if (inner[0]?.wrapper === original) return inner[0];
 
   const wrapper = standInFor(original, (self, args): unknown => {
-    const host = (self as Hosted | undefined)?.[POLICY_HOST];
-    return host ? host.call(site, self, args) : callWithoutHost(site, self, args);
+    const host = hostOf(site, self);
+    if (host) return host.call(site, self, args);
+    const signalIndex = signalIndexAt(holder, key);
+    if (signalIndex !== undefined) args[signalIndex] ??= new AbortController().signal;
+    return original.apply(self, args);
   });
-  const id = siteCount++;
-  const site = { id, prototype, holder, key: String(key), original, wrapper, declarations: [] };
+  const site = { prototype, holder, key: String(key), original, wrapper, declarations: [] };
   descriptor.value = withMetadataOf(original, wrapper);
   Reflect.defineMetadata(SITES, [site, ...inner], prototype, key);
   requirePolicyHost(prototype);
   return site;
+}
+
+/** Only its result shows whether a plain method is a helper or a call, so the host sees that. */
+export function watchMethod(prototype: object, key: string, holder: object): void {
+  const original = Reflect.get(prototype, key) as Method;
+  if (Reflect.hasMetadata(WATCHED, original)) return;
+  const wrapper = standInFor(original, (self, args): unknown => {
+    const result = original.apply(self, args);
+    const isCall = (isStream(result) && !isSubject(result)) || types.isPromise(result);
+    return (isCall && hostOf(site, self)?.adopt(site, self, args, result)) || result;
+  });
+  const site = { prototype, holder, key, original, wrapper, declarations: [] };
+  Reflect.defineMetadata(WATCHED, site, withMetadataOf(original, wrapper));
+  Object.defineProperty(prototype, key, { value: wrapper, writable: true, configurable: true });
+}
+
+/** The site that watches a function, if any. */
+export function watcherOf(method: Method): MethodSite | undefined {
+  return Reflect.getMetadata(WATCHED, method) as MethodSite | undefined;
 }
 
 /** Nest and its tools know a method by the metadata on its function. */

@@ -1,4 +1,5 @@
 import { Inject, Optional } from '@nestjs/common';
+import type { Stream } from '../../core/calls/call.js';
 import type { Method } from '../../core/calls/method-runner.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 
@@ -12,8 +13,6 @@ export interface Declaration {
 
 /** A wrapped method. It is shared by every application, so it holds no policy or state. */
 export interface MethodSite {
-  /** Unique in the process, for array look-ups. */
-  readonly id: number;
   /** Where the wrapper is. */
   readonly prototype: object;
   /** Where the method is written: `prototype`, or a parent of it. */
@@ -27,6 +26,13 @@ export interface MethodSite {
 /** Runs wrapped methods under one application's policies. */
 export interface PolicyHost {
   call(site: MethodSite, self: object, args: unknown[]): unknown;
+  /** Takes what a plain method under a class's decorator gave, and gives what its caller gets. */
+  adopt(
+    site: MethodSite,
+    self: object,
+    args: unknown[],
+    result: Stream | PromiseLike<unknown>,
+  ): unknown;
   /** Hears of each class that Nest makes an instance of. */
   welcome(owner: object): void;
 }
@@ -83,20 +89,19 @@ export function openHost(host: PolicyHost): () => void {
   return () => openHosts.delete(reference);
 }
 
-/** For an instance made by `new` or by a scoped factory, or a method called without its instance. */
-export function callWithoutHost(site: MethodSite, self: object, args: unknown[]): unknown {
+/**
+ * An instance that was made by `new` or by a scoped factory gets the one open application. Only a
+ * unit test may have none.
+ */
+export function hostOf(site: MethodSite, self: Hosted | undefined): PolicyHost | undefined {
+  if (self?.[POLICY_HOST]) return self[POLICY_HOST];
   for (const reference of openHosts) if (!reference.deref()) openHosts.delete(reference);
   const [first] = openHosts;
-  const host = openHosts.size === 1 ? first?.deref() : undefined;
-  if (host) return host.call(site, self, args);
-  if (first || !isUnitTest()) {
-    const cause = first
-      ? `${openHosts.size} applications are open, and none of them made this instance. Get it from one, or close the others`
-      : 'no application that imports ResilienceModule is open';
-    const place = `${site.prototype.constructor.name}.${site.key}`;
-    throw new ResilienceConfigError(place, `cannot be protected: ${cause}`);
-  }
-  const signalIndex = signalIndexAt(site.holder, site.key);
-  if (signalIndex !== undefined) args[signalIndex] ??= new AbortController().signal;
-  return site.original.apply(self, args);
+  if (openHosts.size === 1) return first?.deref();
+  if (!first && isUnitTest()) return undefined;
+  const cause = first
+    ? `${openHosts.size} applications are open, and none of them made this instance. Get it from one, or close the others`
+    : 'no application that imports ResilienceModule is open';
+  const place = `${site.prototype.constructor.name}.${site.key}`;
+  throw new ResilienceConfigError(place, `cannot be protected: ${cause}`);
 }

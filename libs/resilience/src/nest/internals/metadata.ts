@@ -1,4 +1,5 @@
 // What Nest's decorators leave on classes and methods.
+import { RequestMethod } from '@nestjs/common';
 import { ROUTE_ARGS_METADATA } from '@nestjs/common/constants.js';
 import { RouteParamtypes } from '@nestjs/common/enums/route-paramtypes.enum.js';
 import type { Method } from '../../core/calls/method-runner.js';
@@ -6,6 +7,7 @@ import type { Method } from '../../core/calls/method-runner.js';
 export type Transport = 'http' | 'rpc' | 'ws' | 'graphql';
 
 const GRAPHQL_ROOTS: unknown[] = ['Query', 'Mutation', 'Subscription'];
+const READS: unknown[] = [RequestMethod.GET, RequestMethod.HEAD, RequestMethod.OPTIONS];
 const { REQUEST, RESPONSE, NEXT } = RouteParamtypes;
 
 /** The transports through which Nest calls a method, with guards around it. */
@@ -21,6 +23,16 @@ export function transportsOf(method: Method): Transport[] {
     transports.push('graphql');
   }
   return transports;
+}
+
+/** Whether a handler only reads. A message's handler does not say. */
+export function accessOf(method: Method): 'read' | 'write' | undefined {
+  const transports = transportsOf(method);
+  if (transports.includes('http')) {
+    return READS.includes(Reflect.getMetadata('method', method)) ? 'read' : 'write';
+  }
+  if (!transports.includes('graphql')) return undefined;
+  return Reflect.getMetadata('graphql:resolver_type', method) === 'Mutation' ? 'write' : 'read';
 }
 
 export function isGateway(owner: object): boolean {

@@ -1,7 +1,6 @@
 import type { Type } from '@nestjs/common';
 import type { Module } from '@nestjs/core/injector/module.js';
 import type { Origin, CallRequest } from '../../core/calls/call.js';
-import type { Cancellation } from '../../core/calls/cancellation.js';
 import type { MaybePromise } from '../../core/maybe-promise.js';
 import type { PriorityLevel } from '../../core/priority.js';
 import type { Refusal } from '../../policies/rate-limit/rules/refusal.js';
@@ -46,6 +45,8 @@ export interface HandlerPlan {
   /** Whether the handler sends its own response. */
   readonly takesResponse: boolean;
   readonly isSse: boolean;
+  /** Whether a hang-up could cut it between two steps: it is no read or stream, and takes no signal. */
+  readonly isWrite: boolean;
 }
 
 export function unroutedPlan(rules: readonly Rule[]): HandlerPlan {
@@ -61,6 +62,7 @@ export function unroutedPlan(rules: readonly Rule[]): HandlerPlan {
     answersAccepted: false,
     takesResponse: false,
     isSse: false,
+    isWrite: false,
   };
 }
 
@@ -89,7 +91,7 @@ export interface HandlerState extends Subject, CallRequest {
   address(): string | undefined;
   user(): unknown;
   /** Fires when the client goes away before its answer. */
-  cancellation(): Cancellation;
+  signal(): AbortSignal;
   /** Charges the rules that are due by `point`, and writes their headers. */
   decideUpTo(point: Point): MaybePromise<Refusal | undefined>;
   /** Every guard and interceptor has let it through. */

@@ -43,7 +43,7 @@ export class HandlerPlans {
   }
 
   private plan(handler: HandlerRef, method: BoundMethod): HandlerPlan {
-    const { uses, priority, operational, isRoute, isWrapped } = method;
+    const { uses, priority = 'normal', operational, isRoute, isWrapped } = method;
     const [queue] = usesOf(backpressure, uses);
     const answersAccepted = queue?.policy.answersAccepted(queue.options) ?? false;
     const ownsResponse = isRoute && takesResponse(handler.owner, handler.key);
@@ -53,6 +53,7 @@ export class HandlerPlans {
         "respond 'accepted' answers before the method runs, so it cannot take @Res() or @Next()",
       );
     }
+    const { isSse } = routeMetadataOf(handler);
     return {
       handler,
       name: method.name,
@@ -63,7 +64,8 @@ export class HandlerPlans {
       isRoute,
       needsContext: isWrapped,
       takesResponse: ownsResponse,
-      isSse: routeMetadataOf(handler).isSse,
+      isSse,
+      isWrite: method.access !== 'read' && method.signalIndex === undefined && !isSse,
       answersAccepted: this.isOn && answersAccepted,
     };
   }

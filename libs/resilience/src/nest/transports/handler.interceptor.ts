@@ -6,8 +6,10 @@ import {
   type ExecutionContext,
   type NestInterceptor,
 } from '@nestjs/common';
-import { catchError, tap, throwError, type Observable } from 'rxjs';
-import { runInContext } from '../../core/calls/call.js';
+import { catchError, finalize, tap, throwError, type Observable } from 'rxjs';
+import { Call } from '../../core/calls/call.js';
+import { CallContext } from '../../core/calls/context.js';
+import { onAbort } from '../../core/calls/signals.js';
 import type { HandlerLimits } from './handler-limits.js';
 import type { HandlerPlan, HandlerState } from './handler-plan.js';
 import { before } from '../internals/handlers.js';
@@ -47,9 +49,24 @@ function handleInContext(
   state: HandlerState,
   next: CallHandler,
 ): Observable<unknown> {
-  const cancellation = plan.answersAccepted ? undefined : state.cancellation();
-  const context = { entry: plan.handler, origin: plan.origin, request: state, cancellation };
-  return runInContext(context, () => next.handle());
+  const call = new Call(state, []);
+  call.origin = plan.origin;
+  call.request = state;
+  let hasEmitted = false;
+  if (!plan.answersAccepted) {
+    onAbort(state.signal(), (reason) => {
+      // A write that has begun goes on to its end, unless it has turned out to stream its answer.
+      const isStreaming = plan.isRoute ? state.hasResponded : hasEmitted;
+      if (!plan.isWrite || !call.hasRun || isStreaming) call.controller.abort(reason);
+    });
+  }
+  const context = new CallContext(call, plan.handler);
+  return context
+    .run(() => next.handle())
+    .pipe(
+      tap(() => (hasEmitted = true)),
+      finalize(context.end),
+    );
 }
 
 function isAsyncIterator(value: unknown): value is AsyncIterator<unknown> {

@@ -1,7 +1,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
 import type { Origin } from '../../core/calls/call.js';
-import { Cancellation } from '../../core/calls/cancellation.js';
+import { following } from '../../core/calls/signals.js';
 import { ResilienceError } from '../../core/errors.js';
 import { andThen, type MaybePromise } from '../../core/maybe-promise.js';
 import type { Refusal } from '../../policies/rate-limit/rules/refusal.js';
@@ -38,7 +38,7 @@ export class MessageState implements HandlerState {
   readonly origin: Origin | undefined;
   private readonly ledger: StagedLedger;
   private readonly sender: Sender;
-  private disconnect: Cancellation | undefined;
+  private disconnect: AbortController | undefined;
   private hasEnded = false;
 
   constructor(
@@ -70,7 +70,7 @@ export class MessageState implements HandlerState {
     this.hasEnded = true;
     if (isInvalidInput(error)) this.ledger.releaseEstimates();
     // A sender who hangs up keeps the charge, or that would be a free try.
-    if (!this.disconnect?.cancelled) this.ledger.settleError(hasOutput ? undefined : error);
+    if (!this.disconnect?.signal.aborted) this.ledger.settleError(hasOutput ? undefined : error);
     if (!(error instanceof ResilienceError)) return error;
     this.sender.http?.showRetryAfter(error);
     return this.transport?.refuse(error, this.context, this.plan) ?? error;
@@ -93,13 +93,14 @@ export class MessageState implements HandlerState {
     return this.sender.headers?.[name];
   }
 
-  cancellation(): Cancellation {
-    if (this.disconnect) return this.disconnect;
-    const disconnect = (this.disconnect = new Cancellation(this.sender.http?.cancellation()));
+  signal(): AbortSignal {
+    if (this.disconnect) return this.disconnect.signal;
+    const { http } = this.sender;
+    const disconnect = (this.disconnect = http ? following(http.signal()) : new AbortController());
     this.transport?.onHangUp?.(this.context, () => {
-      if (!this.hasEnded) disconnect.cancel(clientWentAway());
+      if (!this.hasEnded) disconnect.abort(clientWentAway());
     });
-    return disconnect;
+    return disconnect.signal;
   }
 
   streaming(): undefined {

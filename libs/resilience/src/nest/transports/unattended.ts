@@ -1,6 +1,7 @@
 // Methods that are called for an event, a schedule or a job, so that nobody can be told of a refusal.
 import type { Type } from '@nestjs/common';
-import { currentContext, runInContext, type Origin } from '../../core/calls/call.js';
+import type { Origin } from '../../core/calls/call.js';
+import { detachedContext } from '../../core/calls/context.js';
 import type { Method } from '../../core/calls/method-runner.js';
 import { standInFor } from '../../core/calls/pipeline.js';
 import type { Environment } from '../../core/environment.js';
@@ -68,8 +69,7 @@ export function passOriginOn(owner: Type<object>): void {
 function withOrigin({ owner, key, method }: Candidate, origin: Origin): Method {
   const isProcessor = isBullProcessor(owner, key);
   const standIn = standInFor(method, (self, args) => {
-    const context = { origin, holds: currentContext()?.holds };
-    const result = runInContext(context, () => method.apply(self, args));
+    const result = detachedContext({ origin }).runToEnd(() => method.apply(self, args));
     if (!isProcessor) return result;
     return Promise.resolve(result).catch((error: unknown) => {
       if (isRefusal(error)) return delayJob(error, args, true);

@@ -23,7 +23,8 @@ import { PRIORITIES, type PriorityLevel } from '../../core/priority.js';
 import type { CallFunction, Overflow } from './backpressure.options.js';
 
 export interface UseSettings {
-  readonly priority: PriorityLevel | CallFunction<unknown>;
+  /** With none, a call has that of its `@Priority`. */
+  readonly priority?: PriorityLevel | CallFunction<unknown> | undefined;
   readonly respond: 'result' | 'accepted';
 }
 
@@ -168,7 +169,6 @@ function toSettings(parsed: v.InferOutput<typeof queueOptions>): QueueSettings {
     fairBy: rest.fairBy,
     durable: rest.durable,
     keep: { ageMs: keep.age, count: keep.count },
-    priority: rest.priority ?? 'normal',
     respond: rest.respond ?? 'result',
   };
 }

@@ -11,7 +11,7 @@ export function newQueueCounts(): QueueCounts {
 /** Which count a run that rejected adds to. */
 export function outcomeOfError(call: Call, error: unknown): RunOutcome {
   if (error instanceof CallTimeoutError) return 'timedOut';
-  return call.cancellation.cancelled ? 'cancelled' : 'failed';
+  return call.signal.aborted ? 'cancelled' : 'failed';
 }
 
 /** Resolves once the work that policies gave up on has ended, which is when a slot is free. */

@@ -26,9 +26,10 @@ export function placeBy(
   method: ProtectedMethod,
 ): (call: Call) => MaybePromise<Placement> {
   const { fairBy, key } = policy.settings;
-  const fixed = { priority: typeof priority === 'string' ? priority : 'normal', tenant: '' };
-  if (typeof priority === 'string' && !fairBy && !key) return () => fixed;
   return (call) => {
+    const usual = typeof priority === 'string' ? priority : (call.priority ?? 'normal');
+    const fixed = { priority: usual, tenant: '' };
+    if (typeof priority !== 'function' && !fairBy && !key) return fixed;
     const args = optionArguments(call, method);
     const { concurrencyOf } = policy.settings;
     if (!args && concurrencyOf) {
@@ -38,7 +39,8 @@ export function placeBy(
       );
     }
     if (!args) return fixed;
-    const level = typeof priority === 'string' ? priority : toPriority(priority(...args), method);
+    const level =
+      typeof priority === 'function' ? toPriority(priority(...args) ?? usual, method) : usual;
     const tenant = fairBy ? shortened(keyText(fairBy(...args), method.name, 'fairBy')) : '';
     if (!key) return { priority: level, tenant };
     const placed = ([text, limit]: unknown[]): Placement => ({
@@ -64,8 +66,7 @@ function shortened(key = ''): string {
 }
 
 function toPriority(value: unknown, method: ProtectedMethod): PriorityLevel {
-  const level =
-    PRIORITIES.find((name) => name === value) ?? readWord(value ?? 'normal', PRIORITIES);
+  const level = PRIORITIES.find((name) => name === value) ?? readWord(value, PRIORITIES);
   if (level) return level;
   throw new ResilienceConfigError(
     method.name,

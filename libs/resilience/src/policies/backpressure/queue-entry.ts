@@ -1,7 +1,6 @@
-import type { AsyncResource } from 'node:async_hooks';
-import type { Call, Invoke } from '../../core/calls/call.js';
-import type { Completion } from '../../core/calls/completion.js';
+import type { Call, Hold } from '../../core/calls/call.js';
 import type { LinkedList } from '../../core/linked-list.js';
+import type { Deferred } from '../../core/promises.js';
 import type { Placement } from './queue.js';
 import type { Claim } from './shared/shared-slots.js';
 import type { TenantQueue, Waiter } from './waiting/priority-queue.js';
@@ -9,10 +8,6 @@ import type { WaitingRoom } from './waiting/waiting-room.js';
 
 /** Why an admitted call leaves without running. */
 export type Eviction = 'dropped' | 'queue_timeout' | 'shutting_down' | 'store_unavailable';
-
-export interface EntryCompletion extends Completion {
-  reject(error: unknown, eviction?: Eviction): void;
-}
 
 /** One key's slots and waiters. It lasts only as long as it has entries. */
 export class SlotPool {
@@ -43,9 +38,19 @@ export class QueueEntry implements Waiter<QueueEntry> {
   pool!: SlotPool;
   arrivedAt = 0;
   inOrder = false;
-  onCancel: ((entry: QueueEntry, reason: unknown) => void) | undefined = undefined;
-  /** The caller's async context. Taken only if the call may not start at once. */
-  context: AsyncResource | undefined = undefined;
+  /** Settles when it gets a slot or is turned away. It is made only for an entry that waits. */
+  turn: Deferred | undefined = undefined;
+  eviction: Eviction | undefined = undefined;
+  hasSlot = false;
+  /** Set once it has stepped out of a slot in the middle of its run. */
+  hasBegun = false;
+  /** What the calls around it hold. */
+  readonly outerHolds: Hold | undefined;
+  startedAt = 0;
+  /** How many ran when it started. */
+  inFlight = 0;
+  /** Set on a job's run that ended only to be tried again, and so counts as nothing. */
+  isPutBack = false;
   line: TenantQueue<QueueEntry> | undefined = undefined;
   previous: QueueEntry | undefined = undefined;
   next: QueueEntry | undefined = undefined;
@@ -55,21 +60,23 @@ export class QueueEntry implements Waiter<QueueEntry> {
   lender: QueueEntry | undefined = undefined;
   borrower: QueueEntry | undefined = undefined;
   nextBorrowers: LinkedList<QueueEntry> | undefined = undefined;
-  outlivedLender = false;
+  /** The methods that have had its slot, from the first lender down to its own. */
+  lineage: readonly object[];
+  /** Set on a recursive call, whose caller may be waiting for it in the very slot that it needs. */
+  caller: QueueEntry | undefined = undefined;
+  /** How many Observables have gone on without the slot that it lent them. */
+  feeds = 0;
 
   constructor(
     readonly call: Call,
-    readonly done: EntryCompletion,
-    readonly run: Invoke,
+    readonly method: object,
     readonly placement: Placement,
     /** Nobody could be told of a refusal, so it waits past `maxDepth`. */
-    readonly unattended: boolean,
+    public unattended: boolean,
     /** Set on an accepted job, which hears when it has a slot or a place. */
     readonly job?: { admitted(): void },
-  ) {}
-
-  /** As a follower of its call's cancellation. */
-  cancel(reason: unknown): void {
-    this.onCancel?.(this, reason);
+  ) {
+    this.outerHolds = call.holds;
+    this.lineage = [method];
   }
 }

@@ -3,7 +3,6 @@ import fc from 'fast-check';
 import { simulatedQueue } from '../../../../../test/support/simulation.js';
 import { deferred } from '../../../../../test/support/wait.js';
 import { Call } from '../../core/calls/call.js';
-import { Cancellation, WITHDRAWN } from '../../core/calls/cancellation.js';
 import { CircuitOpenError } from '../../core/errors.js';
 import { PRIORITIES } from '../../core/priority.js';
 
@@ -91,9 +90,9 @@ it('starts, refuses, drops and expires exactly the calls that a reference model 
     for (const next of script as any[]) {
       if ('call' in next) {
         const id = gates.push(deferred()) - 1;
-        tokens.push(new Cancellation());
+        tokens.push(new Call({}, [id, next.call]));
         model.call(id, next.call);
-        invoke(new Call({}, [id, next.call], tokens[id])).then(
+        invoke(tokens[id]).then(
           () => (outcomes[id] = 'done'),
           (error) => (outcomes[id] = error.code),
         );
@@ -103,7 +102,7 @@ it('starts, refuses, drops and expires exactly the calls that a reference model 
         gates[id].resolve();
       } else if ('cancel' in next && tokens.length > 0) {
         model.leave(next.cancel % tokens.length, 'cancelled');
-        tokens[next.cancel % tokens.length].cancel({ code: 'cancelled' });
+        tokens[next.cancel % tokens.length].controller.abort({ code: 'cancelled' });
       }
       model.wait(next.wait ?? 0);
       await clock.advance(next.wait ?? 0);
@@ -133,20 +132,19 @@ it('gives every call and job one outcome and leaks no slot, whatever happens', a
     tenant: fc.nat(3),
     runMs: fc.nat(250),
     cancelAfterMs: fc.option(fc.nat(200)),
-    ending: fc.constantFrom('value', 'value', 'error', 'refusal', 'abandon', 'restart'),
+    ending: fc.constantFrom('value', 'value', 'error', 'refusal', 'abandon'),
   });
   const arrivals = fc.array(arrival, { maxLength: 60, size: 'max' });
   const closeAt = fc.option(fc.nat(2000), { freq: 2 });
 
   const property = fc.asyncProperty(options, arrivals, closeAt, async (limits, script, closeMs) => {
-    let [working, mostWorking, restarts] = [0, 0, 0];
+    let [working, mostWorking] = [0, 0];
     const runs = new Map();
     const placing = { priority: (plan) => plan.priority, fairBy: (plan) => plan.tenant };
     const rig = simulatedQueue({ ...limits, ...placing }, async (call) => {
       const plan: any = call.args[0];
       runs.set(plan, (runs.get(plan) ?? 0) + 1);
       if (plan.ending === 'refusal' && runs.get(plan) < 3) throw new CircuitOpenError('db', 1);
-      if (plan.ending === 'restart' && !plan.isJob && ++restarts) throw WITHDRAWN;
       mostWorking = Math.max(mostWorking, ++working);
       const work = rig.pause(plan.runMs).then(() => working--);
       if (plan.ending === 'abandon') call.abandon(work);
@@ -162,9 +160,10 @@ it('gives every call and job one outcome and leaks no slot, whatever happens', a
     const room = limits.overflow === 'defer' ? 2 * limits.maxDepth : limits.maxDepth;
     for (const plan of script.map((planned) => ({ ...planned }))) {
       await clock.advance(plan.afterMs);
-      const token = new Cancellation();
-      if (plan.cancelAfterMs !== null) clock.setTimer(() => token.cancel({}), plan.cancelAfterMs);
-      const answer = plan.isJob ? rig.enqueue(plan) : rig.invoke(new Call({}, [plan], token));
+      const call = new Call({}, [plan]);
+      if (plan.cancelAfterMs !== null)
+        clock.setTimer(() => call.controller.abort({}), plan.cancelAfterMs);
+      const answer = plan.isJob ? rig.enqueue(plan) : rig.invoke(call);
       const note = (outcome) => answers.set(plan, outcome);
       answer.then(note, note);
       const { depth, deferred } = queue.lastKnownStats();
@@ -182,7 +181,7 @@ it('gives every call and job one outcome and leaks no slot, whatever happens', a
       expect(runs.get(plan) ?? 0).toBeLessThanOrEqual(turnedAway ? 0 : 1);
     }
     const { refused, dropped, expired, timedOut } = queue.counts;
-    expect(total(queue.counts) + restarts).toBe(script.length);
+    expect(total(queue.counts)).toBe(script.length);
     expect(refusalEvents).toBe(refused + dropped + expired + timedOut);
     expect(mostWorking).toBeLessThanOrEqual(limits.concurrency);
     expect(queue.lastKnownStats()).toMatchObject({ running: 0, depth: 0, deferred: 0 });

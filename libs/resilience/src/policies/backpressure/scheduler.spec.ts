@@ -2,7 +2,6 @@ import { describe, expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import { simulatedQueue } from '../../../../../test/support/simulation.js';
 import { Call } from '../../core/calls/call.js';
-import { promised } from '../../core/calls/completion.js';
 import { CircuitOpenError } from '../../core/errors.js';
 
 const hang = () => new Promise(() => undefined);
@@ -21,10 +20,10 @@ describe('a call that nobody could be told about', () => {
   it('is refused if it is a scheduled tick under maxDepth 0, but not if made inside one', async () => {
     const rig = simulatedQueue({ concurrency: 1, maxDepth: 0 }, hang);
     const scheduled: any = { name: 'Cron.tick', unattended: { origin: 'schedule' } };
-    const tick = rig.policy.protect({}, scheduled, hang);
+    const tick = rig.protect(scheduled);
     const call = () => Object.assign(new Call({}, []), { origin: 'schedule' as const });
-    void promised(tick, call());
-    expect(await codeOf(promised(tick, call()))).toBe('queue_full');
+    void tick(call());
+    expect(await codeOf(tick(call()))).toBe('queue_full');
     void rig.invoke(call());
     expect(rig.policy.stats()).toMatchObject({ running: 1, depth: 1, refused: 1 });
   });
@@ -57,10 +56,12 @@ describe('a nested call', () => {
       roots,
       async (concurrency, plans) => {
         let [made, ended, working, mostWorking] = [0, 0, 0, 0];
+        const methods = [];
         const start = (plan, outer?: Call) => {
+          const depth = outer ? (outer.args[1] as number) + 1 : 0;
           made++;
-          const call = Object.assign(new Call({}, [plan]), { holds: outer?.holds });
-          return codeOf(rig.invoke(call)).then(() => ended++);
+          const call = Object.assign(new Call({}, [plan, depth]), { holds: outer?.holds });
+          return codeOf((methods[depth] ??= rig.protect())(call)).then(() => ended++);
         };
         const rig = simulatedQueue({ concurrency }, async (call) => {
           const plan: any = call.args[0];
@@ -94,7 +95,7 @@ describe('a nested call', () => {
     void rig.call();
     const other = rig.call('other');
     await rig.clock.advance('1s');
-    expect(await other).toBe(2);
+    expect(await other).toBe(1);
   });
 });
 

@@ -1,25 +1,38 @@
-import { AsyncResource } from 'node:async_hooks';
+import type { Hold, Next, StreamWatcher } from '../../core/calls/call.js';
+import { onAbort } from '../../core/calls/signals.js';
 import type { Environment } from '../../core/environment.js';
-import { OverloadedError, StoreUnavailableError, type ResilienceError } from '../../core/errors.js';
+import {
+  isRefusal,
+  OverloadedError,
+  StoreUnavailableError,
+  type ResilienceError,
+} from '../../core/errors.js';
 import { IdleWaiters } from '../../core/idle-waiters.js';
-import type { MaybePromise } from '../../core/maybe-promise.js';
+import { LinkedList } from '../../core/linked-list.js';
 import type { PolicyIdentity } from '../../core/policy.js';
+import { deferred } from '../../core/promises.js';
 import { AdaptiveLimit } from './adaptive/adaptive-limit.js';
 import type { QueueSettings } from './backpressure.settings.js';
 import { drainTimeMs } from './drain-rate.js';
 import { figuresOf } from './figures.js';
-import { newQueueCounts } from './outcome.js';
-import type { Eviction, QueueEntry, SlotPool } from './queue-entry.js';
-import type { QueueFigures } from './queue.js';
+import { abandonedWorkEnded, newQueueCounts, outcomeOfError, type RunOutcome } from './outcome.js';
+import { QueueEntry, type Eviction, type SlotPool } from './queue-entry.js';
+import type { QueueCounts, QueueFigures } from './queue.js';
 import { SlotPools } from './slot-pools.js';
-import { Slots, type SlotListener } from './slots.js';
+import { Slots } from './slots.js';
 import { PutBacks } from './waiting/put-backs.js';
 import { WaitLimit } from './waiting/wait-limit.js';
 
 export type Refusal = Eviction | 'queue_full';
 
-/** Takes each entry of an in-process queue from its arrival to its one outcome. */
-export class Scheduler implements SlotListener {
+/** An Observable cannot be held back, so only a few may go on without their caller's slot. */
+const MOST_FEEDS = 4;
+
+/**
+ * Takes each entry of an in-process queue from its arrival to its one outcome. A call that is made
+ * inside another takes a free slot, or else borrows its caller's, unless it is recursive.
+ */
+export class Scheduler {
   readonly counts = newQueueCounts();
   readonly idle = new IdleWaiters(this);
   protected readonly pools: SlotPools;
@@ -36,7 +49,7 @@ export class Scheduler implements SlotListener {
   ) {
     const { clock } = environment;
     this.pools = new SlotPools(settings, environment.settings.maxKeys);
-    this.slots = new Slots(clock, this.counts, this);
+    this.slots = new Slots();
     this.putBacks = new PutBacks(clock, (entries) => {
       this.rejoin(entries);
     });
@@ -51,34 +64,86 @@ export class Scheduler implements SlotListener {
     return this.slots.running > 0 || (this.pools.waiting > 0 && !this.paused);
   }
 
-  /** Starts, queues or refuses the entry. */
+  /** Gives the entry a slot or a place in line, or throws its refusal. `run` must follow. */
   admit(entry: QueueEntry): void {
     const pool = this.pools.enter(entry.placement);
-    if (!pool) {
-      entry.done.reject(this.refuse('queue_full'));
-      return;
-    }
+    if (!pool) throw this.refuse('queue_full');
     entry.pool = pool;
     const now = (entry.arrivedAt = this.environment.clock.now());
     // The call may have brought a higher limit for its key.
     if (entry.placement.concurrency !== undefined) this.fill(pool, now);
-    this.settle(entry, this.route(entry, now));
-    if (!entry.awaits) return;
-    entry.onCancel = this.cancelled;
-    entry.call.cancellation.onCancel(entry);
+    const code = this.route(entry, now);
+    if (!code) return;
+    this.leave(entry);
+    throw this.refuse(code, pool);
+  }
+
+  /** Runs an admitted entry in its turn. The slot stays taken until the work has really ended. */
+  async run(entry: QueueEntry, next: Next): Promise<unknown> {
+    const { call, pool } = entry;
+    if (entry.turn) await this.waitForTurn(entry);
+    const hold = call.hold(pool, entry);
+    const isLoan = entry.lender !== undefined;
+    if (isLoan) call.watch(this.loanWatcher(entry));
+    let outcome: RunOutcome = 'completed';
+    // A refusal says nothing about how long the work takes.
+    let isSample = !isLoan;
+    try {
+      return await next(call);
+    } catch (error) {
+      outcome = outcomeOfError(call, error);
+      isSample &&= !isRefusal(error);
+      throw error;
+    } finally {
+      if (!entry.isPutBack) this.counts[outcome]++;
+      if (isSample) this.slots.measure(entry, outcome, this.environment.clock.now());
+      const finish = this.finish.bind(this, entry, hold, isSample);
+      if (call.abandoned) void abandonedWorkEnded(call).then(finish);
+      else finish();
+    }
+  }
+
+  /** Lets others have a running entry's slot. */
+  stepOut(entry: QueueEntry): void {
+    if (!entry.hasSlot) return;
+    const now = this.environment.clock.now();
+    const lender = this.slots.giveBack(entry);
+    this.freed?.(entry);
+    if (lender?.nextBorrowers?.first) this.resume(lender.nextBorrowers.first, now);
+    this.fill(entry.pool, now);
+    // Nested calls that were not awaited now wait like any other.
+    for (let next = entry.nextBorrowers?.first; next; next = entry.nextBorrowers?.first) {
+      this.unhold(next);
+      next.lender = undefined;
+      next.arrivedAt = now;
+      this.settle(next, this.route(next, now));
+    }
+  }
+
+  /** Waits for a slot for an entry that has stepped out. It has begun, so it waits past `maxDepth`. */
+  async stepBack(entry: QueueEntry): Promise<void> {
+    if (entry.hasSlot) return;
+    const now = (entry.arrivedAt = this.environment.clock.now());
+    entry.hasBegun = entry.unattended = true;
+    entry.lender = this.lenderOf(entry);
+    const code = entry.lender ? this.borrow(entry, entry.lender, now) : this.route(entry, now);
+    if (code) throw this.refusal(code, entry.pool);
+    if (entry.turn) await this.waitForTurn(entry);
   }
 
   /** Queues the next run of a job that is still running, to wait in front after a delay. */
-  putBack(entry: QueueEntry, { pool, arrivedAt }: QueueEntry, delayMs: number): void {
+  putBack(entry: QueueEntry, running: QueueEntry, delayMs: number): void {
+    const { pool, arrivedAt } = running;
+    running.isPutBack = true;
     entry.pool = pool;
     entry.arrivedAt = arrivedAt;
     pool.entries++;
+    this.pools.roomOf(pool);
+    this.hold(entry, 'time');
     if (this.closed) {
       this.evict(entry, 'shutting_down');
       return;
     }
-    this.pools.roomOf(pool);
-    this.hold(entry, 'time');
     const waitLeftMs = this.waitLimit.dueAt(entry) - this.environment.clock.now();
     this.putBacks.add(entry, Math.min(delayMs, waitLeftMs));
   }
@@ -105,28 +170,49 @@ export class Scheduler implements SlotListener {
 
   start?(): void;
 
-  close(): MaybePromise<void> {
+  close(): Promise<void> {
     this.closed = true;
     for (const entry of [...this.pools.waiters(), ...this.putBacks.takeAll()]) {
       this.evict(entry, 'shutting_down');
     }
+    return Promise.resolve();
   }
 
-  lent(entry: QueueEntry): void {
-    this.resume(entry, this.environment.clock.now());
-  }
+  /** The entry no longer has a slot. */
+  protected freed?(entry: QueueEntry): void;
 
-  finished(entry: QueueEntry, now: number): void {
-    const { pool, nextBorrowers } = entry;
-    this.fill(pool, now);
-    // Nested calls that were not awaited now wait like any other.
-    for (let next = nextBorrowers?.first; next; next = nextBorrowers?.first) {
-      this.unhold(next);
-      next.lender = undefined;
-      next.arrivedAt = now;
-      this.settle(next, this.route(next, now));
+  private async waitForTurn(entry: QueueEntry): Promise<void> {
+    const { turn, call } = entry;
+    const stopListening = onAbort(call.signal, (reason) => {
+      if (!entry.awaits) return;
+      this.turnAway(entry, 'cancelled', reason);
+    });
+    try {
+      await turn?.promise;
+    } finally {
+      entry.turn = undefined;
+      stopListening();
     }
+  }
+
+  private finish(entry: QueueEntry, hold: Hold, isSample: boolean): void {
+    hold.release();
+    if (isSample) this.slots.drainRate.record(this.environment.clock.now() - entry.startedAt);
+    this.stepOut(entry);
     this.leave(entry);
+  }
+
+  /** A stream's reader is often its lender, whose next call would otherwise wait for ever. */
+  private loanWatcher(entry: QueueEntry): StreamWatcher {
+    return {
+      paused: () => {
+        if (entry.lender) this.stepOut(entry);
+      },
+      gave: () => {
+        if (entry.lender && entry.lender.feeds++ < MOST_FEEDS) this.stepOut(entry);
+      },
+      resumed: () => this.stepBack(entry),
+    };
   }
 
   private setLimit(): void {
@@ -140,29 +226,41 @@ export class Scheduler implements SlotListener {
   }
 
   private route(entry: QueueEntry, now: number): Refusal | undefined {
-    const { pool } = entry;
     if (this.closed) return 'shutting_down';
-    const lender = entry.call.held(pool) as QueueEntry | undefined;
-    if (lender) return this.borrow(entry, lender, now);
-    return pool.limit === 0 ? 'queue_full' : this.seekSlot(entry, now);
+    entry.lender = this.lenderOf(entry);
+    return entry.pool.limit === 0 && !entry.lender ? 'queue_full' : this.seekSlot(entry, now);
+  }
+
+  /** Recursion gets no loan, or each call that starts the next would add one more to the slot. */
+  private lenderOf(entry: QueueEntry): QueueEntry | undefined {
+    const caller = entry.outerHolds?.find(entry.pool, QueueEntry);
+    if (!caller?.hasSlot) return undefined;
+    if (!caller.lineage.includes(entry.method)) return caller;
+    entry.caller = caller;
+    return undefined;
   }
 
   private borrow(entry: QueueEntry, lender: QueueEntry, now: number): Refusal | undefined {
-    if (lender.borrower && this.pools.isFull) return 'queue_full';
-    if (this.slots.borrow(entry, lender)) this.run(entry, now);
-    else this.hold(entry, 'loan');
+    if (!lender.borrower) this.grant(entry, now);
+    else if (this.pools.isFull) return 'queue_full';
+    else {
+      (lender.nextBorrowers ??= new LinkedList()).push(entry);
+      this.hold(entry, 'loan');
+    }
     return undefined;
   }
 
   protected seekSlot(entry: QueueEntry, now: number): Refusal | undefined {
     const { pool } = entry;
     const hasSlot = this.hasSlot(pool) && !pool.room?.size;
+    if (!hasSlot && entry.lender?.hasSlot) return this.borrow(entry, entry.lender, now);
+    entry.lender = undefined;
     if (!hasSlot) pool.room?.noteDemand(entry.placement);
     // A job may come back from a free slot, so it needs a place while others are coming back.
     const needsPlace = !hasSlot || (entry.job && (pool.putBack > 0 || this.pools.isFull));
     const place = !needsPlace || this.pools.placeFor(entry);
     if (!place) return 'queue_full';
-    if (hasSlot) this.run(entry, now);
+    if (hasSlot) this.grant(entry, now);
     else this.seat(entry, now, false);
     if (place !== true) this.evict(place, 'dropped');
     return undefined;
@@ -211,13 +309,14 @@ export class Scheduler implements SlotListener {
   private resume(entry: QueueEntry, now: number): void {
     this.unhold(entry);
     entry.call.trace?.waited(this.identity.name, now - entry.arrivedAt);
-    this.run(entry, now);
+    this.grant(entry, now);
   }
 
-  protected run(entry: QueueEntry, now: number): void {
+  protected grant(entry: QueueEntry, now: number): void {
+    entry.caller = undefined;
+    this.slots.take(entry, now);
     entry.job?.admitted();
-    if (entry.context) entry.context.runInAsyncScope(this.slots.start, undefined, entry, now);
-    else this.slots.start(entry, now);
+    entry.turn?.resolve();
   }
 
   /** Jobs that were put back are older than any waiter, so they go in front. */
@@ -232,7 +331,7 @@ export class Scheduler implements SlotListener {
   }
 
   protected hold(entry: QueueEntry, awaits: QueueEntry['awaits']): void {
-    entry.context ??= new AsyncResource('BreakwaterQueue');
+    entry.turn ??= deferred();
     entry.awaits = awaits;
     this.count(entry, 1);
   }
@@ -252,23 +351,17 @@ export class Scheduler implements SlotListener {
     else if (awaits === 'slot' && unattended) pool.unattended += change;
   }
 
-  private readonly cancelled = (entry: QueueEntry, reason: unknown): void => {
-    if (!entry.awaits) return;
-    this.counts.cancelled++;
-    this.leave(entry);
-    entry.done.reject(reason);
-  };
-
   protected leave(entry: QueueEntry): void {
     this.unhold(entry);
     this.pools.leave(entry.pool);
     this.idle.check();
   }
 
+  /** Refuses an entry that has waited to hear whether there is room. */
   protected settle(entry: QueueEntry, code: Refusal | undefined): void {
     if (!code) return;
-    this.leave(entry);
-    entry.done.reject(this.refuse(code, entry.pool));
+    this.unhold(entry);
+    this.turnAway(entry, 'refused', this.refusal(code, entry.pool));
   }
 
   private refuse(code: Refusal, pool?: SlotPool): ResilienceError {
@@ -277,9 +370,19 @@ export class Scheduler implements SlotListener {
   }
 
   protected evict(entry: QueueEntry, code: Eviction): void {
-    this.counts[code === 'queue_timeout' ? 'expired' : 'dropped']++;
+    entry.eviction = code;
+    this.unhold(entry);
+    const count = code === 'queue_timeout' ? 'expired' : 'dropped';
+    this.turnAway(entry, count, this.refusal(code, entry.pool));
+  }
+
+  private turnAway(entry: QueueEntry, count: keyof QueueCounts, error: unknown): void {
+    this.unhold(entry);
+    entry.turn?.reject(error);
+    // One that has begun is counted, and leaves, when its run ends.
+    if (entry.hasBegun) return;
+    this.counts[count]++;
     this.leave(entry);
-    entry.done.reject(this.refusal(code, entry.pool), code);
   }
 
   private refusal(code: Refusal, pool: SlotPool | undefined): ResilienceError {

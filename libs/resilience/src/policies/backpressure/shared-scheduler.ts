@@ -50,11 +50,6 @@ export class SharedScheduler extends Scheduler implements ClaimListener<QueueEnt
     await this.shared.close();
   }
 
-  override finished(entry: QueueEntry, now: number): void {
-    this.dropClaim(entry);
-    super.finished(entry, now);
-  }
-
   granted(claim: Claim<QueueEntry>): void {
     const now = this.environment.clock.now();
     const { holder } = claim;
@@ -63,8 +58,10 @@ export class SharedScheduler extends Scheduler implements ClaimListener<QueueEnt
     [holder.claim, entry.claim] = [entry.claim, claim];
     if (holder.claim) holder.claim.holder = holder;
     claim.holder = entry;
-    if (entry.line || !this.paused) this.startUnlessOverdue(entry, now);
-    else {
+    if (entry.line || !this.paused) {
+      entry.lender = undefined;
+      this.startUnlessOverdue(entry, now);
+    } else {
       this.dropClaim(entry);
       this.notGranted(entry);
     }
@@ -73,7 +70,7 @@ export class SharedScheduler extends Scheduler implements ClaimListener<QueueEnt
   notGranted(entry: QueueEntry): void {
     if (entry.awaits !== 'redis') return;
     this.unhold(entry);
-    if (this.paused || entry.claim?.state === 'released') this.dropClaim(entry);
+    if (this.paused || entry.lender || entry.claim?.state === 'released') this.dropClaim(entry);
     this.settle(entry, this.placeHere(entry, this.environment.clock.now()));
   }
 
@@ -88,7 +85,8 @@ export class SharedScheduler extends Scheduler implements ClaimListener<QueueEnt
   protected override seekSlot(entry: QueueEntry, now: number): Refusal | undefined {
     if (!this.mustAsk(entry)) return this.placeHere(entry, now);
     this.hold(entry, 'redis');
-    this.claim(entry, entry.unattended || this.pools.maxDepth > 0);
+    // A nested call only looks for a free slot, since it can borrow one.
+    this.claim(entry, !entry.lender && (entry.unattended || this.pools.maxDepth > 0));
     return undefined;
   }
 
@@ -103,9 +101,13 @@ export class SharedScheduler extends Scheduler implements ClaimListener<QueueEnt
     if (!this.paused) this.claim(entry, true);
   }
 
-  protected override run(entry: QueueEntry, now: number): void {
+  protected override grant(entry: QueueEntry, now: number): void {
     if (this.shared.isDown && !entry.lender) this.shared.seize(this.claim(entry, true));
-    super.run(entry, now);
+    super.grant(entry, now);
+  }
+
+  protected override freed(entry: QueueEntry): void {
+    this.dropClaim(entry);
   }
 
   protected override leave(entry: QueueEntry): void {
@@ -123,7 +125,9 @@ export class SharedScheduler extends Scheduler implements ClaimListener<QueueEnt
 
   private placeHere(entry: QueueEntry, now: number): Refusal | undefined {
     const isDenied = this.shared.isDown && this.settings.onStoreError === 'deny';
-    return isDenied && !entry.unattended ? 'store_unavailable' : super.seekSlot(entry, now);
+    return isDenied && !entry.unattended && !entry.lender
+      ? 'store_unavailable'
+      : super.seekSlot(entry, now);
   }
 
   private claim(entry: QueueEntry, mayWait: boolean): Claim<QueueEntry> | undefined {

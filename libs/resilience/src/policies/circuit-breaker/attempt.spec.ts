@@ -3,7 +3,6 @@ import { NotFoundException } from '@nestjs/common';
 import { of } from 'rxjs';
 import { boom, fine, outcomeOf, rig } from '../../../../../test/support/breaker-rig.js';
 import { Call } from '../../core/calls/call.js';
-import { Cancellation } from '../../core/calls/cancellation.js';
 import { CallTimeoutError, CircuitOpenError, OverloadedError } from '../../core/errors.js';
 
 const throwing = (error: unknown) => () => Promise.reject(error);
@@ -16,11 +15,8 @@ describe('timeouts', () => {
     const second = r.hold();
     r.clock.advanceSync(40);
     expect(await first.fail()).toBe('timeout');
-    expect(first.inner.cancellation.reason).toBeInstanceOf(CallTimeoutError);
-    expect([second, r.hold()].map(({ inner }) => inner.cancellation.cancelled)).toEqual([
-      false,
-      false,
-    ]);
+    expect(first.inner.signal.reason).toBeInstanceOf(CallTimeoutError);
+    expect([second, r.hold()].map(({ inner }) => inner.signal.aborted)).toEqual([false, false]);
     expect(await second.succeed()).toBe('fine');
     expect(r.circuit().stats()).toMatchObject({
       timeouts: 1,
@@ -49,10 +45,9 @@ describe('timeouts', () => {
     const stream = r.hold();
     for (let i = 0; i < 5; i++) {
       r.clock.advanceSync(99);
-      stream.inner.report('gave');
-      stream.inner.report('resumed');
+      stream.inner.gave('value');
     }
-    expect(stream.inner.cancellation.cancelled).toBe(false);
+    expect(stream.inner.signal.aborted).toBe(false);
     r.clock.advanceSync(100);
     expect(await stream.outcome).toBe('timeout');
   });
@@ -62,7 +57,8 @@ it("takes a stream's first value as a passed probe", async () => {
   const r = rig({ breaker: {} });
   await r.repeat(5, boom);
   r.clock.advanceSync('30s');
-  r.hold().inner.report('gave');
+  r.hold().inner.gave('value');
+  await r.clock.advance(0);
   expect(r.circuit().state).toBe('closed');
 });
 
@@ -71,21 +67,19 @@ describe('a cancellation from outside', () => {
     'counts neither way when the method then ends by %s',
     async (end) => {
       const r = rig({ breaker: { fallback: () => 'fallback' } });
-      const cancellation = new Cancellation();
-      const call = r.hold({ cancellation });
-      cancellation.cancel(new Error('gone'));
-      expect(call.inner.cancellation.cancelled).toBe(true);
+      const caller = new AbortController();
+      const call = r.hold({ signal: caller.signal });
+      caller.abort(new Error('gone'));
+      expect(call.inner.signal.aborted).toBe(true);
       expect(await call[end]()).not.toBe('fallback');
-      expect(await r.call(fine, { cancellation })).toBe('gone');
+      expect(await r.call(fine, { signal: caller.signal })).toBe('gone');
       expect(r.circuit().stats()).toMatchObject({ ignored: 1, failures: 0, successes: 0 });
     },
   );
 
   it("is a failure at once when it is a queue's run timeout", () => {
     const r = rig({ breaker: { timeout: false } });
-    const cancellation = new Cancellation();
-    r.hold({ cancellation });
-    cancellation.cancel(new CallTimeoutError('queue'));
+    r.hold().call.timeOut(new CallTimeoutError('queue'));
     expect(r.circuit().stats()).toMatchObject({ failures: 1, timeouts: 0 });
   });
 });

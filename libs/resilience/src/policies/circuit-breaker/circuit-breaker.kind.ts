@@ -1,5 +1,4 @@
-import type { Call, Invoke } from '../../core/calls/call.js';
-import type { Completion } from '../../core/calls/completion.js';
+import type { Call } from '../../core/calls/call.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { Environment } from '../../core/environment.js';
 import {
@@ -65,50 +64,39 @@ function stagesOf(
     if (isInherited) return [];
     throw new ResilienceConfigError(method.name, 'a method cannot be its own fallback');
   }
-  const neighbour = (option: string) => method.uses.find(({ kind }) => kind.wrapOption === option);
-  const retry = neighbour('retry')?.policy as
-    { settings: { backoff: { max: number } } } | undefined;
+  const circuitOf = ({ self, args }: Call): Circuit => policy.group.forArguments(self, args);
   // A method that retries waits out a named pause. So does an event, which nobody would send again.
   const patienceMs = ({ origin }: Call): number =>
-    Math.max(
-      retry?.settings.backoff.max ?? 0,
+    method.uses.reduce(
+      (longest, use) => Math.max(longest, use.policy.patienceMs ?? 0),
       origin === 'event' ? policy.settings.resetTimeout : 0,
     );
-  const circuitOf = ({ self, args }: Call): Circuit => policy.group.forArguments(self, args);
-  /** Ends the call if the app's `key` function throws. */
-  const find = (call: Call, done: Completion): Circuit | undefined => {
-    try {
-      return circuitOf(call);
-    } catch (error) {
-      done.reject(error);
-      return undefined;
-    }
-  };
-  const check =
-    (next: Invoke, waits: boolean): Invoke =>
-    (call, done) => {
-      const circuit = find(call, done);
-      if (circuit) policy.check(circuit, call, done, next, patienceMs(call), waits);
-    };
 
-  // It refuses before the queue, and falls back only after the last retry.
-  const outermost = (next: Invoke): Invoke => {
-    const checked = method.uses.length === 1 ? next : check(next, false);
-    if (fallback === undefined) return checked;
-    return withFallback(policy, circuitOf, recoverWith(fallback, method), checked);
-  };
-  const breaker =
-    (next: Invoke): Invoke =>
-    (call, done) => {
-      const circuit = find(call, done);
-      if (circuit) policy.run(circuit, call, done, next, patienceMs(call));
+  const stages: Stage[] = [];
+  // It falls back only after the last retry.
+  if (fallback !== undefined) {
+    const run = withFallback(policy, circuitOf, recoverWith(fallback, method));
+    stages.push({ order: ORDER.circuitOpen, run });
+  }
+  // A call that the breaker would refuse takes no place in a queue, and no provider's permit.
+  if (method.uses.length > 1) {
+    const refuseEarly: Stage['run'] = async (call, next) => {
+      policy.waitMs(circuitOf(call), call, patienceMs(call));
+      return next(call);
     };
-  return [
-    { order: ORDER.circuitOpen, wrap: outermost },
-    {
-      order: ORDER.pacing - 1,
-      wrap: (next) => (neighbour('rateLimit') ? check(next, true) : next),
-    },
-    { order: ORDER.breaker, wrap: breaker },
-  ];
+    const waitEarly: Stage['run'] = async (call, next) => {
+      const waitMs = policy.waitMs(circuitOf(call), call, patienceMs(call));
+      if (waitMs > 0) await policy.wait(waitMs, call);
+      return next(call);
+    };
+    stages.push({ order: ORDER.circuitOpen, run: refuseEarly });
+    if (method.uses.some(({ kind }) => kind.wrapOption === 'rateLimit')) {
+      stages.push({ order: ORDER.pacing - 1, run: waitEarly });
+    }
+  }
+  stages.push({
+    order: ORDER.breaker,
+    run: async (call, next) => policy.run(circuitOf(call), call, next, patienceMs(call)),
+  });
+  return stages;
 }

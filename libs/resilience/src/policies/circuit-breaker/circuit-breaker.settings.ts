@@ -6,7 +6,6 @@ import {
   duration,
   flag,
   optionsObject,
-  type Schema,
   parseOptions,
   percentage,
   readFunction,
@@ -18,24 +17,6 @@ import type { RawOptions } from '../../core/policy.js';
 
 export type ArgumentsFunction = (...args: unknown[]) => unknown;
 export type Fallback = string | ArgumentsFunction;
-
-/** A circuit's checked options. Durations are milliseconds, and `undefined` is off. */
-export interface CircuitSettings {
-  readonly timeout?: number;
-  readonly errorThresholdPercentage: number;
-  readonly volumeThreshold: number;
-  readonly window: number;
-  readonly consecutiveFailures?: number;
-  readonly slowCall?: { readonly after: number; readonly thresholdPercentage: number };
-  readonly resetTimeout: number;
-  readonly halfOpenProbes: number;
-  readonly isFailure?: ErrorPredicate;
-  readonly isFailureResult?: ResultPredicate;
-  readonly fallback?: Fallback;
-  readonly key?: ArgumentsFunction;
-  readonly shared: boolean;
-  readonly critical: boolean;
-}
 
 const fallback = v.optional(
   accepting<Fallback>("a method's name or a function", (value) =>
@@ -67,7 +48,7 @@ const definition = optionsObject({
 
 const placeOfUse = optionsObject({ fallback });
 
-export const circuitSchema: Schema<CircuitSettings> = v.pipe(
+export const circuitSchema = v.pipe(
   definition,
   v.check(
     ({ slowCall, timeout = Infinity }) => !slowCall || slowCall.after < timeout,
@@ -75,6 +56,9 @@ export const circuitSchema: Schema<CircuitSettings> = v.pipe(
       `slowCall.after (${String(input.slowCall?.after)}ms) must be shorter than timeout (${String(input.timeout)}ms)`,
   ),
 );
+
+/** A circuit's checked options. Durations are milliseconds, and `undefined` is off. */
+export type CircuitSettings = v.InferOutput<typeof circuitSchema>;
 
 export function parseFallback(use: RawOptions, place: string): Fallback | undefined {
   return parseOptions(placeOfUse, use, place).fallback;

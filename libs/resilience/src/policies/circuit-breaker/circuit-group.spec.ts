@@ -63,13 +63,13 @@ it('holds at most 10,000, and evicts the longest idle of the closed ones first',
   expect(states).toEqual(['open', 'open', 'open', 'closed']);
 });
 
-it('needs one timer for 10,000 circuits, and stays bounded when all are open', async () => {
+it('needs no timer for 10,000 circuits, and stays bounded when all are open', async () => {
   const timers = [jest.spyOn(globalThis, 'setTimeout'), jest.spyOn(globalThis, 'setInterval')];
   const r = keyed();
   for (let key = 0; key < 11_000; key++) await r.call(boom, { key });
   expect(timers.map(({ mock }) => mock.calls.length)).toEqual([0, 0]);
   jest.restoreAllMocks();
-  expect(r.clock.pendingTimers).toBe(1);
+  expect(r.clock.pendingTimers).toBe(0);
   expect(r.circuit().stats().circuits.open).toBe(10_000);
 });
 

@@ -66,7 +66,7 @@ export class CircuitGroup<C extends Circuit = Circuit> {
     let worst = root;
     for (const circuit of this.isKeyed ? this.keyed.values() : [root]) {
       const state = circuit.stateAt(now);
-      const { calls, failures } = circuit.breaker.counts(now);
+      const { calls, failures } = circuit.breaker.counts();
       circuits[root.forced ? 'open' : state]++;
       recent.calls += calls;
       recent.failures += failures;
@@ -124,7 +124,7 @@ export class CircuitGroup<C extends Circuit = Circuit> {
     })).sort((a, b) => a.worth - b.worth || a.circuit.lastUsedAt - b.circuit.lastUsedAt);
     for (const { slot, circuit } of ranked.slice(0, EVICTED_AT_ONCE)) {
       this.keyed.delete(slot);
-      if (circuit.breaker.isExposed) circuit.breaker.shutdown();
+      if (circuit.breaker.isExposed) circuit.shutdown();
     }
   }
 }

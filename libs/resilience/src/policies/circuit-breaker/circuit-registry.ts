@@ -1,6 +1,7 @@
-import { Call, currentContext, type Invoke } from '../../core/calls/call.js';
-import { promised } from '../../core/calls/completion.js';
+import { Call, type Next } from '../../core/calls/call.js';
+import { currentContext } from '../../core/calls/context.js';
 import { MethodRunner } from '../../core/calls/method-runner.js';
+import { runInside } from '../../core/calls/protected-call.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { CircuitState } from '../../core/events.js';
 import { show } from '../../core/option-schemas.js';
@@ -60,46 +61,13 @@ export class CircuitRegistry {
   }
 }
 
-const NO_ARGUMENTS: unknown[] = [];
-
-/** In `execute`, the function to run stands in the place of the call's instance. */
-function runWork(this: object, signal?: unknown): unknown {
-  return (this as (signal: unknown) => unknown)(signal);
-}
-
-function runnerOf(signalIndex: number | undefined): Invoke {
-  const settings = { original: runWork, signalIndex, setsContext: true, isInnermost: true };
-  return new MethodRunner(settings).invoke;
-}
-
-/** A signal costs more than all the rest of a call, so only a function that asks gets one. */
-const withSignal = runnerOf(0);
-const withoutSignal = runnerOf(undefined);
-
 /** Holds a key, not a circuit, so it stays true after that circuit is evicted. */
 class Handle implements CircuitHandle {
-  private readonly invoke: Invoke;
-
   constructor(
     private readonly policy: CircuitPolicy,
     private readonly key: unknown,
   ) {
     if (key !== undefined) policy.group.forKey(key);
-    const run: Invoke = (call, done) => {
-      const takesSignal = (call.self as () => void).length > 0;
-      policy.run(this.gate(), call, done, takesSignal ? withSignal : withoutSignal);
-    };
-    // An unnamed circuit's fallback is written for its method's arguments.
-    const fallback = policy.identity.generated ? undefined : policy.settings.fallback;
-    this.invoke =
-      typeof fallback === 'function'
-        ? withFallback(
-            policy,
-            () => this.gate(),
-            (_call, error) => fallback(error),
-            run,
-          )
-        : run;
   }
 
   get state(): CircuitState {
@@ -112,16 +80,26 @@ class Handle implements CircuitHandle {
     return this.own().opossum;
   }
 
-  execute<T>(work: (signal: AbortSignal) => T | PromiseLike<T>): Promise<T> {
-    if (typeof work !== 'function') {
-      return Promise.reject(this.misuse(`execute takes a function, not ${show(work)}`));
-    }
-    if (this.lacksKey) return Promise.reject(this.needsKey('execute'));
-    const context = currentContext();
-    const call = new Call(work, NO_ARGUMENTS);
-    call.origin = context?.origin;
-    call.holds = context?.holds;
-    return promised(this.invoke, call) as Promise<T>;
+  async execute<T>(work: (signal: AbortSignal) => T | PromiseLike<T>): Promise<T> {
+    if (typeof work !== 'function')
+      throw this.misuse(`execute takes a function, not ${show(work)}`);
+    if (this.lacksKey) throw this.needsKey('execute');
+    const { policy } = this;
+    const isTaken = work.length > 0;
+    const runner = new MethodRunner({
+      original: (signal) => work(signal as AbortSignal),
+      signalIndex: isTaken ? 0 : undefined,
+      setsContext: true,
+      isInnermost: true,
+    });
+    const attempt: Next = (call) => policy.run(this.gate(), call, runner.run);
+    // An unnamed circuit's fallback is written for its method's arguments.
+    const fallback = policy.identity.generated ? undefined : policy.settings.fallback;
+    const fallBack =
+      typeof fallback === 'function' &&
+      withFallback(policy, this.gate.bind(this), (_call, error) => fallback(error));
+    const run: Next = fallBack ? (call) => fallBack(call, attempt) : attempt;
+    return (await runInside(currentContext(), new Call(this, []), run, { isTaken })) as T;
   }
 
   stats(): CircuitStats {

@@ -3,8 +3,6 @@ import { afterEach, expect, it, jest } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
 import fc from 'fast-check';
 import { fine, rig } from '../../../../../test/support/breaker-rig.js';
-import { WITHDRAWN } from '../../core/calls/cancellation.js';
-import { Cancellation } from '../../core/calls/cancellation.js';
 import { CallTimeoutError } from '../../core/errors.js';
 
 const TIMEOUT = 500;
@@ -68,13 +66,12 @@ const ENDINGS = {
   succeed: [true, undefined],
   fail: [false, new Error('boom')],
   ignore: [undefined, new NotFoundException()],
-  restart: [undefined, WITHDRAWN],
 } as const;
 
 const ACTIONS = [
   ...Array(8).fill('start'),
   ...['succeed', 'succeed', 'succeed', 'fail', 'fail', 'fail', 'wait', 'wait', 'wait'],
-  ...['ignore', 'restart', 'abort', 'run-timeout', 'manual'],
+  ...['ignore', 'abort', 'run-timeout', 'manual'],
 ];
 
 const scenario = fc.record({
@@ -106,23 +103,23 @@ it('follows the model, and recovers, under any order of results, timeouts and ma
         const index = number % unended.length;
         const call = unended[index];
         if (action === 'start') {
-          const cancellation = new Cancellation();
-          const held = { ...r.hold({ cancellation }), cancellation };
+          const held = r.hold();
           expect(held.inner !== undefined).toBe(model.admits());
           if (!held.inner) continue;
           model.calls.push({ era: model.era, startedAt: model.now, held });
           unended.push(model.calls.at(-1));
         } else if (action === 'wait') {
-          r.clock.advanceSync(number);
+          await r.clock.advance(number);
           model.advance(number);
         } else if (action === 'manual') {
           r.circuit()[number % 3 ? 'reset' : 'forceOpen']();
           model.become(number % 3 ? 'closed' : 'open', Infinity);
         } else if (call && action === 'abort') {
-          call.held.cancellation.cancel(new Error('gone'));
+          call.held.call.controller.abort(new Error('gone'));
           call.aborted = true;
         } else if (call && action === 'run-timeout') {
-          call.held.cancellation.cancel(new CallTimeoutError('queue'));
+          call.held.call.timeOut(new CallTimeoutError('queue'));
+          await r.clock.advance(0);
           if (!call.aborted) model.judge(call, false);
         } else if (call) {
           const [passed, error] = ENDINGS[action];

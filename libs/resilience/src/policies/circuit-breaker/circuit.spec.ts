@@ -2,7 +2,6 @@ import { describe, expect, it } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
 import { boom, fine, rig } from '../../../../../test/support/breaker-rig.js';
 import { Call } from '../../core/calls/call.js';
-import { WITHDRAWN } from '../../core/calls/cancellation.js';
 
 const notFound = () => Promise.reject(new NotFoundException());
 
@@ -99,14 +98,14 @@ describe('probing', () => {
     expect(r.circuit().stats()).toMatchObject({ state: 'closed', probes });
   });
 
-  it.each([new NotFoundException(), WITHDRAWN])('tries again after %s', async (error) => {
+  it('tries again after an error that says nothing of the dependency', async () => {
     const r = await halfOpen();
-    await r.hold().fail(error);
+    await r.hold().fail(new NotFoundException());
     expect(r.circuit().state).toBe('half-open');
     await r.call(fine);
     expect(r.circuit().stats()).toMatchObject({
       state: 'closed',
-      ignored: error === WITHDRAWN ? 0 : 1,
+      ignored: 1,
     });
   });
 
@@ -222,7 +221,7 @@ describe('a change while it runs', () => {
     await r.call(boom);
     r.update({ breaker: { timeout: '1s', consecutiveFailures: 2, window: '20s' } });
     r.hold();
-    r.clock.advanceSync('1s');
+    await r.clock.advance('1s');
     expect(r.circuit().stats()).toMatchObject({
       state: 'open',
       timeouts: 1,

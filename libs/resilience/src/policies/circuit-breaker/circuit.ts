@@ -1,11 +1,13 @@
+import type { Timer } from '../../core/clock.js';
 import type { CircuitEvent, CircuitState } from '../../core/events.js';
 import { retryAfterMs } from '../../core/failures/retry-after.js';
 import type { CircuitSettings } from './circuit-breaker.settings.js';
 import {
   OpossumBreaker,
   type BreakerHost,
-  type BreakerListener,
   type CircuitOpossum,
+  type Firing,
+  type StateOwner,
 } from './opossum-breaker.js';
 
 /** `ignored` says nothing about the dependency. */
@@ -14,8 +16,6 @@ export type AttemptOutcome = 'success' | 'failure' | 'ignored';
 interface Closed {
   readonly state: 'closed';
   failuresInARow: number;
-  /** Successes on their way through opossum's promise, which a reported failure can overtake. */
-  dueSuccesses: number;
   /** Whether the window may hold a failure or a slow call. If not, there is nothing to weigh. */
   isTroubled: boolean;
   /** The `Retry-After` of the last failure, or 0. */
@@ -49,11 +49,16 @@ export interface Admission {
   readonly isProbe: boolean;
 }
 
+interface Result {
+  readonly failed: boolean;
+  readonly subject: unknown;
+  readonly latencyMs: number;
+}
+
 export type Cause = Pick<CircuitEvent, 'reason' | 'probeLatencyMs'> & { failures?: number };
 
 /** What all the circuits of one policy have in common. */
 export interface CircuitHost extends BreakerHost {
-  readonly settings: CircuitSettings;
   announce(change: Omit<CircuitEvent, 'type' | 'policy'>): void;
 }
 
@@ -62,8 +67,8 @@ export const PAUSE_OVER: Cause = { reason: 'retry-after' };
 const MANUAL: Cause = { reason: 'manual' };
 const RESET_JITTER = 0.1;
 const SHORTEST_PATIENCE_MS = 1000;
-/** How far opossum's timer may be ahead of our clock, or the fleet's, and still mean the same. */
-const TIMER_SKEW_MS = 100;
+/** How much of the slowest recent success each further one leaves. */
+const LATENCY_MEMORY = 0.95;
 
 /** How long a probe keeps its place. */
 export function probePatienceMs({ timeout, resetTimeout }: CircuitSettings): number {
@@ -71,17 +76,20 @@ export function probePatienceMs({ timeout, resetTimeout }: CircuitSettings): num
 }
 
 function closed(): Closed {
-  return { state: 'closed', failuresInARow: 0, dueSuccesses: 0, isTroubled: false, pauseMs: 0 };
+  return { state: 'closed', failuresInARow: 0, isTroubled: false, pauseMs: 0 };
 }
 
 /** Admits calls to an opossum breaker, and opens it by the counts that it keeps. */
-export class Circuit implements BreakerListener {
+export class Circuit implements StateOwner {
   readonly breaker: OpossumBreaker;
   running = 0;
   lastUsedAt: number;
   /** Why it last opened. */
   openReason: string | undefined;
   protected phase: Phase = closed();
+  private resetTimer: Timer | undefined;
+  private lastSuccessAt = -Infinity;
+  private slowestSuccessMs = 0;
 
   constructor(
     protected readonly host: CircuitHost,
@@ -90,6 +98,10 @@ export class Circuit implements BreakerListener {
   ) {
     this.breaker = new OpossumBreaker(host, this);
     this.lastUsedAt = host.clock.now();
+  }
+
+  get state(): CircuitState {
+    return this.phase.state;
   }
 
   get isClosed(): boolean {
@@ -105,10 +117,9 @@ export class Circuit implements BreakerListener {
   }
 
   get opossum(): CircuitOpossum {
-    const opossum = this.breaker.expose();
-    if (opossum.closed && !this.isClosed) this.openBreaker();
-    if (this.phase.state === 'half-open') this.breaker.halfOpen();
-    return opossum;
+    this.breaker.expose();
+    this.watchReset();
+    return this.breaker;
   }
 
   isIn(phase: Phase): boolean {
@@ -168,50 +179,41 @@ export class Circuit implements BreakerListener {
     phase.spareAt = -Infinity;
   }
 
-  /** Ends a call that opossum can count from its promise, if it is that ordinary. */
-  leaveToOpossum({ phase }: Admission, failed: boolean, latencyMs: number, now: number): boolean {
-    if (!this.isIn(phase) || phase.state !== 'closed' || this.isSlow(latencyMs)) return false;
-    // Of results in one turn, opossum counts the successes first, so runs are counted here.
-    const failuresInARow = failed ? phase.failuresInARow + 1 : 0;
-    if (failuresInARow >= (this.host.settings.consecutiveFailures ?? Infinity)) return false;
-    phase.failuresInARow = failuresInARow;
-    if (!failed) phase.dueSuccesses++;
-    this.running--;
-    this.breaker.touch(now);
-    return true;
-  }
-
-  /** Ends any other call. `subject` is its value or its error. */
-  settle(
+  /** Ends any other call, and changes the state if that is due. `subject` is its value or its error. */
+  async settle(
     { phase, isProbe }: Admission,
-    failed: boolean,
-    subject: unknown,
-    latencyMs: number,
-  ): void {
-    const { breaker } = this;
-    const isSlow = this.isSlow(latencyMs);
+    firing: Firing,
+    { failed, subject, latencyMs }: Result,
+  ): Promise<void> {
+    const isSlow = latencyMs > (this.host.settings.slowCall?.after ?? Infinity);
+    const pauseMs = failed ? retryAfterMs(subject) : 0;
     this.running--;
+    if (!failed) this.noteSuccess(latencyMs);
     // A result from before the circuit closed must not be weighed with the new ones.
     if (this.isClosed && !this.isIn(phase)) return;
-    breaker.touch(this.host.clock.now());
-    if (phase.state === 'closed' && this.isIn(phase)) {
-      phase.failuresInARow = failed ? phase.failuresInARow + 1 : 0;
-      phase.isTroubled ||= isSlow;
-      if (!failed) phase.dueSuccesses++;
-      if (isSlow) breaker.countSlowCall();
-    }
-    if (failed) breaker.report('failure', subject, latencyMs, []);
-    else breaker.reportSuccess(subject, latencyMs);
-    if (failed) this.onFailure(subject);
+    if (isSlow) this.breaker.countSlowCall();
+    await firing.count(failed, subject);
+    if (!this.isIn(phase)) return;
 
-    if (phase.state !== 'half-open' || !this.isIn(phase)) return;
-    const probe = { probeLatencyMs: latencyMs };
-    if (failed) this.trip({ reason: 'probe-failed', failures: 1, ...probe }, retryAfterMs(subject));
-    else if (!isProbe) return;
-    else if (isSlow) this.trip({ reason: 'probe-slow', ...probe });
-    else if (++phase.passed >= this.host.settings.halfOpenProbes) {
-      this.close({ reason: 'probe-succeeded', ...probe });
+    if (phase.state === 'closed') {
+      phase.failuresInARow = failed ? phase.failuresInARow + 1 : 0;
+      if (failed) phase.pauseMs = pauseMs;
+      // After a named pause, a success shows that it is over.
+      if (failed || isSlow || phase.isTroubled) this.weigh(phase, failed || phase.pauseMs === 0);
+    } else if (phase.state === 'half-open') {
+      const probe = { probeLatencyMs: latencyMs };
+      if (failed) this.trip({ reason: 'probe-failed', failures: 1, ...probe }, pauseMs);
+      else if (!isProbe) return;
+      else if (isSlow) this.trip({ reason: 'probe-slow', ...probe });
+      else if (++phase.passed >= this.host.settings.halfOpenProbes) {
+        this.close({ reason: 'probe-succeeded', ...probe });
+      }
     }
+  }
+
+  /** Whether a call has outlasted the recent successes, with none meanwhile. */
+  looksHung(startedAt: number, now: number): boolean {
+    return this.lastSuccessAt <= startedAt && now - startedAt > this.slowestSuccessMs;
   }
 
   forceOpen(): void {
@@ -222,39 +224,14 @@ export class Circuit implements BreakerListener {
     this.close(MANUAL);
   }
 
-  onSuccess(): void {
-    const { phase } = this;
-    if (phase.state !== 'closed') return;
-    if (phase.dueSuccesses > 0) phase.dueSuccesses--;
-    // After a named pause, a success shows that it is over.
-    if (phase.isTroubled) this.weigh(phase, phase.pauseMs === 0);
-  }
-
-  onFailure(error: unknown): void {
-    const { phase } = this;
-    if (phase.state !== 'closed') return;
-    phase.isTroubled = true;
-    phase.pauseMs = retryAfterMs(error);
-    this.weigh(phase, true);
-  }
-
   /** The app called opossum's `open()`, or a health check that it gave opossum failed. */
-  onOpen(): void {
-    if (this.phase.state !== 'open') this.open(this.host.settings.resetTimeout, MANUAL);
+  openByHand(): void {
+    this.open(this.host.settings.resetTimeout, MANUAL);
   }
 
-  onHalfOpen(): void {
-    const { clock } = this.host;
-    const look = (): void => void this.stateAt(clock.now());
-    const leftMs = this.openForMs(clock.now());
-    // Its timer cannot be changed, so it also fires for a circuit that was since opened for longer.
-    if (leftMs > TIMER_SKEW_MS) this.openBreaker();
-    else if (leftMs > 0) clock.setTimer(look, leftMs);
-    else look();
-  }
-
-  onClose(): void {
-    if (!this.isClosed) this.reset();
+  shutdown(): void {
+    this.resetTimer?.cancel();
+    this.breaker.shutdown();
   }
 
   protected open(forMs: number, cause: Cause, isPause = false): void {
@@ -273,31 +250,34 @@ export class Circuit implements BreakerListener {
     const from = this.phase.state;
     const to = phase.state;
     this.phase = phase;
-    if (to === 'closed') this.breaker.close();
-    else if (to === 'open' || from === 'closed') {
-      if (from !== 'open' || this.forced) this.openReason = cause.reason;
-      this.openBreaker();
+    if (to === 'closed') this.breaker.forgetCounts();
+    else if (from === 'closed' || (to === 'open' && (from !== 'open' || this.forced))) {
+      this.openReason = cause.reason;
     }
-    if (to === 'half-open') this.breaker.halfOpen();
+    this.watchReset();
     if (from === to) return;
+    this.breaker.announce(to);
     const resetMs = forMs === Infinity ? undefined : Math.ceil(forMs);
     this.host.announce({ key: this.id, from, to, failures: 0, resetMs, ...cause });
   }
 
-  /** An open opossum has a timer, so that of a key is opened only if somebody can see it. */
-  private openBreaker(): void {
+  /** Announces the end of an opening on time. A key gets that timer only if somebody can listen. */
+  private watchReset(): void {
+    const { clock } = this.host;
+    this.resetTimer?.cancel();
+    if (this.phase.state !== 'open' || this.forced) return;
     if (this.id !== undefined && !this.breaker.isExposed) return;
-    this.breaker.open(this.openForMs(this.host.clock.now()));
+    this.resetTimer = clock.setTimer(() => this.stateAt(clock.now()), this.openForMs(clock.now()));
   }
 
-  private isSlow(latencyMs: number): boolean {
-    return latencyMs > (this.host.settings.slowCall?.after ?? Infinity);
+  private noteSuccess(latencyMs: number): void {
+    this.lastSuccessAt = this.host.clock.now();
+    this.slowestSuccessMs = Math.max(latencyMs, this.slowestSuccessMs * LATENCY_MEMORY);
   }
 
   private weigh(phase: Closed, byFailureRate: boolean): void {
-    const { clock, settings } = this.host;
-    const { failures, slow, ...counted } = this.breaker.counts(clock.now());
-    const calls = counted.calls + phase.dueSuccesses;
+    const { settings } = this.host;
+    const { calls, failures, slow } = this.breaker.counts();
     const reaches = (count: number, percentage = Infinity): boolean =>
       calls >= settings.volumeThreshold && count * 100 >= percentage * calls;
     const trip = (reason: string, pauseMs?: number): void => {

@@ -1,11 +1,12 @@
-import { CallScope, runInContext, type Call, type Invoke } from '../../core/calls/call.js';
-import { completeWith, promised } from '../../core/calls/completion.js';
+import type { Call } from '../../core/calls/call.js';
+import { CallContext } from '../../core/calls/context.js';
 import { hasBegunResponse } from '../../core/calls/stream-arguments.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import { isRefusal } from '../../core/errors.js';
-import { FailedResultError, releaseResponse } from '../../core/failures/failed-result.js';
+import { FailedResultError } from '../../core/failures/failed-result.js';
+import { release } from '../../core/failures/release.js';
 import { show } from '../../core/option-schemas.js';
-import type { ProtectedMethod } from '../../core/policy.js';
+import type { ProtectedMethod, Stage } from '../../core/policy.js';
 import type { ArgumentsFunction, Fallback } from './circuit-breaker.settings.js';
 import type { CircuitPolicy } from './circuit-policy.js';
 import type { Circuit } from './circuit.js';
@@ -23,59 +24,48 @@ export function recoverWith(fallback: Fallback, method: ProtectedMethod): Recove
     const cause = `fallback ${show(fallback)} is not a method of ${owner.name}`;
     throw new ResilienceConfigError(name, cause);
   }
-  return ({ self, args, cancellation }, error) => {
+  return (call, error) => {
+    const { self, args } = call;
     const all = Array.from({ length: Math.max(parameterCount, args.length) }, (_, at) => args[at]);
-    if (signalIndex !== undefined) all[signalIndex] = cancellation.signal;
+    if (signalIndex !== undefined) all[signalIndex] = call.observe();
     const run =
       typeof fallback === 'string' ? (Reflect.get(self, fallback) as ArgumentsFunction) : fallback;
     return run.call(self, ...all, error);
   };
 }
 
+/** The stage that answers in place of a failure, a timeout or an open circuit. */
 export function withFallback(
   policy: CircuitPolicy,
   circuitOf: (call: Call) => Circuit,
   recover: Recover,
-  next: Invoke,
-): Invoke {
+): Stage['run'] {
   const isWanted = (call: Call, error?: unknown): boolean =>
-    !call.cancellation.cancelled &&
-    !call.hasOutput &&
-    (isRefusal(error) || !hasBegunResponse(call.args));
+    !call.signal.aborted && !call.hasOutput && (isRefusal(error) || !hasBegunResponse(call.args));
 
   const fallBack = async (call: Call, error: unknown): Promise<unknown> => {
-    const { breaker } = circuitOf(call);
-    const scope = new CallScope(call);
+    let answer: unknown;
     policy.counters.fallbacks++;
     try {
-      const answer = runInContext(scope, () => recover(call, error));
-      breaker.touch(policy.clock.now());
-      breaker.report('fallback', answer, error);
-      return await answer;
+      answer = new CallContext(call).runToEnd(() => recover(call, error));
+      circuitOf(call).breaker.report('fallback', answer, error);
+      return (answer = await answer);
+    } catch (thrown) {
+      throw (answer = thrown);
     } finally {
-      scope.end();
+      release(error, answer);
     }
   };
 
-  const replace = async (call: Call, result: unknown): Promise<unknown> => {
-    const error = new FailedResultError(result);
-    let answer: unknown;
+  return async (call, next) => {
+    let result: unknown;
     try {
-      return (answer = await fallBack(call, error));
-    } finally {
-      if (answer !== result) releaseResponse(error);
+      result = await next(call);
+    } catch (error) {
+      if (!isWanted(call, error) || !policy.deservesFallback(error)) throw error;
+      return fallBack(call, error);
     }
-  };
-
-  return (call, done) => {
-    const answer = promised(next, call).then(
-      (result) =>
-        policy.isFailedResult(result) && isWanted(call) ? replace(call, result) : result,
-      (error: unknown) => {
-        if (!isWanted(call, error) || !policy.deservesFallback(error)) throw error;
-        return fallBack(call, error);
-      },
-    );
-    completeWith(done, answer);
+    const isReplaced = policy.classifier.isFailureResult(result) && isWanted(call);
+    return isReplaced ? fallBack(call, new FailedResultError(result)) : result;
   };
 }

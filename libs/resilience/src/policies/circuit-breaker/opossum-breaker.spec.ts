@@ -108,6 +108,22 @@ describe('with fake timers', () => {
   });
 });
 
+it('shows the real settings in its options, also during a call and after a change', async () => {
+  const r = rig({
+    breaker: { timeout: '2s', volumeThreshold: 7, resetTimeout: '5s', window: '1m' },
+  });
+  const { options } = r.circuit().opossum as any;
+  expect(await r.call(async () => options.timeout)).toBe(2000);
+  r.update({ breaker: { errorThresholdPercentage: 20 } });
+  expect(options).toMatchObject({
+    timeout: 2000,
+    volumeThreshold: 7,
+    resetTimeout: 5000,
+    rollingCountTimeout: 60_000,
+    errorThresholdPercentage: 20,
+  });
+});
+
 it("opens by opossum's own counts", async () => {
   const r = rig({ breaker: { consecutiveFailures: false } });
   const { opossum } = r.circuit();
@@ -126,7 +142,7 @@ it("emits its events in opossum's own order", async () => {
   await r.call(boom);
   r.circuit().reset();
   r.hold();
-  r.clock.advanceSync('10s');
+  await r.clock.advance('10s');
   expect(seen.join(' ')).toBe('fire failure open close fire timeout failure open');
 });
 
@@ -149,7 +165,10 @@ it('keeps no latency for each call of a long window', async () => {
 });
 
 it("has a timer that holds neither the process nor the request's context", async () => {
-  const r = rig({ breaker: { resetTimeout: 10, consecutiveFailures: 1 } }, new AppClock());
+  const r = rig(
+    { breaker: { resetTimeout: 10, consecutiveFailures: 1, timeout: false } },
+    new AppClock(),
+  );
   const request = new AsyncLocalStorage();
   const contexts = [];
   r.circuit().opossum.on('halfOpen', () => contexts.push(request.getStore()));

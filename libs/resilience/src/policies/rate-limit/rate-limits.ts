@@ -193,14 +193,14 @@ export class RateLimits implements LifecycleHooks {
   private async delay(charges: readonly Charge[], subject: Subject | undefined) {
     const delayed = charges.filter(isDelayed);
     const { pauses } = this.environment;
-    const cancellation = subject?.cancellation?.();
+    const signal = subject?.signal?.();
     const { policy, delayMs } = delayed.reduce((a, b) => (b.delayMs > a.delayMs ? b : a));
     policy.counts.waiting++;
-    await pauses.wait(delayMs, cancellation);
+    await pauses.wait(delayMs, signal);
     policy.counts.waiting--;
-    if (cancellation?.cancelled || pauses.closed) {
+    if (signal?.aborted || pauses.closed) {
       for (const charge of charges) this.release(charge);
-      throw cancellation?.cancelled ? cancellation.reason : this.shuttingDown();
+      throw signal?.aborted ? signal.reason : this.shuttingDown();
     }
     policy.counts.waited++;
     policy.counts.waitedMs += delayMs;

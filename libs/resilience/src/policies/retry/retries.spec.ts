@@ -3,9 +3,8 @@ import { describe, expect, it, jest } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
 import fc from 'fast-check';
 import { boom, fine, rig } from '../../../../../test/support/breaker-rig.js';
-import { Cancellation } from '../../core/calls/cancellation.js';
 import { CallTimeoutError, CircuitOpenError, RateLimitedError } from '../../core/errors.js';
-import { backoffMs } from './retry-policy.js';
+import { backoffMs } from '../../core/backoff.js';
 
 /** When each run of a method that always throws `error` began. */
 async function runTimes(options: Parameters<typeof rig>[0], error: unknown, parts = {}) {
@@ -55,7 +54,7 @@ describe('what is retried', () => {
 describe('the pause', () => {
   it('doubles, with jitter, between its bounds', () => {
     const range = (runs: number) =>
-      [0, 1].map((random) => backoffMs({ min: 100, max: 5000 }, runs, random));
+      [0, 1].map((random) => backoffMs({ min: 100, max: 5000, step: 100 }, runs, random));
     expect([1, 2, 3, 999].map(range)).toEqual([
       [100, 200],
       [200, 400],
@@ -65,8 +64,10 @@ describe('the pause', () => {
   });
 
   it('differs from call to call', async () => {
-    const times = await Promise.all([1, 2, 3].map(() => runTimes({ retry: {} }, new Error())));
-    expect(new Set(times.map(([, second]) => second)).size).toBe(3);
+    const times = await Promise.all(
+      Array.from({ length: 20 }, () => runTimes({ retry: {} }, new Error())),
+    );
+    expect(new Set(times.map(([, second]) => second)).size).toBeGreaterThan(3);
   });
 
   it.each([
@@ -84,10 +85,10 @@ describe('the pause', () => {
   it('ends at once on cancellation, or when the app closes', async () => {
     const r = rig({ retry: {} });
     const work = jest.fn(boom);
-    const cancellation = new Cancellation();
-    const [cancelled, other] = [r.call(work, { cancellation }), r.call(work)];
+    const caller = new AbortController();
+    const [cancelled, other] = [r.call(work, { signal: caller.signal }), r.call(work)];
     await r.clock.advance(1);
-    cancellation.cancel(new Error('gone'));
+    caller.abort(new Error('gone'));
     expect(await cancelled).toBe('gone');
     void r.environment.stopWork();
     expect(await other).toBe('boom');

@@ -1,10 +1,5 @@
 import { RollingCounts } from '../../core/rolling-counts.js';
-
-export interface BudgetSettings {
-  readonly percentage: number;
-  readonly window: number;
-  readonly minRetries: number;
-}
+import type { BudgetSettings } from './retry.settings.js';
 
 const CALLS = 0;
 const RETRIES = 1;

@@ -36,8 +36,12 @@ export interface RetryOptions {
   name?: string;
   /** Runs of the method, the first one included. Default: 3. */
   attempts?: Numeric;
-  /** The pause between runs, which doubles, with jitter. A bare duration is `min`. Default: 100 ms to 5 s. */
-  backoff?: BackoffOptions | Duration;
+  /**
+   * The pause between runs, which doubles, with jitter. A bare duration is `min`, and a function
+   * gives each pause itself. Default: 100 ms to 5 s.
+   */
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the app knows its own errors
+  backoff?: BackoffOptions | Duration | ((attempt: number, error: any) => Duration);
   /** Whether an error is worth another run. Default: what the method's breaker calls a failure. */
   retryIf?: ErrorPredicate;
   /** Whether a returned value is. Default: the breaker's, or a response with a 5xx, 408 or 429. */

@@ -1,7 +1,7 @@
 import { Readable } from 'node:stream';
 import { HttpStatus, StreamableFile, type ExecutionContext } from '@nestjs/common';
 import type { Bans } from '../../../control/bans.js';
-import { Cancellation } from '../../../core/calls/cancellation.js';
+import { onAbort } from '../../../core/calls/signals.js';
 import type { Environment } from '../../../core/environment.js';
 import { isRefusal, ResilienceError } from '../../../core/errors.js';
 import type { MaybePromise } from '../../../core/maybe-promise.js';
@@ -50,7 +50,7 @@ export class RequestState implements HandlerState {
   private retryAfterSeconds = 0;
   private hasBegun = false;
   private isRefused = false;
-  private disconnect: Cancellation | undefined = undefined;
+  private disconnect: AbortSignal | undefined = undefined;
   private settlesOnFinish = false;
 
   constructor(
@@ -108,7 +108,7 @@ export class RequestState implements HandlerState {
       this.services.refusals.prepare(error, this.request, this.response);
     }
     // An abort that the client caused by leaving is no error of the app's, to be logged.
-    if (this.disconnect?.cancelled) return isAbort(error) ? this.disconnect.reason : error;
+    if (this.disconnect?.aborted) return isAbort(error) ? this.disconnect.reason : error;
     if (this.hasResponded) cut(this.response);
     return error;
   }
@@ -146,7 +146,7 @@ export class RequestState implements HandlerState {
     const response = rawResponse(this.response);
     if (response.writableEnded) return undefined;
     // Its slot is about to be another's, so the source must not stay open.
-    if (source instanceof Readable) this.cancellation().onCancel(() => source.destroy());
+    if (source instanceof Readable) onAbort(this.signal(), () => source.destroy());
     return new Promise<void>((resolve) => {
       // The Lambda adapters' responses finish and never close.
       onClosed(rawRequest(this.request), response.once('finish', resolve), resolve);
@@ -171,14 +171,15 @@ export class RequestState implements HandlerState {
     return this.request.headers[name];
   }
 
-  cancellation(): Cancellation {
+  signal(): AbortSignal {
     if (this.disconnect) return this.disconnect;
-    const disconnect = (this.disconnect = new Cancellation());
+    const disconnect = new AbortController();
+    this.disconnect = disconnect.signal;
     const response = rawResponse(this.response);
     onClosed(rawRequest(this.request), response, () => {
-      if (!response.writableEnded) disconnect.cancel(clientWentAway());
+      if (!response.writableEnded) disconnect.abort(clientWentAway());
     });
-    return disconnect;
+    return disconnect.signal;
   }
 
   private show(refusal: Refusal | undefined): Refusal | undefined {
@@ -204,9 +205,9 @@ export class RequestState implements HandlerState {
   private settleOnFinish(): void {
     this.settlesOnFinish = true;
     const response = rawResponse(this.response);
-    const disconnect = this.cancellation();
+    const disconnect = this.signal();
     response.once('finish', () => {
-      if (disconnect.cancelled) return;
+      if (disconnect.aborted) return;
       if (this.plan.isRoute && !this.hasBegun) this.ledger.releaseEstimates();
       if (this.isRefused) this.ledger.settle('refused');
       else this.ledger.settle(response.statusCode >= 400 ? 'failure' : 'success');

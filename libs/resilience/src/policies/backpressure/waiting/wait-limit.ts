@@ -2,6 +2,9 @@ import type { Clock, Timer } from '../../../core/clock.js';
 import type { QueueSettings } from '../backpressure.settings.js';
 import type { QueueEntry } from '../queue-entry.js';
 
+/** A recursive call may be waiting for its own caller, so that wait always has a limit. */
+const RECURSION_WAIT_MS = 10_000;
+
 /**
  * Enforces `maxWait` on one timer. Most waiters start long before theirs is up, so nothing is
  * recorded for each: when the timer fires, it lists those who are still there.
@@ -18,7 +21,8 @@ export class WaitLimit {
     private readonly onDue: (entry: QueueEntry) => void,
   ) {}
 
-  dueAt({ job, unattended, arrivedAt }: QueueEntry): number {
+  dueAt({ job, unattended, caller, arrivedAt }: QueueEntry): number {
+    if (caller?.hasSlot) return arrivedAt + (this.settings.maxWaitMs ?? RECURSION_WAIT_MS);
     if (job) return arrivedAt + (this.settings.jobMaxWaitMs ?? Infinity);
     return unattended ? Infinity : arrivedAt + (this.settings.maxWaitMs ?? Infinity);
   }
@@ -46,9 +50,10 @@ export class WaitLimit {
     this.listed = listed;
     const now = this.clock.now();
     for (let entry = listed.at(-1); entry; entry = listed.at(-1)) {
-      if (entry.line && this.dueAt(entry) > now) return entry;
+      const dueAt = entry.line ? this.dueAt(entry) : Infinity;
+      if (dueAt > now && dueAt < Infinity) return entry;
       listed.pop();
-      if (entry.line) this.onDue(entry);
+      if (dueAt <= now) this.onDue(entry);
     }
     return undefined;
   }

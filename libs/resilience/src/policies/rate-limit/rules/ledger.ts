@@ -1,4 +1,3 @@
-import { WITHDRAWN } from '../../../core/calls/cancellation.js';
 import { isRefusal } from '../../../core/errors.js';
 import type { MaybePromise } from '../../../core/maybe-promise.js';
 import { Charge, type ChargedPolicy } from '../charge.js';
@@ -67,12 +66,7 @@ export class Ledger {
   }
 
   settleError(error: unknown): void {
-    this.undoIfWithdrawn(error);
     this.settle(isRefusal(error) ? 'refused' : 'failure');
-  }
-
-  undoIfWithdrawn(reason: unknown): void {
-    if (reason === WITHDRAWN) this.release(() => true);
   }
 
   private unpaid(rules: readonly Rule[]): Rule[] {

@@ -1,5 +1,4 @@
 import type { Origin } from '../../../core/calls/call.js';
-import type { Cancellation } from '../../../core/calls/cancellation.js';
 import type { CallTrace } from '../../../core/tracer.js';
 
 /** The caller that a rule is applied to: a request, a message or a method call. */
@@ -14,6 +13,6 @@ export interface Subject {
   user?(): unknown;
   header?(name: string): unknown;
   /** Fires when the caller gives up. */
-  cancellation?(): Cancellation | undefined;
+  signal?(): AbortSignal;
   trace?(): CallTrace | undefined;
 }

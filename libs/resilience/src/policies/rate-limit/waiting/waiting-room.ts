@@ -1,5 +1,5 @@
 import { performance } from 'node:perf_hooks';
-import type { Cancellation } from '../../../core/calls/cancellation.js';
+import { onAbort } from '../../../core/calls/signals.js';
 import { SystemClock, type Clock } from '../../../core/clock.js';
 import type { Charge, QuotaStore } from '../charge.js';
 import type { Subject } from '../rules/subject.js';
@@ -31,11 +31,11 @@ export class WaitingRoom {
   /** As the store's `take`, but a promise fulfils after any wait, and rejects if the caller gives up. */
   take(charges: readonly Charge[], subject: Subject | undefined): Promise<void> | undefined {
     const { clock } = this.store;
-    const cancellation = subject?.cancellation?.();
-    if (cancellation?.cancelled) return Promise.reject(cancellation.reason);
+    const signal = subject?.signal?.();
+    if (signal?.aborted) return Promise.reject(signal.reason);
     const waiter = new Waiter(charges, subject, !!subject?.isPaced && isReal(clock));
     if (this.store.isLocal && this.passesNow(waiter)) return undefined;
-    return this.wait(waiter, this.lineOf(idOf(charges)), cancellation);
+    return this.wait(waiter, this.lineOf(idOf(charges)), signal);
   }
 
   /** Permits of this key have come back. A line for several rules finds out within a second. */
@@ -70,11 +70,7 @@ export class WaitingRoom {
     return false;
   }
 
-  private wait(
-    waiter: Waiter,
-    line: WaitLine,
-    cancellation: Cancellation | undefined,
-  ): Promise<void> {
+  private wait(waiter: Waiter, line: WaitLine, signal: AbortSignal | undefined): Promise<void> {
     const { clock } = this.store;
     const { subject } = waiter;
     const { policy, settings } = waiter.first;
@@ -100,7 +96,7 @@ export class WaitingRoom {
       const hasRoom = counts.waiting++ < Math.max(MOST_WAITERS, settings.maxWaiters);
       line.add(waiter, hasRoom && line.size < settings.maxWaiters);
       if (waiter.state === 'gone') return;
-      cancellation?.onCancel((reason) => this.enders.get(waiter)?.({ reason }));
+      if (signal) onAbort(signal, (reason) => this.enders.get(waiter)?.({ reason }));
     });
   }
 

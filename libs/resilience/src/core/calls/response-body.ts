@@ -1,0 +1,66 @@
+import { deferred, ignore } from '../promises.js';
+import { onAbort } from './signals.js';
+import type { Timeout } from './timeout.js';
+
+/** How much of a body is fetched before anyone reads it. */
+const READ_AHEAD_BYTES = 65_536;
+const HIGHEST_STATUS = 599;
+
+type WithBody = Response & { readonly body: ReadableStream<Uint8Array> };
+
+/** Whether it is a response of `fetch`, Node's or undici's, whose body is still to be read. */
+export function isUnreadResponse(value: unknown): value is WithBody {
+  try {
+    const { body, bodyUsed, status } = value as Response;
+    const isResponse = Object.prototype.toString.call(value) === '[object Response]';
+    return isResponse && body?.locked === false && !bodyUsed && status <= HIGHEST_STATUS;
+  } catch {
+    return false;
+  }
+}
+
+/**
+ * Gives a copy of the response in which each wait for the body meets the timeout. A slow reader does
+ * not, since nothing is waited for while the buffer is full. `arrived` settles when the body has ended
+ * or is no longer wanted.
+ */
+export function timeBody(original: WithBody, timeout: Timeout) {
+  const arrived = deferred();
+  const reader = original.body.getReader();
+  const body: ReadableStream<Uint8Array> = new ReadableStream<Uint8Array>(
+    {
+      async pull(controller) {
+        timeout.restart();
+        const stopListening = onAbort(timeout.call.signal, (reason) => {
+          reader.cancel(reason).catch(ignore);
+        });
+        try {
+          const { done, value } = await reader.read();
+          timeout.call.signal.throwIfAborted();
+          if (done) controller.close();
+          else controller.enqueue(value);
+          if (done || (!body.locked && (controller.desiredSize ?? 0) <= 0)) arrived.resolve();
+        } catch (error) {
+          arrived.reject(error);
+          throw error;
+        } finally {
+          stopListening();
+          timeout.stop();
+        }
+      },
+      cancel(reason) {
+        arrived.resolve();
+        return reader.cancel(reason);
+      },
+    },
+    new ByteLengthQueuingStrategy({ highWaterMark: READ_AHEAD_BYTES }),
+  );
+  const { url, redirected, type } = original;
+  const response = new (original.constructor as typeof Response)(body, original);
+  Object.defineProperties(response, {
+    url: { value: url },
+    redirected: { value: redirected },
+    type: { value: type },
+  });
+  return { response, arrived: arrived.promise };
+}
