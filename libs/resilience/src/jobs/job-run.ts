@@ -21,7 +21,7 @@ export function runJob(
   { tracer }: Pick<Environment, 'tracer'>,
   job: { queue: string; id: string; caller: TraceHeaders | undefined },
   run: Next,
-  call: JobCall,
+  call: Call,
 ): Promise<unknown> {
   const start = async (): Promise<unknown> => {
     call.trace = tracer?.current();

@@ -6,7 +6,9 @@ import type { Timeout } from './timeout.js';
 const READ_AHEAD_BYTES = 65_536;
 const HIGHEST_STATUS = 599;
 
-type WithBody = Response & { readonly body: ReadableStream<Uint8Array> };
+interface WithBody extends Response {
+  readonly body: ReadableStream<Uint8Array>;
+}
 
 /** Whether it is a response of `fetch`, Node's or undici's, whose body is still to be read. */
 export function isUnreadResponse(value: unknown): value is WithBody {

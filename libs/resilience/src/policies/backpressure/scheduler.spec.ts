@@ -85,6 +85,17 @@ describe('a nested call', () => {
     await fc.assert(property, { seed: 7, numRuns: 150 });
   });
 
+  it('that awaits itself in an event is refused after 10 s, though no other wait has a limit', async () => {
+    const rig = simulatedQueue({ concurrency: 1, maxWait: false }, (outer) => {
+      const inner = new Call({}, []);
+      inner.inherit(outer);
+      return rig.invoke(inner);
+    });
+    const outcome = codeOf(rig.emit());
+    await rig.clock.advance('10s');
+    expect(await outcome).toBe('queue_timeout');
+  });
+
   it('that starts the next and ends does not keep the slot from others', async () => {
     let rounds = 0;
     const rig = simulatedQueue({ concurrency: 1 }, async (call) => {
