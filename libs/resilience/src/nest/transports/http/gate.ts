@@ -1,5 +1,4 @@
 import { OverloadedError, type ResilienceError } from '../../../core/errors.js';
-import type { MaybePromise } from '../../../core/maybe-promise.js';
 import type { OverloadGate } from '../../../policies/overload/overload-gate.js';
 import type { Refusal } from '../../../policies/rate-limit/rules/refusal.js';
 import { POINT } from '../../../policies/rate-limit/rules/staged-rules.js';
@@ -67,27 +66,14 @@ export class Gate {
     // No guard will run on a path that Nest does not route, so all of its rules are due now.
     const point = plan.handler ? POINT.early : POINT.afterGuards;
     const decision = hasRules ? state?.decideUpTo(point) : undefined;
-    if (decision || shedsLast) this.conclude(decision, shedsLast, plan, request, response, next);
-    else if (!this.refusesBody(request, response)) next();
-  }
-
-  /** Apart from `pass`, so that a request that is admitted at once makes no closure. */
-  private conclude(
-    decision: MaybePromise<Refusal | undefined>,
-    shedsLast: boolean,
-    plan: HandlerPlan,
-    request: Request,
-    response: Response,
-    next: Next,
-  ): void {
-    const act = (refusal: Refusal | undefined): void => {
+    const conclude = (refusal: Refusal | undefined): void => {
       if (refusal) this.refuseLimited(refusal, plan, request, response);
-      else if (shedsLast && this.sheds(plan, request, response))
-        RequestState.of(request)?.refundAll();
+      else if (shedsLast && this.sheds(plan, request, response)) state?.refundAll();
       else if (!this.refusesBody(request, response)) next();
     };
-    if (decision instanceof Promise) decision.then(act).catch(next);
-    else act(decision);
+    // Rules in memory decide at once, which keeps a refusal the cheapest thing that the service does.
+    if (decision instanceof Promise) decision.then(conclude).catch(next);
+    else conclude(decision);
   }
 
   private get isShuttingDown(): boolean {
@@ -176,10 +162,7 @@ export class Gate {
 
   private refusesBody(request: Request, response: Response): boolean {
     const { bodyLimit } = this.settings;
-    return bodyLimit !== undefined && this.refusesBodyOver(bodyLimit, request, response);
-  }
-
-  private refusesBodyOver(bodyLimit: number, request: Request, response: Response): boolean {
+    if (bodyLimit === undefined) return false;
     const { refusals } = this.services;
     const refuse = (): void => {
       const message = `The request body is larger than ${bodyLimit} bytes`;
