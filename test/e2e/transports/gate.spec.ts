@@ -235,7 +235,7 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       }
       @Get('b') @HealthCheck({ swaggerDocumentation: false }) b() {}
       @Get('c') @OperationalRoute() c() {}
-      @Get('d') @HealthCheck({ swaggerDocumentation: false, noCache: false }) d() {
+      @Get('unmarked') unmarked() {
         return this.health.check([]);
       }
       @Get('version') version() {}
@@ -250,9 +250,9 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       controllers: [Probes, Live],
       resilience: { globalRateLimit: never },
     });
-    const paths = ['/a', '/b', '/c', '/d', '/version', '/live/scores'];
+    const paths = ['/a', '/b', '/c', '/unmarked', '/version', '/live/scores'];
     const answers = await Promise.all(paths.map((to) => app.request('GET', to)));
-    expect(answers.map(({ status }) => status)).toEqual([200, 200, 200, 200, 429, 429]);
+    expect(answers.map(({ status }) => status)).toEqual([200, 200, 200, 429, 429, 429]);
   });
 
   it('holds limits and skips on a controller that has bound its own methods', async () => {

@@ -1,7 +1,8 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import { PassThrough } from 'node:stream';
+import { PassThrough, Readable } from 'node:stream';
 import { describe, expect, it, jest } from '@jest/globals';
 import {
+  BadGatewayException,
   BadRequestException,
   ParseIntPipe,
   UseGuards,
@@ -16,10 +17,12 @@ import {
 import { Cron, ScheduleModule } from '@nestjs/schedule';
 import {
   Backpressure,
+  CircuitBreaker,
   CircuitOpenError,
   QueueRegistry,
   RateLimit,
   RateLimiter,
+  ResilienceEvents,
   Retry,
 } from 'nestjs-breakwater';
 import { ManualClock, ResilienceTestingModule } from 'nestjs-breakwater/testing';
@@ -94,6 +97,44 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     const app = await bootApp({ adapter, controllers: [Report] });
     await expect(app.request('GET', '/')).rejects.toThrow('aborted');
     expect(runs).toBe(1);
+  });
+
+  describe('a fallback on a handler that takes the response', () => {
+    async function answerWith(fallback: (response: any) => unknown, passthrough = false) {
+      @Controller()
+      class Report {
+        @Get() @CircuitBreaker({ fallback }) async read(@Res({ passthrough }) _response: unknown) {
+          throw new BadGatewayException();
+        }
+      }
+      const app = await bootApp({ adapter, controllers: [Report] });
+      const logged = [];
+      app
+        .get(ResilienceEvents)
+        .ofType('failure')
+        .subscribe(({ error }) => logged.push((error as Error).message));
+      return { ...(await app.request('GET', '/')), logged };
+    }
+
+    it.each([{ cached: true }, null])(
+      'gives the error, and says why, if it returns %j',
+      async (value) => {
+        expect(await answerWith(() => value)).toMatchObject({
+          status: 502,
+          logged: [expect.stringMatching(/Report.read.*fallback returned a value.*@Res/)],
+        });
+      },
+    );
+
+    it.each([
+      ['sends', (response) => response.send('cached'), false],
+      ['pipes', (response) => Readable.from(['cached']).pipe(response.raw ?? response), false],
+      ['sends later', (response) => void setImmediate(() => response.send('cached')), false],
+      ['returns, with passthrough', () => 'cached', true],
+    ])('answers if it %s', async (_how, fallback, passthrough) => {
+      const answer = await answerWith(fallback, passthrough);
+      expect(answer).toMatchObject({ status: 200, text: 'cached', logged: [] });
+    });
   });
 
   it('retries an event stream that fails before its first event', async () => {

@@ -20,6 +20,8 @@ export interface CallRequest {
   readonly hasResponded: boolean;
   /** If the handler's result leaves the response streaming, fulfils when that has ended. */
   streaming(result: unknown): Promise<unknown> | undefined;
+  /** Whether the client would never get what a fallback has returned, which it then logs. */
+  wouldLose?(answer: unknown): boolean;
 }
 
 /** Where a result goes that turns out to be a stream. */

@@ -20,11 +20,12 @@ export function composePipelines(
   method: ProtectedMethod,
   layers: readonly Layer[],
   environment: Environment,
+  adapt: (stage: Stage) => Stage = (stage) => stage,
 ): (ProtectedCall | undefined)[] {
   const { policiesOff, aroundMethod } = environment.settings;
   const staged = layers.map((layer) => ({
     ...layer,
-    stages: stagesOf(layer.uses, method, environment),
+    stages: stagesOf(layer.uses, method, environment).map(adapt),
   }));
   const needsCall = method.signalIndex !== undefined || method.priority !== undefined;
   const active = staged.filter(({ stages }) => stages.length > 0);

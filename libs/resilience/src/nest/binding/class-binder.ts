@@ -12,8 +12,9 @@ import { methodsOf, prototypeChain } from '../decorators/class-methods.js';
 import { coverClass, ownClassDeclarations, wrapOn } from '../decorators/declarations.js';
 import { sitesAt, watcherOf } from '../decorators/method-site.js';
 import { signalIndexAt, type Declaration, type MethodSite } from '../decorators/policy-host.js';
-import { accessOf, transportsOf, takesHttpObjects } from '../internals/metadata.js';
+import { accessOf, isEventStream, transportsOf, takesHttpObjects } from '../internals/metadata.js';
 import { markHandler } from '../transports/handler-plan.js';
+import { Admission } from '../transports/http/admission.js';
 import { isOperational } from '../transports/http/operational-route.js';
 import { unattendedOf } from '../transports/unattended.js';
 import { returnsAt, signatureOf } from './method-signature.js';
@@ -24,6 +25,8 @@ export interface BoundMethod extends ProtectedMethod {
   readonly operational: boolean;
   /** Whether anything of ours runs around the method itself. */
   isWrapped: boolean;
+  /** Set on a route whose policies are on. */
+  admission?: Admission;
 }
 
 /** What one application does with the methods of one class. */
@@ -119,8 +122,7 @@ function bindMethod(
   const levels = [...classLevels, own];
   const transports = exposed ? transportsOf(exposed) : [];
   const isRoute = transports.includes('http');
-  const operational =
-    isRoute && exposed !== undefined && isOperational(owner, exposed, services.singletonOf(owner));
+  const operational = isRoute && exposed !== undefined && isOperational(owner, exposed);
   const inherited = isRoute && !operational ? services.globalUses() : [];
   const uses = resolveUses(catalogs, name, levels, inherited);
   const priority = nearest('Priority', levels);
@@ -149,7 +151,10 @@ function bindMethod(
     returns: returnsAt(site, innermost ?? site),
     uses: uses.filter((use) => siteOf(use) === site),
   }));
-  const calls = composePipelines(method, layers, environment);
+  if (exposed && isRoute && !environment.settings.policiesOff) {
+    method.admission = new Admission(method, isEventStream(exposed), environment);
+  }
+  const calls = composePipelines(method, layers, environment, method.admission?.adapt);
   for (const [index, site] of sites.entries()) {
     const call = calls[index];
     if (call) bound.calls.set(site, call);

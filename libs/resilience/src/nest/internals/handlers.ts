@@ -9,7 +9,6 @@ import {
   INTERCEPTORS_METADATA,
   PIPES_METADATA,
   ROUTE_ARGS_METADATA,
-  SSE_METADATA,
   VERSION_METADATA,
 } from '@nestjs/common/constants.js';
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
@@ -82,7 +81,6 @@ export function routeMetadataOf(handler: HandlerRef) {
   return {
     hosts: readList(HOST_METADATA, handler.owner) as (string | RegExp)[],
     version: read(VERSION_METADATA, method) ?? read(VERSION_METADATA, handler.owner),
-    isSse: read(SSE_METADATA, method) === true,
   };
 }
 
@@ -96,6 +94,14 @@ export function pipesOf(config: ApplicationConfig, handler: HandlerRef) {
     ...[owner, methodOf(handler)].flatMap((target) => readList(PIPES_METADATA, target)),
     ...Object.values(parameters ?? {}).flatMap(({ pipes = [] }) => pipes),
   ] as (PipeTransform | Type<PipeTransform>)[];
+}
+
+/** Has Nest 12's upload interceptors delete the request's files, as they do when a pipe rejects it. */
+export function discardUploads(request: object): void {
+  Object.defineProperty(request, Symbol.for('nestjs:rejected-by-pipes'), {
+    value: true,
+    configurable: true,
+  });
 }
 
 /** The values that `@Header()` sets. */

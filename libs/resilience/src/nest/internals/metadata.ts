@@ -1,6 +1,10 @@
 // What Nest's decorators leave on classes and methods.
 import { RequestMethod } from '@nestjs/common';
-import { ROUTE_ARGS_METADATA } from '@nestjs/common/constants.js';
+import {
+  RESPONSE_PASSTHROUGH_METADATA,
+  ROUTE_ARGS_METADATA,
+  SSE_METADATA,
+} from '@nestjs/common/constants.js';
 import { RouteParamtypes } from '@nestjs/common/enums/route-paramtypes.enum.js';
 import type { Method } from '../../core/calls/method-runner.js';
 
@@ -35,6 +39,10 @@ export function accessOf(method: Method): 'read' | 'write' | undefined {
   return Reflect.getMetadata('graphql:resolver_type', method) === 'Mutation' ? 'write' : 'read';
 }
 
+export function isEventStream(method: object): boolean {
+  return Reflect.getMetadata(SSE_METADATA, method) === true;
+}
+
 export function isGateway(owner: object): boolean {
   return Reflect.hasMetadata('websockets:is_gateway', owner);
 }
@@ -45,6 +53,13 @@ export function takesHttpObjects(owner: object, key: string): boolean {
 
 export function takesResponse(owner: object, key: string): boolean {
   return takesAny(owner, key, [RESPONSE, NEXT]);
+}
+
+/** Whether Nest leaves the answer to the handler, and drops what that returns. */
+export function answersByHand(owner: object, key: string): boolean {
+  return (
+    takesResponse(owner, key) && !Reflect.getMetadata(RESPONSE_PASSTHROUGH_METADATA, owner, key)
+  );
 }
 
 function takesAny(owner: object, key: string, types: RouteParamtypes[]): boolean {

@@ -20,7 +20,7 @@ import type { GuardPoint } from './rate-limit.guard.js';
 export class HandlerLimits {
   /** By the type of their execution contexts. */
   readonly transports = new Map<string, MessageTransport>();
-  private readonly plans = new Map<object, HandlerPlan | undefined>();
+  private readonly plans = new WeakMap<object, HandlerPlan | undefined>();
   /** By the argument list, which is the one object that all of a call's contexts share. */
   private readonly messages = new WeakMap<object, MessageState>();
 
@@ -43,13 +43,8 @@ export class HandlerLimits {
   }
 
   stateOf(context: ExecutionContext, plan: HandlerPlan): HandlerState {
-    const args = context.getArgs<[Request, Response]>();
-    if (context.getType() === 'http') {
-      const [request, response] = args;
-      const known = RequestState.of(request);
-      const state = known ?? new RequestState(this.services, plan, request, response);
-      return state.reach(plan, context);
-    }
+    if (context.getType() === 'http') return this.requestOf(context, plan);
+    const args = context.getArgs();
     const state =
       this.messages.get(args) ??
       new MessageState(this.services, plan, context, this.transportOf(context));
@@ -74,6 +69,20 @@ export class HandlerLimits {
       (refusal) => this.conclude(state, refusal),
       (error: unknown) => this.refuse(state, error),
     );
+  }
+
+  /** Waits for the slot of a route that takes it ahead of its call. Throws a refusal. */
+  async reserve(context: ExecutionContext): Promise<void> {
+    const plan = this.planOf(context);
+    if (!plan?.admission?.reserves || context.getType() !== 'http') return;
+    const state = this.requestOf(context, plan);
+    await plan.admission.reserve(state).catch((error: unknown) => this.refuse(state, error));
+  }
+
+  private requestOf(context: ExecutionContext, plan: HandlerPlan): RequestState {
+    const [request, response] = context.getArgs<[Request, Response]>();
+    const known = RequestState.of(request);
+    return (known ?? new RequestState(this.services, plan, request, response)).reach(plan, context);
   }
 
   private bannedMs(state: HandlerState, plan: HandlerPlan, point: GuardPoint): number {

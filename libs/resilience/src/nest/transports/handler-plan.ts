@@ -12,6 +12,7 @@ import {
 } from '../../policies/rate-limit/rules/staged-rules.js';
 import type { Subject } from '../../policies/rate-limit/rules/subject.js';
 import type { Transport } from '../internals/metadata.js';
+import type { Admission } from './http/admission.js';
 
 /** A handler of one class. It is the same object in every application. */
 export interface HandlerRef {
@@ -42,8 +43,13 @@ export interface HandlerPlan {
   /** Whether the handler runs in an async context, which costs every promise of the process. */
   readonly needsContext: boolean;
   readonly answersAccepted: boolean;
-  /** Whether the handler sends its own response. */
+  /** Whether its calls are stored, and so may run in another process. */
+  readonly isDurable: boolean;
+  readonly admission: Admission | undefined;
+  /** Whether the handler has the response, and may write to it. */
   readonly takesResponse: boolean;
+  /** Whether it must, since Nest drops what it returns. */
+  readonly answersByHand: boolean;
   readonly isSse: boolean;
   /** Whether a hang-up could cut it between two steps: it is no read or stream, and takes no signal. */
   readonly isWrite: boolean;
@@ -60,7 +66,10 @@ export function unroutedPlan(rules: readonly Rule[]): HandlerPlan {
     isRoute: false,
     needsContext: false,
     answersAccepted: false,
+    isDurable: false,
+    admission: undefined,
     takesResponse: false,
+    answersByHand: false,
     isSse: false,
     isWrite: false,
   };
@@ -96,6 +105,8 @@ export interface HandlerState extends Subject, CallRequest {
   decideUpTo(point: Point): MaybePromise<Refusal | undefined>;
   /** Every guard and interceptor has let it through. */
   began?(): void;
+  /** A policy has refused it, and the handler never ran. */
+  turnedAway?(): void;
   /** The handler has given its result, or the last value of its stream. */
   succeeded(result: unknown): void;
   /** Gives the error to throw in place of `error`. After some output, no charge is given back. */

@@ -11,9 +11,8 @@ import {
 } from '../../policies/rate-limit/rules/staged-rules.js';
 import type { Binder } from '../binding/binder.js';
 import type { BoundMethod } from '../binding/class-binder.js';
-import { takesResponse } from '../internals/metadata.js';
-import { unroutedPlan, type HandlerPlan, type HandlerRef } from './handler-plan.js';
-import { routeMetadataOf } from '../internals/handlers.js';
+import { answersByHand, isEventStream, takesResponse } from '../internals/metadata.js';
+import { methodOf, unroutedPlan, type HandlerPlan, type HandlerRef } from './handler-plan.js';
 
 /** Works out, once for each handler, what the gate and the guards do for it. */
 export class HandlerPlans {
@@ -53,7 +52,7 @@ export class HandlerPlans {
         "respond 'accepted' answers before the method runs, so it cannot take @Res() or @Next()",
       );
     }
-    const { isSse } = routeMetadataOf(handler);
+    const isSse = isEventStream(methodOf(handler));
     return {
       handler,
       name: method.name,
@@ -63,7 +62,10 @@ export class HandlerPlans {
       operational,
       isRoute,
       needsContext: isWrapped,
+      isDurable: Boolean(queue?.policy.settings.durable),
+      admission: method.admission,
       takesResponse: ownsResponse,
+      answersByHand: isRoute && answersByHand(handler.owner, handler.key),
       isSse,
       isWrite: method.access !== 'read' && method.signalIndex === undefined && !isSse,
       answersAccepted: this.isOn && answersAccepted,

@@ -10,6 +10,7 @@ import { catchError, finalize, tap, throwError, type Observable } from 'rxjs';
 import { Call } from '../../core/calls/call.js';
 import { CallContext } from '../../core/calls/context.js';
 import { onAbort } from '../../core/calls/signals.js';
+import { isRefusal } from '../../core/errors.js';
 import type { HandlerLimits } from './handler-limits.js';
 import type { HandlerPlan, HandlerState } from './handler-plan.js';
 import { before } from '../internals/handlers.js';
@@ -64,7 +65,12 @@ function handleInContext(
   return context
     .run(() => next.handle())
     .pipe(
-      tap(() => (hasEmitted = true)),
+      tap({
+        next: () => (hasEmitted = true),
+        error: (error) => {
+          if (isRefusal(error) && !call.hasRun && !plan.isDurable) state.turnedAway?.();
+        },
+      }),
       finalize(context.end),
     );
 }

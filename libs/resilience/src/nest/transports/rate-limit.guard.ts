@@ -13,6 +13,7 @@ export type GuardPoint = 'beforeGuards' | 'afterGuards';
 
 interface Enforcer {
   enforce(context: ExecutionContext, point: GuardPoint): boolean | Promise<boolean>;
+  reserve(context: ExecutionContext): Promise<void>;
 }
 
 /**
@@ -39,5 +40,16 @@ export class LastRateLimitGuard implements CanActivate {
 
   canActivate(context: ExecutionContext): boolean | Promise<boolean> {
     return this.limits?.enforce(context, 'afterGuards') ?? true;
+  }
+}
+
+/** Holds an event stream back until it has its slot, while it can still be refused with a status. */
+@Injectable()
+export class SlotGuard implements CanActivate {
+  constructor(@Optional() @Inject(HANDLER_LIMITS) private readonly limits?: Enforcer) {}
+
+  async canActivate(context: ExecutionContext): Promise<boolean> {
+    await this.limits?.reserve(context);
+    return true;
   }
 }

@@ -40,7 +40,7 @@ import {
   pipesOf,
   precedeGlobalGuards,
 } from '../internals/handlers.js';
-import { LastRateLimitGuard, RateLimitGuard } from './rate-limit.guard.js';
+import { LastRateLimitGuard, RateLimitGuard, SlotGuard } from './rate-limit.guard.js';
 import { RefusalFilter } from './refusal.filter.js';
 import { rpcTransport } from './rpc.js';
 import { passOriginOn } from './unattended.js';
@@ -143,6 +143,7 @@ export class Transports {
       overload,
       bodyLimit: settings.http.bodyLimit,
       hasLimitedRoute: routes.some(({ handler }) => planOf(handler).rules.all.length > 0),
+      hasProtectedRoute: routes.some(({ handler }) => planOf(handler).needsContext),
       hasProtectedResolver: this.handlersOn('graphql').some(({ isDecorated }) => isDecorated),
     });
     platform.mountGate(gate, routes);
@@ -170,6 +171,7 @@ export class Transports {
     // The gate only foresees the route, so this guard decides any early rule that it has missed.
     if (rules.all.length > afterGuards) precedeGlobalGuards(config, this.firstGuard);
     if (afterGuards > 0) bindEnhancer(route, 'last', 'guard', this.lastGuard);
+    if (plan.admission?.reserves) bindEnhancer(route, 'last', 'guard', new SlotGuard(this.limits));
     if (plan.needsContext || hasEstimate(plan) || hasScopedFilter(config, route.handler)) {
       bindEnhancer(route, 'last', 'interceptor', this.interceptor);
     }

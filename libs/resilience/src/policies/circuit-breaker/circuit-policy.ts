@@ -83,11 +83,26 @@ export class CircuitPolicy
     const waitMs = circuit.waitMs(this.clock.now());
     const mayWait = circuit.isPaused && waitMs <= patienceMs && !this.environment.pauses.closed;
     if (waitMs === 0 || mayWait) return waitMs;
+    throw this.refuse(circuit, waitMs);
+  }
+
+  /** Whether any new call would be refused at present, whatever its key or its patience. */
+  get isRefusing(): boolean {
+    const { root } = this.group;
+    return root.waitMs(this.clock.now()) > 0 && !root.isPaused;
+  }
+
+  /** While `isRefusing`, the refusal of a call that has not been made yet. */
+  refusalAhead(): CircuitOpenError {
+    return this.refuse(this.group.root, this.group.root.waitMs(this.clock.now()));
+  }
+
+  private refuse(circuit: Circuit, waitMs: number): CircuitOpenError {
     const error = new CircuitOpenError(this.identity.publicName, waitMs);
     this.counters.shortCircuited++;
     this.environment.events.refused(this.name, 'circuit_open');
     circuit.breaker.report('reject', error);
-    throw error;
+    return error;
   }
 
   wait(waitMs: number, call: Call): Promise<void> {

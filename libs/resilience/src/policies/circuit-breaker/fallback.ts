@@ -49,7 +49,10 @@ export function withFallback(
     try {
       answer = new CallContext(call).runToEnd(() => recover(call, error));
       circuitOf(call).breaker.report('fallback', answer, error);
-      return (answer = await answer);
+      answer = await answer;
+      if (!call.request?.wouldLose?.(answer)) return answer;
+      release(answer, error);
+      throw error;
     } catch (thrown) {
       throw (answer = thrown);
     } finally {

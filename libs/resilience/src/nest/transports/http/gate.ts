@@ -6,6 +6,7 @@ import type { HandlerPlan, HandlerRef } from '../handler-plan.js';
 import type { Floods } from './floods.js';
 import {
   answerOf,
+  isUpload,
   rawRequest,
   unsent,
   whenOver,
@@ -23,11 +24,12 @@ export interface GateSettings {
   readonly overload: OverloadGate | undefined;
   readonly bodyLimit: number | undefined;
   readonly hasLimitedRoute: boolean;
+  readonly hasProtectedRoute: boolean;
   /** Resolvers find their response through the state of its request. */
   readonly hasProtectedResolver: boolean;
 }
 
-/** Refuses before the body is read: by a ban, at shutdown, under overload, by rules, and by size. */
+/** Refuses before the body is read: by a ban, at shutdown, under overload, by rules and by size, and an upload that its route would refuse. */
 export class Gate {
   private readonly isAlwaysActive: boolean;
 
@@ -40,6 +42,7 @@ export class Gate {
   ) {
     this.isAlwaysActive =
       settings.hasLimitedRoute ||
+      settings.hasProtectedRoute ||
       planOf(undefined).rules.all.length > 0 ||
       settings.overload !== undefined ||
       settings.bodyLimit !== undefined ||
@@ -69,6 +72,7 @@ export class Gate {
     const conclude = (refusal: Refusal | undefined): void => {
       if (refusal) this.refuseLimited(refusal, plan, request, response);
       else if (shedsLast && this.sheds(plan, request, response)) state?.refundAll();
+      else if (this.refusesUpload(plan, request, response)) state?.refundAll();
       else if (!this.refusesBody(request, response)) next();
     };
     // Rules in memory decide at once, which keeps a refusal the cheapest thing that the service does.
@@ -115,6 +119,13 @@ export class Gate {
     const error = new OverloadedError('overloaded', 'overload', overload.retryAfterMs);
     this.refuse(error, request, response);
     return true;
+  }
+
+  /** A small body costs little to read, so its request meets the app's guards and filters first. */
+  private refusesUpload({ admission }: HandlerPlan, request: Request, response: Response): boolean {
+    const error = isUpload(request) ? admission?.refusal() : undefined;
+    if (error) this.refuse(error, request, response);
+    return error !== undefined;
   }
 
   private refuse(error: ResilienceError, request: Request, response: Response): Answer {

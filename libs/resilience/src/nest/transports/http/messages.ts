@@ -68,8 +68,12 @@ export function unsent(response: Response): ServerResponse | undefined {
 }
 
 /** Whether the request has a body that is large, or of unknown length. */
-export function hasLargeBody({ headers }: Request): boolean {
+function hasLargeBody({ headers }: Request): boolean {
   return 'transfer-encoding' in headers || Number(headers['content-length']) > SMALL_BODY_BYTES;
+}
+
+export function isUpload(request: Request): boolean {
+  return hasLargeBody(request) || /^multipart\//i.test(request.headers['content-type'] ?? '');
 }
 
 /** Answers a request whose body nobody will read. */

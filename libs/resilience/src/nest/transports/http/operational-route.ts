@@ -6,7 +6,7 @@ const TERMINUS_SERVICE = 'HealthCheckService';
 
 /**
  * Marks a health or metrics route: exempt from `globalRateLimit`, `overload` and bans, and still
- * served during shutdown. A route with Terminus's `@HealthCheck()` needs no mark.
+ * served during shutdown. A route with a plain `@HealthCheck()` needs no mark.
  *
  * @example
  * \@Get('ping')
@@ -18,12 +18,11 @@ export function OperationalRoute(): ClassDecorator & MethodDecorator {
 }
 
 /** @internal */
-export function isOperational(owner: Type, method: object, instance?: object): boolean {
+export function isOperational(owner: Type, method: object): boolean {
   return (
     [method, owner].some((target) => Reflect.hasMetadata(OPERATIONAL, target)) ||
     hasTerminusResponse(method) ||
-    (hasTerminusHeader(method) && injectsTerminus(owner, 2)) ||
-    callsTerminus(method, instance)
+    (hasTerminusHeader(method) && injectsTerminus(owner, 2))
   );
 }
 
@@ -45,17 +44,5 @@ function injectsTerminus(owner: Type, depth: number): boolean {
   return types.some(
     (type) =>
       type?.name === TERMINUS_SERVICE || (type && depth > 1 && injectsTerminus(type, depth - 1)),
-  );
-}
-
-function callsTerminus(method: object, instance: object = {}): boolean {
-  return Object.entries(Object.getOwnPropertyDescriptors(instance)).some(
-    ([property, { value }]) =>
-      (value as { constructor?: { name: string } } | undefined)?.constructor?.name ===
-        TERMINUS_SERVICE &&
-      Function.prototype.toString
-        .call(method)
-        .replace(/\s/g, '')
-        .includes(`this.${property}.check(`),
   );
 }

@@ -2,6 +2,7 @@ import { Readable } from 'node:stream';
 import { HttpStatus, StreamableFile, type ExecutionContext } from '@nestjs/common';
 import type { Bans } from '../../../control/bans.js';
 import { onAbort } from '../../../core/calls/signals.js';
+import { ResilienceConfigError } from '../../../core/config-error.js';
 import type { Environment } from '../../../core/environment.js';
 import { isRefusal, ResilienceError } from '../../../core/errors.js';
 import type { MaybePromise } from '../../../core/maybe-promise.js';
@@ -11,18 +12,17 @@ import type { Refusal } from '../../../policies/rate-limit/rules/refusal.js';
 import { StagedLedger, type Point } from '../../../policies/rate-limit/rules/staged-rules.js';
 import type { HandlerPlan, HandlerState } from '../handler-plan.js';
 import { isInvalidInput } from '../invalid-input.js';
-import { executionContextOf } from '../../internals/handlers.js';
+import { discardUploads, executionContextOf } from '../../internals/handlers.js';
 import type { ClientAddress } from './client-address.js';
 import {
   clientWentAway,
   cut,
-  rawRequest,
   rawResponse,
   unsent,
+  whenOver,
   type Request,
   type Response,
 } from './messages.js';
-import { onClosed } from './node-internals.js';
 import type { RateLimitHeaders } from './rate-limit-headers.js';
 import type { Refusals } from './refusals.js';
 
@@ -91,6 +91,10 @@ export class RequestState implements HandlerState {
     this.hasBegun = true;
   }
 
+  turnedAway(): void {
+    discardUploads(this.request);
+  }
+
   succeeded(result: unknown): void {
     if (this.plan.answersAccepted) {
       // A fallback may have answered in the job's place.
@@ -147,10 +151,26 @@ export class RequestState implements HandlerState {
     if (response.writableEnded) return undefined;
     // Its slot is about to be another's, so the source must not stay open.
     if (source instanceof Readable) onAbort(this.signal(), () => source.destroy());
-    return new Promise<void>((resolve) => {
-      // The Lambda adapters' responses finish and never close.
-      onClosed(rawRequest(this.request), response.once('finish', resolve), resolve);
+    return this.over();
+  }
+
+  over(): Promise<void> {
+    return new Promise((resolve) => {
+      whenOver(this.request, this.response, resolve);
     });
+  }
+
+  /** A fallback that has begun to answer, as with `source.pipe(response)`, may return the response. */
+  wouldLose(answer: unknown): boolean {
+    const { plan, response } = this;
+    if (!plan.answersByHand || this.hasResponded) return false;
+    if (answer === undefined || answer === response || answer === rawResponse(response))
+      return false;
+    const cause =
+      'its fallback returned a value, which Nest drops on a handler with @Res() or @Next(), so ' +
+      'the client got the error instead. Send it through the response, or use passthrough: true';
+    this.services.environment.events.failed(plan.name, new ResilienceConfigError(plan.name, cause));
+    return true;
   }
 
   args(): readonly unknown[] {
@@ -176,7 +196,7 @@ export class RequestState implements HandlerState {
     const disconnect = new AbortController();
     this.disconnect = disconnect.signal;
     const response = rawResponse(this.response);
-    onClosed(rawRequest(this.request), response, () => {
+    whenOver(this.request, this.response, () => {
       if (!response.writableEnded) disconnect.abort(clientWentAway());
     });
     return disconnect.signal;
@@ -206,8 +226,9 @@ export class RequestState implements HandlerState {
     this.settlesOnFinish = true;
     const response = rawResponse(this.response);
     const disconnect = this.signal();
-    response.once('finish', () => {
-      if (disconnect.aborted) return;
+    whenOver(this.request, this.response, () => {
+      // A client that is refused during its upload hangs up as soon as it has been told.
+      if (disconnect.aborted && !this.isRefused) return;
       if (this.plan.isRoute && !this.hasBegun) this.ledger.releaseEstimates();
       if (this.isRefused) this.ledger.settle('refused');
       else this.ledger.settle(response.statusCode >= 400 ? 'failure' : 'success');

@@ -1,6 +1,6 @@
+// The server's own limits. Two would be passed without parts of Node that are not documented.
 import type { IncomingMessage, Server } from 'node:http';
 import type { ServerLimits } from './http.settings.js';
-import { checkTimeoutsEvery, filterBody } from './node-internals.js';
 
 export function applyServerLimits(server: Server, limits: ServerLimits): void {
   const { headersTimeout, requestTimeout, keepAliveTimeout, maxConnections } = limits;
@@ -14,6 +14,12 @@ export function applyServerLimits(server: Server, limits: ServerLimits): void {
   server.requestTimeout =
     requestTimeout ?? (server.requestTimeout && Math.max(server.requestTimeout, shortest));
   checkTimeoutsEvery(server, Math.min(1000, Math.ceil(shortest / 4)));
+}
+
+/** By default Node looks for expired requests every 30 s, and it starts that timer on `listening`. */
+function checkTimeoutsEvery(server: Server, ms: number): void {
+  Object.assign(server, { connectionsCheckingInterval: ms });
+  if (server.listening) server.emit('listening');
 }
 
 /**
@@ -30,11 +36,13 @@ export function exceedsBodyLimit(
   if (request.httpVersionMajor === 1 && !request.headers['transfer-encoding']) return false;
 
   let received = request.readableLength;
-  filterBody(request, (bytes) => {
+  const push = request.push.bind(request);
+  // A listener could count the chunks too, but could not keep the last one from the reader.
+  request.push = (chunk: Buffer | null): boolean => {
     if (received > limit) return false;
-    received += bytes;
+    received += chunk?.length ?? 0;
     if (received > limit) onOverflow();
-    return received <= limit;
-  });
+    return received <= limit && push(chunk);
+  };
   return received > limit;
 }
