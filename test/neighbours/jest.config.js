@@ -14,5 +14,7 @@ export default {
     '^@opentelemetry/api$': '<rootDir>/node_modules/@opentelemetry/api',
     ...root.moduleNameMapper,
   },
+  // Kafka's tests wait for groups and sessions side by side.
+  maxConcurrency: 10,
   setupFilesAfterEnv: ['<rootDir>/test/neighbours/require-nest.ts'],
 };

@@ -1,7 +1,21 @@
 import { randomUUID } from 'node:crypto';
-import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
-import { Controller, Injectable } from '@nestjs/common';
-import { Ctx, EventPattern, Payload, Transport } from '@nestjs/microservices';
+import { afterAll, afterEach, beforeAll, describe, expect, it } from '@jest/globals';
+import {
+  applyDecorators,
+  Catch,
+  Controller,
+  Injectable,
+  UseFilters,
+  type ArgumentsHost,
+} from '@nestjs/common';
+import {
+  ClientProxyFactory,
+  Ctx,
+  EventPattern,
+  MessagePattern,
+  Payload,
+  Transport,
+} from '@nestjs/microservices';
 import amqp from 'amqplib';
 import {
   Backpressure,
@@ -10,6 +24,7 @@ import {
   RateLimit,
   ResilienceEvents,
 } from 'nestjs-breakwater';
+import { firstValueFrom, throwError, timeout } from 'rxjs';
 import { bootApp } from '../../support/app.js';
 import { eventually, sleep } from '../../support/wait.js';
 import { startRabbit } from './rabbitmq-server.js';
@@ -28,7 +43,19 @@ afterAll(async () => {
   await rabbit?.stop();
 });
 
-async function boot({ noAck, onHandler = none, onProvider = none, acksFirst = false }) {
+const clients: { close(): unknown }[] = [];
+afterEach(() => Promise.all(clients.splice(0).map((client) => client.close())));
+
+interface Setup {
+  noAck: boolean;
+  pattern?: (name: string) => MethodDecorator;
+  onHandler?: MethodDecorator;
+  onProvider?: MethodDecorator;
+  acksFirst?: boolean;
+}
+
+async function boot(setup: Setup) {
+  const { noAck, pattern = EventPattern, onHandler = none, onProvider = none, acksFirst } = setup;
   const handled = [];
   @Injectable()
   class Mailer {
@@ -40,11 +67,12 @@ async function boot({ noAck, onHandler = none, onProvider = none, acksFirst = fa
   @Controller()
   class Listener {
     constructor(private readonly mailer: Mailer) {}
-    @EventPattern('sent') @onHandler async handle(@Payload() id: number, @Ctx() context: any) {
+    @pattern('sent') @onHandler async handle(@Payload() id: number, @Ctx() context: any) {
       const ack = () => context.getChannelRef().ack(context.getMessage());
       if (!noAck && acksFirst) ack();
       await this.mailer.send(id);
       if (!noAck && !acksFirst) ack();
+      return 'sent';
     }
   }
   const queue = randomUUID();
@@ -58,7 +86,17 @@ async function boot({ noAck, onHandler = none, onProvider = none, acksFirst = fa
   const events = [];
   app.get(ResilienceEvents).subscribe((event) => events.push(event));
   const channel = await connection.createChannel();
+  const client = ClientProxyFactory.create({
+    transport: Transport.RMQ,
+    options: { urls: [rabbit.url], queue },
+  });
+  clients.push(client);
   return {
+    /** Gives the answer, or the code of the refusal. */
+    ask: (data: number) =>
+      firstValueFrom(client.send('sent', data).pipe(timeout(5000))).catch(
+        (error) => error.error ?? error,
+      ),
     app,
     handled,
     count: (type: string) => events.filter((event) => event.type === type).length,
@@ -80,7 +118,7 @@ describe.each([true, false])('with noAck: %s', (noAck) => {
 });
 
 describe.each(['onHandler', 'onProvider'])('an open circuit %s', (place) => {
-  async function bootOpen(options: { noAck: boolean; acksFirst?: boolean }) {
+  async function bootOpen(options: Setup) {
     const rig = await boot({
       ...options,
       [place]: CircuitBreaker({ name: 'mail', resetTimeout: '1s' }),
@@ -91,13 +129,19 @@ describe.each(['onHandler', 'onProvider'])('an open circuit %s', (place) => {
     return { ...rig, circuit };
   }
 
-  it('sends an event back to the broker, from which it runs later', async () => {
-    const { circuit, count, handled } = await bootOpen({ noAck: false });
-    await eventually(() => expect(count('refusal')).toBeGreaterThanOrEqual(2));
-    await circuit.reset();
-    await eventually(() => expect(handled).toEqual([1]));
-    expect(count('failure')).toBe(0);
-  });
+  it.each([
+    ['@EventPattern', EventPattern],
+    ['@MessagePattern', MessagePattern],
+  ])(
+    'sends an event for %s back to the broker, from which it runs later',
+    async (_name, pattern) => {
+      const { circuit, count, handled } = await bootOpen({ noAck: false, pattern });
+      await eventually(() => expect(count('refusal')).toBeGreaterThanOrEqual(2));
+      await circuit.reset();
+      await eventually(() => expect(handled).toEqual([1]));
+      expect(count('failure')).toBe(0);
+    },
+  );
 
   it('leaves the event with the broker when the app closes', async () => {
     const { app, count, stored } = await bootOpen({ noAck: false });
@@ -115,5 +159,47 @@ describe.each(['onHandler', 'onProvider'])('an open circuit %s', (place) => {
     await circuit.reset();
     emit(2);
     await eventually(() => expect(handled).toEqual([2]));
+  });
+});
+
+describe('requests with noAck: false', () => {
+  const once = () => RateLimit({ limit: 1, window: '1h' });
+
+  @Catch()
+  class AcknowledgesLate {
+    async catch(error: any, host: ArgumentsHost) {
+      const context = host.switchToRpc().getContext();
+      await sleep(10);
+      context.getChannelRef().ack(context.getMessage());
+      return throwError(() => error.getError());
+    }
+  }
+
+  it.each<[string, Partial<Setup>]>([
+    ['on the handler', { onHandler: once() }],
+    ['on a provider', { onProvider: once() }],
+    ['after the handler has acknowledged', { onProvider: once(), acksFirst: true }],
+    [
+      'with a filter that acknowledges',
+      { onHandler: applyDecorators(once(), UseFilters(AcknowledgesLate)) },
+    ],
+  ])(
+    'more than prefetchCount are refused %s, and none stays with the broker',
+    async (_name, setup) => {
+      const { app, ask, stored } = await boot({ noAck: false, pattern: MessagePattern, ...setup });
+      expect(await ask(0)).toBe('sent');
+      expect(await Promise.all(NUMBERS.map(ask))).toEqual(NUMBERS.map(() => 'rate_limited'));
+      expect(await ask(0)).toBe('rate_limited');
+      await app.close();
+      expect(await stored()).toBe(0);
+    },
+  );
+
+  it('a handler that acknowledges after its timeout does not close the channel', async () => {
+    const onHandler = Backpressure({ concurrency: 1, timeout: 1 });
+    const { app, ask, stored } = await boot({ noAck: false, pattern: MessagePattern, onHandler });
+    for (const id of NUMBERS) expect(await ask(id)).toBe('timeout');
+    await app.close();
+    expect(await stored()).toBe(0);
   });
 });

@@ -127,6 +127,7 @@ export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShut
     if (this.isBound) return;
     this.isBound = true;
     this.binder.bindAll();
+    this.transports.bindSagas();
     for (const { handler, isDecorated } of this.handlers) if (isDecorated) this.plans.of(handler);
   }
 

@@ -63,3 +63,15 @@ export function discoverHandlers(classes: readonly AppClass[]): DiscoveredHandle
     }));
   });
 }
+
+/** The event bus of @nestjs/cqrs. It uses its command bus for the commands of sagas alone. */
+export interface SagaBus {
+  commandBus: { execute(...args: unknown[]): unknown };
+}
+
+export function sagaBuses(modules: ModulesContainer): SagaBus[] {
+  return appClasses(modules)
+    .filter(({ owner }) => 'registerSagas' in owner.prototype)
+    .map(singletonOf)
+    .filter((bus): bus is SagaBus => bus !== undefined && 'commandBus' in bus);
+}

@@ -1,5 +1,6 @@
 import type { Type } from '@nestjs/common';
 import type { Module } from '@nestjs/core/injector/module.js';
+import type { Observable } from 'rxjs';
 import type { Origin, CallRequest } from '../../core/calls/call.js';
 import type { MaybePromise } from '../../core/maybe-promise.js';
 import type { PriorityLevel } from '../../core/priority.js';
@@ -107,6 +108,8 @@ export interface HandlerState extends Subject, CallRequest {
   began?(): void;
   /** A policy has refused it, and the handler never ran. */
   turnedAway?(): void;
+  /** Runs a handler that a policy may hold up or refuse, for a transport that has a part in that. */
+  attend?(handle: () => Observable<unknown>): Observable<unknown>;
   /** The handler has given its result, or the last value of its stream. */
   succeeded(result: unknown): void;
   /** Gives the error to throw in place of `error`. After some output, no charge is given back. */

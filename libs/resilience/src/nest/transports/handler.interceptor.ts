@@ -29,7 +29,9 @@ export class HandlerInterceptor implements NestInterceptor {
     const needsContext = plan.needsContext || (plan.origin && this.limits.protectsProviders);
     state.began?.();
     let output: { last: unknown } | undefined;
-    return (needsContext ? handleInContext(plan, state, next) : next.handle()).pipe(
+    const handle = () => (needsContext ? handleInContext(plan, state, next) : next.handle());
+    const meetsPolicy = plan.needsContext || this.limits.protectsProviders;
+    return (meetsPolicy && state.attend ? state.attend(handle) : handle()).pipe(
       tap({
         next: (last) => (output = { last }),
         complete: () => {

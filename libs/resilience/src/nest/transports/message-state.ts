@@ -1,15 +1,32 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
+import { defer, finalize, retry, type Observable } from 'rxjs';
 import type { Origin } from '../../core/calls/call.js';
 import { following } from '../../core/calls/signals.js';
-import { ResilienceError } from '../../core/errors.js';
+import { isRefusal, ResilienceError } from '../../core/errors.js';
 import { andThen, type MaybePromise } from '../../core/maybe-promise.js';
-import type { Refusal } from '../../policies/rate-limit/rules/refusal.js';
+import { toError, type Refusal } from '../../policies/rate-limit/rules/refusal.js';
 import { StagedLedger, type Point } from '../../policies/rate-limit/rules/staged-rules.js';
 import type { HandlerPlan, HandlerState } from './handler-plan.js';
 import { clientWentAway } from './http/messages.js';
 import type { RequestServices, RequestState } from './http/request-state.js';
 import { isInvalidInput } from './invalid-input.js';
+
+/** A refusal may ask for an hour, but a circuit can be reset sooner, and brokers lose patience. */
+const LONGEST_HOLD_MS = 30_000;
+
+/** How long a broker's refused event is held before it is tried again. */
+export function holdMsFor(refusal: ResilienceError): number {
+  return Math.min(refusal.retryAfterSeconds * 1000, LONGEST_HOLD_MS);
+}
+
+/** A message that must wait in this process, since its broker cannot be asked to bring it later. */
+export interface Delivery {
+  /** Shows the broker that its consumer lives, until the function that it returns is called. */
+  keepAlive(): () => void;
+  /** Waits out a refusal. Gives false if the message is not to be tried again here. */
+  pauseAfter(refusal: ResilienceError): Promise<boolean>;
+}
 
 /** Who sent a message. */
 export interface Sender {
@@ -21,6 +38,7 @@ export interface Sender {
   readonly holders?: readonly ({ user?: unknown } | undefined)[];
   /** The HTTP request that carries it. */
   readonly http?: RequestState | undefined;
+  readonly delivery?: Delivery | undefined;
 }
 
 /** What differs between GraphQL, WebSockets and microservices. */
@@ -36,7 +54,7 @@ export interface MessageTransport {
 export class MessageState implements HandlerState {
   readonly hasResponded = false;
   readonly origin: Origin | undefined;
-  private readonly ledger: StagedLedger;
+  private ledger: StagedLedger;
   private readonly sender: Sender;
   private disconnect: AbortController | undefined;
   private hasEnded = false;
@@ -54,10 +72,21 @@ export class MessageState implements HandlerState {
   }
 
   decideUpTo(point: Point): MaybePromise<Refusal | undefined> {
+    const { delivery } = this.sender;
+    if (delivery) return this.decidePatiently(point, delivery);
     return andThen(this.ledger.decideUpTo(point), (refusal) => {
       this.sender.http?.showCarried(this.ledger.charges, refusal);
       return refusal;
     });
+  }
+
+  attend(handle: () => Observable<unknown>): Observable<unknown> {
+    const { delivery } = this.sender;
+    if (!delivery) return handle();
+    const pause = async (error: unknown): Promise<void> => {
+      if (!isRefusal(error) || !(await delivery.pauseAfter(error))) throw error;
+    };
+    return defer(() => defer(handle).pipe(retry({ delay: pause }), finalize(delivery.keepAlive())));
   }
 
   succeeded(result: unknown): void {
@@ -105,5 +134,19 @@ export class MessageState implements HandlerState {
 
   streaming(): undefined {
     return undefined;
+  }
+
+  private async decidePatiently(point: Point, delivery: Delivery): Promise<Refusal | undefined> {
+    const stop = delivery.keepAlive();
+    try {
+      for (;;) {
+        const refusal = await this.ledger.decideUpTo(point);
+        if (!refusal || !(await delivery.pauseAfter(toError(refusal)))) return refusal;
+        this.ledger.release(() => true);
+        this.ledger = new StagedLedger(this.services.rateLimits, this, this.plan.rules);
+      }
+    } finally {
+      stop();
+    }
   }
 }

@@ -1,80 +1,103 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { ModulesContainer } from '@nestjs/core';
 import type { Environment } from '../../core/environment.js';
-import type { ResilienceError } from '../../core/errors.js';
-import { acknowledgesByHand, before } from '../internals/handlers.js';
-
-/** Well inside the time that RabbitMQ gives a consumer to acknowledge. */
-const LONGEST_HOLD_MS = 30_000;
+import { isRefusal, type ResilienceError } from '../../core/errors.js';
+import { acknowledgesByHand } from '../internals/handlers.js';
+import type { HandlerPlan } from './handler-plan.js';
+import { holdMsFor } from './message-state.js';
+import { reportLost } from './unattended.js';
 
 interface Message {
   readonly fields: { readonly deliveryTag: number };
+  readonly properties: { readonly replyTo?: string };
 }
 
-/** A channel of amqplib. */
-interface Channel {
-  nack(message: Message, allUpTo: boolean, requeue: boolean): void;
-}
+/** A channel of amqplib. The second argument of `ack` and `nack` settles all earlier messages too. */
+type Channel = Record<'ack' | 'nack' | 'reject', (message: Message, ...flags: boolean[]) => void>;
 
-interface Delivery {
+/** Nest's `RmqContext`. */
+interface Context {
   getChannelRef(): unknown;
   getMessage(): unknown;
 }
 
-/** What the app has acknowledged on one channel. Doing so twice would close the channel. */
-class Acknowledgements {
-  private readonly messages = new WeakSet<Message>();
+/** Which messages of one channel are settled. Settling one twice would close the channel. */
+class Settlements {
+  private readonly settled = new WeakSet<Message>();
+  private readonly settledByUs = new WeakSet<Message>();
   private allUpTo = 0;
 
-  constructor(channel: Channel) {
-    const note = (message: Message, allUpTo?: boolean): void => {
-      this.messages.add(message);
-      if (allUpTo) this.allUpTo = Math.max(this.allUpTo, message.fields.deliveryTag);
-    };
-    before(channel, 'ack', note);
-    before(channel, 'nack', note);
-    before(channel, 'reject', (message: Message) => this.messages.add(message));
+  constructor(private readonly channel: Channel) {
+    for (const verb of ['ack', 'nack', 'reject'] as const) {
+      const send = channel[verb].bind(channel);
+      channel[verb] = (message, ...flags) => {
+        // A handler that has timed out, or the app's filter, may come to it after us.
+        if (this.settledByUs.has(message)) return;
+        this.settled.add(message);
+        if (verb !== 'reject' && flags[0]) {
+          this.allUpTo = Math.max(this.allUpTo, message.fields.deliveryTag);
+        }
+        send(message, ...flags);
+      };
+    }
   }
 
   has(message: Message): boolean {
-    return this.messages.has(message) || message.fields.deliveryTag <= this.allUpTo;
+    return this.settled.has(message) || message.fields.deliveryTag <= this.allUpTo;
+  }
+
+  /** `nack` requeues it. */
+  settle(verb: 'ack' | 'nack', message: Message): void {
+    if (this.has(message)) return;
+    this.channel[verb](message);
+    this.settledByUs.add(message);
   }
 }
 
-/** Returns refused events to RabbitMQ. */
-export class RabbitRequeue {
-  private readonly channels = new WeakMap<Channel, Acknowledgements | undefined>();
+/** Settles the messages that a policy kept from their handlers, where the app would have. */
+export class Rabbit {
+  private readonly channels = new WeakMap<Channel, Settlements | undefined>();
 
   constructor(
     private readonly environment: Environment,
     private readonly modules: ModulesContainer,
   ) {}
 
-  /** Called before the handler, which may acknowledge and only then be refused. */
-  watch(delivery: Delivery): void {
-    const channel = delivery.getChannelRef() as Channel;
-    if (this.channels.has(channel)) return;
-    const byHand = acknowledgesByHand(this.modules, channel);
-    this.channels.set(channel, byHand ? new Acknowledgements(channel) : undefined);
+  /** Called before the handler too, which may acknowledge and only then be refused. */
+  watch(context: Context): Settlements | undefined {
+    const channel = context.getChannelRef() as Channel;
+    if (!this.channels.has(channel)) {
+      const byHand = acknowledgesByHand(this.modules, channel);
+      this.channels.set(channel, byHand ? new Settlements(channel) : undefined);
+    }
+    return this.channels.get(channel);
   }
 
-  /** Gives false if the broker has forgotten the event. */
-  requeue(delivery: Delivery, refusal: ResilienceError): boolean {
-    const channel = delivery.getChannelRef() as Channel;
-    const message = delivery.getMessage() as Message;
-    const acknowledged = this.channels.get(channel);
-    if (!acknowledged || acknowledged.has(message)) return false;
+  /** A request is acknowledged, since the error is its answer. A refused event goes back. */
+  settle(context: Context, error: ResilienceError, plan: HandlerPlan | undefined): void {
+    const message = context.getMessage() as Message;
+    const settlements = this.watch(context);
+    const report = (failure: unknown): void => {
+      this.environment.events.failed('rabbitmq', failure);
+    };
+    // A request's handler gets events too, from a sender who names no queue for a reply.
+    if (!plan?.origin && message.properties.replyTo) {
+      // It waits a turn, so that the app's own filter can settle it first.
+      nextTurn()
+        .then(() => settlements?.settle('ack', message))
+        .catch(report);
+    } else if (isRefusal(error)) {
+      if (settlements?.has(message) === false)
+        this.requeue(settlements, message, error).catch(report);
+      else reportLost(plan?.name ?? 'rabbitmq', error, this.environment);
+    }
+  }
 
+  private async requeue(settlements: Settlements, message: Message, refusal: ResilienceError) {
+    const { pauses } = this.environment;
     // The broker delivers it again at once, so it is held until it may pass.
-    const { pauses, events } = this.environment;
-    pauses
-      .wait(Math.min(refusal.retryAfterSeconds * 1000, LONGEST_HOLD_MS), undefined)
-      .then(() => {
-        // Closing the channel returns it, and the app's own filter may have settled it.
-        if (!pauses.closed && !acknowledged.has(message)) channel.nack(message, false, true);
-      })
-      .catch((error: unknown) => {
-        events.failed('rabbitmq', error);
-      });
-    return true;
+    await pauses.wait(holdMsFor(refusal), undefined);
+    // Closing the channel returns it too.
+    if (!pauses.closed) settlements.settle('nack', message);
   }
 }

@@ -3,9 +3,10 @@ import type { ModulesContainer } from '@nestjs/core';
 import type { Environment } from '../../core/environment.js';
 import { isRefusal, type ResilienceError } from '../../core/errors.js';
 import { loadPeer } from '../../core/optional-peer.js';
+import { KafkaDelivery } from './kafka.js';
 import type { MessageTransport } from './message-state.js';
 import { reportLost } from './unattended.js';
-import { RabbitRequeue } from './rabbitmq.js';
+import { Rabbit } from './rabbitmq.js';
 
 const RESOURCE_EXHAUSTED = 8;
 const DEADLINE_EXCEEDED = 4;
@@ -47,15 +48,19 @@ export async function rpcTransport(
     'A message handler',
     load,
   );
-  const rabbit = new RabbitRequeue(environment, modules);
-  const deliveryOf = (host: ArgumentsHost): unknown => host.switchToRpc().getContext();
+  const rabbit = new Rabbit(environment, modules);
+  const kafkaDeliveries = new WeakMap<object, KafkaDelivery>();
+  const contextOf = (host: ArgumentsHost) => host.switchToRpc().getContext<object>();
 
   return {
     senderOf(host, { origin }) {
-      const delivery = deliveryOf(host);
-      if (origin && delivery instanceof RmqContext) rabbit.watch(delivery);
+      const context = contextOf(host);
+      if (context instanceof RmqContext) rabbit.watch(context);
+      if (context instanceof KafkaContext) {
+        kafkaDeliveries.set(context, new KafkaDelivery(context, environment.pauses, !!origin));
+      }
       // A message's payload is the sender's own word, so it names no user.
-      return { request: host.getArgByIndex(0) };
+      return { request: host.getArgByIndex(0), delivery: kafkaDeliveries.get(context) };
     },
 
     onHangUp(host, listener) {
@@ -69,12 +74,14 @@ export async function rpcTransport(
       const call = grpcCallOf(host);
       if (call) return new RpcException(grpcStatus(error, call));
       const body = { status: 'error', ...(error.getResponse() as object) };
-      if (plan?.origin && isRefusal(error)) {
-        const delivery = deliveryOf(host);
-        if (delivery instanceof KafkaContext) return new KafkaRetriableException(body);
-        const goesBack = delivery instanceof RmqContext && rabbit.requeue(delivery, error);
-        if (!goesBack) reportLost(plan.name, error, environment);
+      const context = contextOf(host);
+      const kafka = kafkaDeliveries.get(context);
+      if (kafka && !kafka.isAnswered && isRefusal(error)) {
+        // By the type of a group's error, kafkajs rejoins the group and spends none of its retries.
+        return Object.assign(new KafkaRetriableException(body), { type: kafka.groupError });
       }
+      if (context instanceof RmqContext) rabbit.settle(context, error, plan);
+      else if (plan?.origin && isRefusal(error)) reportLost(plan.name, error, environment);
       return new RpcException(body);
     },
   };

@@ -7,7 +7,7 @@ import type { OverloadGate } from '../../policies/overload/overload-gate.js';
 import { RateLimits } from '../../policies/rate-limit/rate-limits.js';
 import { isByAddress } from '../../policies/rate-limit/rules/rule.js';
 import { POINT } from '../../policies/rate-limit/rules/staged-rules.js';
-import { appClasses } from '../internals/container.js';
+import { appClasses, sagaBuses } from '../internals/container.js';
 import { handlersOf, methodsOf } from '../decorators/class-methods.js';
 import { sitesAt } from '../decorators/method-site.js';
 import { isDecorated } from '../decorators/policy-host.js';
@@ -43,7 +43,7 @@ import {
 import { LastRateLimitGuard, RateLimitGuard, SlotGuard } from './rate-limit.guard.js';
 import { RefusalFilter } from './refusal.filter.js';
 import { rpcTransport } from './rpc.js';
-import { passOriginOn } from './unattended.js';
+import { passOriginOn, passOriginToCommands } from './unattended.js';
 import { wsTransport } from './ws.js';
 
 export interface Application {
@@ -109,6 +109,11 @@ export class Transports {
       precedeGlobalGuards(config, this.firstGuard);
       bindEnhancer(found, 'first', 'guard', this.firstGuard);
     }
+  }
+
+  /** Called once the app's providers have been made. */
+  bindSagas(): void {
+    if (this.limits.protectsProviders) sagaBuses(this.app.modules).forEach(passOriginToCommands);
   }
 
   /** Called as soon as there is an adapter, before the app sets it up. */

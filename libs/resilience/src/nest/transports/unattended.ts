@@ -10,6 +10,7 @@ import { loadPeer } from '../../core/optional-peer.js';
 import type { Unattended } from '../../core/policy.js';
 import { methodsOf } from '../decorators/class-methods.js';
 import { sitesAt, withMetadataOf } from '../decorators/method-site.js';
+import type { SagaBus } from '../internals/container.js';
 import { isBullProcessor, originOf } from '../internals/handlers.js';
 import { transportsOf } from '../internals/metadata.js';
 
@@ -64,6 +65,15 @@ export function passOriginOn(owner: Type<object>): void {
     Reflect.defineMetadata(PASSES_ORIGIN, true, value);
     Object.defineProperty(owner.prototype, key, { value, writable: true, configurable: true });
   }
+}
+
+/** A saga's command answers an event, though its handler may have callers that wait too. */
+export function passOriginToCommands(bus: SagaBus): void {
+  const { commandBus } = bus;
+  bus.commandBus = {
+    execute: (...args) =>
+      detachedContext({ origin: 'event' }).runToEnd(() => commandBus.execute(...args)),
+  };
 }
 
 function withOrigin({ owner, key, method }: Candidate, origin: Origin): Method {
