@@ -78,7 +78,10 @@ export async function acceptedJobsEnd(evidence: Evidence): Promise<void> {
     if (view.state === 'missing' && (mayBeForgotten(job) || (job.outcome !== '202' && !ran))) {
       continue;
     }
-    assert.deepEqual({ ...view, ran }, { state: 'completed', result: job.token, ran: true });
+    assert.deepEqual(
+      { state: view?.state, result: view?.result, ran },
+      { state: 'completed', result: job.token, ran: true },
+    );
   }
 }
 

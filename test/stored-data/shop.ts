@@ -54,7 +54,13 @@ export async function openShop(redis: string, { worker }: { worker: boolean }) {
       throw Object.assign(new ConflictException('Sold out'), { stack: 'ConflictException' });
     }
 
-    @Backpressure({ ...queue, name: 'ranked', maxDepth: 3, priority: (priority) => priority })
+    @Backpressure({
+      ...queue,
+      name: 'ranked',
+      maxDepth: 3,
+      overflow: 'drop-oldest',
+      priority: (priority) => priority,
+    })
     async ranked(priority: string): Promise<any> {
       runs.ranked.push(priority);
     }

@@ -62,6 +62,10 @@ const CODECS: Record<string, Codec> = {
     read: (redis, key) => redis.lrange(key, 0, -1),
     write: (redis, key, value) => redis.rpush(key, ...value),
   },
+  set: {
+    read: async (redis, key) => (await redis.smembers(key)).sort(),
+    write: (redis, key, value) => redis.sadd(key, ...value),
+  },
   zset: {
     async read(redis, key) {
       const members = await redis.zrange(key, '0', '-1');
@@ -82,6 +86,9 @@ export async function takeSnapshot(redis: Redis): Promise<Snapshot> {
   return snapshot;
 }
 
+/** BullMQ scores a delayed job by its due time times this. */
+const DELAY_SPAN = 0x1000;
+
 /** Changes every epoch time in milliseconds, inside text too. */
 export function mapTimes(snapshot: Snapshot, change: (time: number) => number): Snapshot {
   return JSON.parse(JSON.stringify(snapshot).replace(TIME, (time) => `${change(Number(time))}`));
@@ -92,6 +99,7 @@ export async function restore(redis: Redis, snapshot: Snapshot, ageMs = 0): Prom
   const shiftMs = Date.now() - ageMs - snapshot.recordedAt;
   const { keys } = mapTimes(snapshot, (time) => time + shiftMs);
   for (const [key, { type, expiresAt, value }] of Object.entries(keys)) {
+    if (key.endsWith(':delayed')) for (const job of value) job[0] = +job[0] + shiftMs * DELAY_SPAN;
     await CODECS[type].write(redis, key, value);
     if (expiresAt) await redis.pexpireat(key, expiresAt);
   }

@@ -87,9 +87,14 @@ describe.each(FORMATS)('the data in %s', (file) => {
 
   it('shows how finished jobs ended', async () => {
     await load();
-    expect(await job('plain', 'completed')).toEqual({ state: 'completed', result: [{ order: 1 }] });
+    expect(await job('plain', 'completed')).toEqual({
+      state: 'completed',
+      attempts: 1,
+      result: [{ order: 1 }],
+    });
     expect(await job('plain', 'completedRich')).toEqual({
       state: 'completed',
+      attempts: 1,
       result: RICH_ARGUMENTS,
     });
     expect(await job('plain', 'failed')).toMatchObject({
@@ -101,10 +106,10 @@ describe.each(FORMATS)('the data in %s', (file) => {
 
   it('counts waiting jobs against the depth, and knows which gives way', async () => {
     const { queues, service } = await load();
-    expect(await job('plain', 'waiting')).toEqual({ state: 'waiting' });
+    expect(await job('plain', 'waiting')).toEqual({ state: 'waiting', attempts: 0 });
     expect(await queues.get('plain').stats()).toMatchObject({ depth: 2 });
     expect(await queues.get('fair').stats()).toMatchObject({ depth: 2, deferred: 1 });
-    await expect(service.ranked('normal')).rejects.toMatchObject({ code: 'queue_full' });
+    await expect(service.ranked('low')).rejects.toMatchObject({ code: 'queue_full' });
     await service.ranked('high');
     expect(await job('ranked', 'normal')).toMatchObject({ state: 'dropped' });
   });
@@ -146,11 +151,14 @@ function comparable(key: string, stored: Snapshot['keys'][string]): object {
   return isEndings ? Object.keys(scores).sort() : { ...stored, value: scores };
 }
 
-/** Lua writes a JSON object's fields in no fixed order. An error's verdict is optional. */
+/**
+ * Lua writes a JSON object's fields in no fixed order. An error's verdict is optional, and so is
+ * the tenant in a job's data, which later1.json records.
+ */
 function withParsedFields(stored: object): object {
   return JSON.parse(JSON.stringify(stored), (_name, value) =>
     typeof value === 'string' && value.startsWith('{')
-      ? JSON.parse(value, (name, field) => (name === 'verdict' ? undefined : field))
+      ? JSON.parse(value, (name, field) => (/^(verdict|tenant)$/.test(name) ? undefined : field))
       : value,
   );
 }

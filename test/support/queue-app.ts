@@ -3,9 +3,11 @@ import { Controller, Get, Injectable, Param, Post } from '@nestjs/common';
 import {
   Backpressure,
   CallSignal,
+  currentJob,
   QueueRegistry,
   ResilienceEvents,
   type BackpressureOptions,
+  type CurrentJob,
 } from 'nestjs-breakwater';
 import { bootApp, type AppSetup } from './app.js';
 import { deferred, eventually } from './wait.js';
@@ -20,12 +22,14 @@ export interface Task {
 export class Gates {
   readonly started: string[] = [];
   readonly signals = new Map<string, AbortSignal>();
+  readonly jobs = new Map<string, CurrentJob>();
   private readonly gates = new Map<string, ReturnType<typeof deferred<unknown>>>();
   private allOpen = false;
 
   async pass(id: string, signal?: AbortSignal): Promise<unknown> {
     this.started.push(id);
     this.signals.set(id, signal);
+    this.jobs.set(id, currentJob());
     try {
       return this.allOpen ? `done ${id}` : await this.gate(id).promise;
     } finally {

@@ -19,7 +19,7 @@ export function describeJobControl(boot: BootQueue): void {
     it('finds a job only for its owner, who must be named', async () => {
       const { enqueue, queue } = await boot({ owner });
       const jobId = await enqueue('a', { tenant: 7 });
-      expect(await queue.job(jobId, { owner: '7' })).toEqual({ state: expect.any(String) });
+      expect(await queue.job(jobId, { owner: '7' })).toMatchObject({ state: expect.any(String) });
       expect(await queue.job(jobId, { owner: 8 })).toBeUndefined();
       await expect(queue.job(jobId)).rejects.toThrow('job(id, { owner })');
       await expect(queue.job(jobId, { owner: undefined })).rejects.toThrow('job(id, { owner })');

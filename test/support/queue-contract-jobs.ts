@@ -10,16 +10,17 @@ export function describeJobs(boot: BootQueue): void {
       const { enqueue, gates, queue, untilJob } = await boot();
       const [a, b] = [await enqueue('a'), await enqueue('b')];
       await untilJob(a, { state: 'running' });
-      expect(await queue.job(b)).toEqual({ state: 'waiting' });
+      expect(await queue.job(b)).toEqual({ state: 'waiting', attempts: 0 });
       await eventually(async () => expect((await queue.stats()).oldestAgeMs).toBeGreaterThan(30));
 
       gates.finish('a', { rows: 3 });
       await gates.untilStarted('b');
       gates.fail('b', new NotFoundException('no such order'));
       await untilJob(b, { state: 'failed' });
-      expect(await queue.job(a)).toEqual({ state: 'completed', result: { rows: 3 } });
+      expect(await queue.job(a)).toEqual({ state: 'completed', attempts: 1, result: { rows: 3 } });
       expect(await queue.job(b)).toEqual({
         state: 'failed',
+        attempts: 1,
         error: { name: 'NotFoundException', message: 'no such order', status: 404 },
       });
     });
@@ -59,19 +60,12 @@ export function describeJobs(boot: BootQueue): void {
       await untilJob(await enqueue('a'), { state: 'failed', error: { code: 'timeout' } });
     });
 
-    it('is put back by a refusal of ours until its retry time, and keeps its place', async () => {
-      const { enqueue, gates, untilJob, untilStats } = await boot();
+    it('is not run again for a refusal that its method throws', async () => {
+      const { enqueue, gates, untilJob } = await boot();
       const jobId = await enqueue('a');
       await gates.untilStarted('a');
-      const refusedAt = Date.now();
       gates.fail('a', new CircuitOpenError('payments', 1000));
-      await untilStats({ depth: 1, running: 0 });
-      await untilJob(jobId, { state: 'waiting' });
-      gates.openAll();
-      await untilJob(jobId, { state: 'completed' });
-      expect(Date.now() - refusedAt).toBeGreaterThan(900);
-      expect(gates.started).toEqual(['a', 'a']);
-      await untilStats({ completed: 1, failed: 0 });
+      await untilJob(jobId, { state: 'failed', attempts: 1, error: { code: 'circuit_open' } });
     });
 
     it('is forgotten past the count to keep', async () => {

@@ -59,15 +59,20 @@ export function describeOverflow(boot: BootQueue): void {
       await app.expectOrder('a', 'b', 'c');
     });
 
-    it('serves by priority, and the newest of the lowest gives way', async () => {
-      const { enqueue, untilJob, expectOrder } = await bootBusy({ maxDepth: 4, priority });
+    it('serves by priority, and the newest caller of the lowest gives way, but no job', async () => {
+      const { enqueue, worker, untilStats, expectOrder } = await bootBusy({
+        maxDepth: 4,
+        priority,
+      });
       await enqueue('low', { priority: 'low' });
-      const shed = await enqueue('newer low', { priority: 'low' });
+      const shed = outcomeOf(worker.work({ id: 'newer low', priority: 'low' }));
+      await untilStats({ depth: 2 });
       await enqueue('normal');
       await enqueue('high', { priority: 'high' });
       expect(await outcomeOf(enqueue('third low', { priority: 'low' }))).toBe('queue_full');
       await enqueue('critical', { priority: 'critical' });
-      await untilJob(shed, { state: 'dropped' });
+      expect(await shed).toBe('dropped');
+      expect(await outcomeOf(enqueue('second', { priority: 'critical' }))).toBe('queue_full');
       await expectOrder('critical', 'high', 'normal', 'low');
     });
 
@@ -78,15 +83,41 @@ export function describeOverflow(boot: BootQueue): void {
       await app.expectOrder('high');
     });
 
-    it("serves tenants in turn, and the largest one's newest gives way", async () => {
-      const { enqueue, untilJob, expectOrder } = await bootBusy({ maxDepth: 5, fairBy });
-      const jobs = [];
-      for (const n of [1, 2, 3, 4, 5]) jobs.push(await enqueue(`a${n}`, { tenant: 'a' }));
-      expect(await outcomeOf(enqueue('a6', { tenant: 'a' }))).toBe('queue_full');
-      for (const n of [1, 2]) await enqueue(`b${n}`, { tenant: 'b' });
-      expect(await outcomeOf(enqueue('b3', { tenant: 'b' }))).toBe('queue_full');
-      for (const job of jobs.slice(3)) await untilJob(job, { state: 'dropped' });
+    it("serves tenants in turn, and the largest one's newest caller gives way", async () => {
+      const { enqueue, worker, untilStats, expectOrder } = await bootBusy({ maxDepth: 5, fairBy });
+      const calls = [1, 2, 3, 4, 5, 6].map((n) =>
+        outcomeOf(worker.work({ id: `a${n}`, tenant: 'a' })),
+      );
+      expect(await calls[5]).toBe('queue_full');
+      await untilStats({ depth: 5 });
+      await enqueue('b1', { tenant: 'b' });
+      const [b2, b3] = [2, 3].map((n) => outcomeOf(worker.work({ id: `b${n}`, tenant: 'b' })));
+      expect(await Promise.all([b3, ...calls.slice(3, 5)])).toEqual([
+        'queue_full',
+        'dropped',
+        'dropped',
+      ]);
       await expectOrder('a1', 'b1', 'a2', 'b2', 'a3');
+      expect(await b2).toBe('done b2');
     });
+
+    it.each([
+      ['are ready', {}],
+      ['wait for their time', { delay: '1h' }],
+      ['wait for their time, with drop-oldest', { delay: '1h', overflow: 'drop-oldest' }],
+    ] as const)(
+      "keeps room for small tenants, and drops nothing, when one's jobs %s",
+      async (_, options) => {
+        const app = await boot({ maxDepth: 100, fairBy, ...options });
+        if (!('delay' in options)) await app.occupy();
+        const flood = async (tenant: string) => {
+          const sends = Array.from({ length: 120 }, (_, n) => app.enqueue(tenant + n, { tenant }));
+          return (await Promise.all(sends.map(outcomeOf))).filter((id) => id !== 'queue_full')
+            .length;
+        };
+        expect([await flood('a'), await flood('b'), await flood('c')]).toEqual([80, 2, 2]);
+        expect(await app.queue.stats()).toMatchObject({ depth: 84, dropped: 0 });
+      },
+    );
   });
 }

@@ -3,8 +3,11 @@ import type { BackpressureOptions, ResilienceOptions } from 'nestjs-breakwater';
 import type { AdapterName } from './app.js';
 import { bootQueueApp, openGatesAfterEach } from './queue-app.js';
 import { describeCalls } from './queue-contract-calls.js';
+import { describeJobControl } from './queue-contract-control.js';
 import { describeJobs } from './queue-contract-jobs.js';
 import { describeOverflow } from './queue-contract-overflow.js';
+import { describeJobTiming } from './queue-contract-timing.js';
+import { describeJobWaits } from './queue-contract-waits.js';
 
 export interface QueueBackEnd {
   durable: boolean;
@@ -18,6 +21,19 @@ export type BootQueue = (
   options?: BackpressureOptions,
   adapter?: AdapterName,
 ) => ReturnType<typeof bootQueueApp>;
+
+/** What accepted jobs promise, in memory and on BullMQ. */
+export function describeJobContract({ durable, resilience }: QueueBackEnd): void {
+  const boot: BootQueue = (options) =>
+    bootQueueApp({ durable, concurrency: 1, ...options }, { resilience: resilience?.() });
+
+  describe(`the job contract, ${durable ? 'on BullMQ' : 'in process'}`, () => {
+    openGatesAfterEach();
+    describeJobControl(boot);
+    describeJobTiming(boot);
+    describeJobWaits(durable, resilience);
+  });
+}
 
 /** What a queue promises on every back end. */
 export function describeQueueContract({ durable, shared, resilience }: QueueBackEnd): void {

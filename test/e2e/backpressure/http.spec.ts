@@ -76,7 +76,7 @@ describe.each(ADAPTERS)('@Backpressure on a route, on %s', (adapter) => {
 
     await sleep(30);
     gates.openAll();
-    const done = { state: 'completed', result: { result: 'done b' } };
+    const done = { state: 'completed', attempts: 1, result: { result: 'done b' } };
     await eventually(async () => expect(await queue.job(answers[1].body.jobId)).toEqual(done));
     expect([...gates.signals.values()].map(({ aborted }) => aborted)).toEqual([false, false]);
   });

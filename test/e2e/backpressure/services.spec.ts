@@ -71,7 +71,9 @@ describe('@Backpressure on a service', () => {
     await circuit.reset();
     await eventually(async () => {
       const jobs = await Promise.all(outcomes.slice(0, 5).map(({ jobId }) => queue.job(jobId)));
-      expect(jobs).toEqual([0, 1, 2, 3, 4].map((result) => ({ state: 'completed', result })));
+      expect(jobs).toEqual(
+        [0, 1, 2, 3, 4].map((result) => ({ state: 'completed', attempts: 1, result })),
+      );
     });
   });
 
@@ -91,7 +93,7 @@ describe('@Backpressure on a service', () => {
     expect(await queue.stats()).toMatchObject({ running: 1, depth: 2 });
     subscription.unsubscribe();
     expect(await waiting).toEqual([1, 2]);
-    const done = { state: 'completed', result: 2 };
+    const done = { state: 'completed', attempts: 1, result: 2 };
     await eventually(async () => expect(await queue.job(jobId)).toEqual(done));
   });
 

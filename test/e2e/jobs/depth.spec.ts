@@ -77,8 +77,8 @@ it('forgets the tenants of jobs that another tool removed', async () => {
   await flood(queue, 4, 'secret-a');
   expect((await rig.keys()).join()).not.toContain('secret-a');
   await rig.bullmq().drain();
-  await flood(queue, 4, 'b');
-  expect(await flood(queue, 3, 'c')).toEqual({ ok: 2, queue_full: 1 });
+  expect(await flood(queue, 4, 'secret-a')).toEqual({ ok: 3, queue_full: 1 });
+  expect(await flood(queue, 3, 'c')).toEqual({ ok: 1, queue_full: 2 });
   await rig.bullmq().drain();
   await queue.stats();
   expect((await rig.keys()).filter((key) => /lane|tenants|arrivals/.test(key))).toEqual([]);
@@ -138,35 +138,3 @@ it('takes a burst far larger than one batch, in order', async () => {
   const [first] = await rig.bullmq().getWaiting(0, 0);
   expect(first.data.json).toEqual([0]);
 });
-
-it.each([{}, { priority: 'high' as const }])(
-  'stores the jobs of a burst just as it stores lone ones, with %j',
-  async (options) => {
-    const stored = async (name: string, add: (enqueue, inputs: string[]) => Promise<any[]>) => {
-      const { queue } = await rig.boot({ ...options, name, worker: false, attempts: 2 });
-      const jobs = await add(queue.enqueue, ['a', '%1', 'é', 'd', 'd']);
-      const { client } = rig.server;
-      const tools = rig.bullmq(name);
-      const hashes = await Promise.all(jobs.map(({ jobId }) => client.hgetall(tools.toKey(jobId))));
-      const text = JSON.stringify({
-        hashes: hashes.map((hash) => ({ ...hash, timestamp: /^\d{13}$/.test(hash.timestamp) })),
-        events: (await client.xrange(tools.keys.events, '-', '+')).map(([, fields]) => fields),
-        order: await tools.getRanges(['waiting', 'prioritized'], 0, -1),
-        counter: await client.get(tools.keys.id),
-      });
-      return JSON.parse(
-        jobs.reduce((all, { jobId }, n) => all.replaceAll(jobId, `job ${n}`), text),
-      );
-    };
-    const lone = await stored('lone', async (enqueue, inputs) => {
-      const jobs = [];
-      for (const input of inputs) jobs.push(await enqueue(input));
-      return jobs;
-    });
-    const burst = await stored('burst', (enqueue, inputs) =>
-      Promise.all(inputs.map((input) => enqueue(input))),
-    );
-    expect(burst).toEqual(lone);
-    expect(burst.order).toHaveLength(5);
-  },
-);

@@ -49,7 +49,7 @@ describe('values', () => {
     expect(await call()).toBeUndefined();
     const { jobId } = await queue.enqueue(value);
     await eventually(async () =>
-      expect(await queue.job(jobId)).toEqual({ state: 'completed', result: value }),
+      expect(await queue.job(jobId)).toEqual({ state: 'completed', attempts: 1, result: value }),
     );
   });
 
@@ -173,7 +173,7 @@ describe('errors', () => {
     await get(CircuitRegistry).get('smtp').reset();
     await eventually(async () => {
       const views = await Promise.all(jobs.map(({ jobId }) => queue.job(jobId)));
-      expect(views).toEqual(jobs.map((_, result) => ({ state: 'completed', result })));
+      expect(views).toEqual(jobs.map((_, result) => ({ state: 'completed', attempts: 1, result })));
     });
   });
 });
@@ -260,7 +260,7 @@ it('keeps finished jobs for a bounded number and time, on an idle queue too', as
   });
   for (let input = 0; input < 8; input++) await outcomeOf(call(input));
   const kept = await rig.bullmq().getJobs(['completed', 'failed']);
-  expect(kept.map((job) => job.data.json[0]).sort()).toEqual([5, 6, 7]);
+  expect(kept.map((job) => job.data.json[0]).sort()).toEqual([2, 3, 4, 5, 6, 7]);
   await eventually(async () => {
     expect((await rig.keys()).filter((key) => /-/.test(key) && !/stalled/.test(key))).toEqual([]);
     expect(await rig.server.client.xlen(rig.bullmq().keys.events)).toBe(0);

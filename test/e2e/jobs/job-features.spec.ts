@@ -4,7 +4,6 @@ import { Injectable } from '@nestjs/common';
 import { Exclude } from 'class-transformer';
 import {
   Backpressure,
-  CircuitOpenError,
   isDependencyFailure,
   QueueRegistry,
   RateLimit,
@@ -47,23 +46,6 @@ describe('a refusal inside a job', () => {
     const { queue } = await rig.boot({}, () => Promise.all(inputs.map((n) => inner.call(n))));
     await untilJob(queue, await queue.enqueue(), { state: 'completed' });
     expect(ran).toEqual(inputs);
-  });
-
-  it('puts a begun job back with doubling pauses, ten times at most', async () => {
-    const { queue } = await rig.boot({}, () => Promise.reject(new CircuitOpenError('smtp', 2000)));
-    const accepted = await queue.enqueue();
-    const pauses = [];
-    while (pauses.length < 10) {
-      const job = await eventually(async () => {
-        const [delayed] = await rig.bullmq().getDelayed();
-        expect(delayed.data.putBacks).toBe(pauses.length + 1);
-        return delayed;
-      });
-      pauses.push(Math.round(job.delay / 1000));
-      await job.promote();
-    }
-    expect(pauses).toEqual([2, 4, 8, 16, 32, 64, 128, 256, 512, 1024]);
-    await untilJob(queue, accepted, { state: 'failed', error: { code: 'circuit_open' } });
   });
 });
 
@@ -157,7 +139,7 @@ it('adds a job once for an idempotency key, across instances and when full', asy
   expect(tally(ids)).toEqual({ [ids[0]]: 20 });
   expect((await a.queue.enqueue({ ...order, tenant: 'globex' })).jobId).not.toBe(ids[0]);
   expect(await b.queue.enqueue(order)).toEqual({ jobId: ids[0] });
-  expect(await b.queue.job(ids[0], { owner: 'acme' })).toEqual({ state: 'waiting' });
+  expect(await b.queue.job(ids[0], { owner: 'acme' })).toEqual({ state: 'waiting', attempts: 0 });
   expect(await b.queue.job(ids[0], { owner: 'globex' })).toBeUndefined();
   expect((await rig.keys()).join()).not.toMatch(/secret|acme/);
 
@@ -200,6 +182,21 @@ it("keeps an argument's hidden fields out of the result of a job that is run aga
   await queue.retry(job.jobId);
   await untilJob(queue, job, { state: 'completed' });
   expect((await queue.job(job.jobId)).result).toEqual({ name: 'Ann' });
+});
+
+it('hides only the field of the argument that has it, wherever that stands', async () => {
+  class User {
+    name = 'Ann';
+    @Exclude() id = 7;
+  }
+  const { call } = await rig.boot({}, ({ users, again, order }) => ({ order, users, again }));
+  const user = new User();
+  const order = { id: 1, lines: [{ id: 2 }] };
+  expect(await call({ order, users: new Map([['a', [user]]]), again: user })).toEqual({
+    order,
+    users: new Map([['a', [{ name: 'Ann' }]]]),
+    again: { name: 'Ann' },
+  });
 });
 
 it("carries the caller's context to another instance", async () => {

@@ -115,7 +115,7 @@ describe("a worker's life", () => {
       const signal = await started.promise;
       await close();
       expect(signal.aborted).toBe(true);
-      expect(await queue.job(job.jobId)).toEqual({ state: 'waiting' });
+      expect(await queue.job(job.jobId)).toEqual({ state: 'waiting', attempts: 0 });
     }
     await rig.boot();
     await untilJob(queue, job, { state: 'completed' });

@@ -98,6 +98,53 @@ describe.each<[string, any]>([
     expect(await outcomeOf(queue.add('n', 1, { jobId: 'b' }))).toBe('queue_full');
   });
 
+  it('counts the duplicates within one bulk once', async () => {
+    const queue = limitDepth(open(), 2);
+    const kinds = [{ jobId: 'a' }, { deduplication: { id: 'd' } }];
+    const bulk = [...kinds, ...kinds, ...kinds].map((opts) => ({ name: 'n', data: 1, opts }));
+    expect(await outcomeOf(queue.addBulk([...bulk, ...jobs(1)]))).toBe('queue_full');
+    expect(await queue.addBulk(bulk)).toHaveLength(6);
+    expect(await queue.count()).toBe(2);
+  });
+
+  it('works on a subclass with its own constructor, fields and add', async () => {
+    class Mail extends Queue {
+      #sender = 'shop';
+      constructor(_name: string, options: object) {
+        super('mail', options);
+      }
+      add(name: string, data: object) {
+        return super.add(name, { ...data, sender: this.#sender });
+      }
+    }
+    const queue = limitDepth(open(Mail), 1);
+    expect((await queue.add('n', { to: 'a' })).data).toEqual({ to: 'a', sender: 'shop' });
+    expect([await outcomeOf(queue.add('n', {})), await open().count()]).toEqual(['queue_full', 1]);
+  });
+
+  it("gives the queue its jobs' events", async () => {
+    const queue = limitDepth(open(), 1);
+    const heard = [];
+    queue
+      .on('progress', (_job, value) => heard.push(value))
+      .on('removed', () => heard.push('gone'));
+    const job = await queue.add('n', 1);
+    await job.updateProgress(40);
+    await job.remove();
+    expect(heard).toEqual([40, 'gone']);
+  });
+
+  it('sends a bulk of any size in a few arguments', async () => {
+    const queue = limitDepth(open(), 1000);
+    await rig.server.client.config('SET', 'slowlog-log-slower-than', '0');
+    await rig.server.client.slowlog('RESET');
+    expect(await queue.addBulk(jobs(1000))).toHaveLength(1000);
+    const log = (await rig.server.client.slowlog('GET', 5)) as [number, number, number, string[]][];
+    await rig.server.client.config('SET', 'slowlog-log-slower-than', '-1');
+    const scripts = log.map(([, , , command]) => command).filter(([name]) => /^eval/i.test(name));
+    expect(scripts.map(({ length }) => length)).toEqual([6]);
+  });
+
   it("passes on BullMQ's own errors, and takes a new limit", async () => {
     const queue = limitDepth(open(), 1);
     const parent = { id: 'none', queue: 'bull:parents' };

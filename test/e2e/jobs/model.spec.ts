@@ -100,8 +100,12 @@ it('runs and reads jobs as version 1 stored them', async () => {
     .zadd(`${base}failed`, Date.now(), failed)
     .exec();
   const { queue } = await rig.boot();
-  expect(await queue.job(failed)).toEqual({ state: 'failed', error: JSON.parse(error) });
+  expect(await queue.job(failed)).toMatchObject({ state: 'failed', error: JSON.parse(error) });
   await eventually(async () =>
-    expect(await queue.job(waiting)).toEqual({ state: 'completed', result: { rows: 5 } }),
+    expect(await queue.job(waiting)).toEqual({
+      state: 'completed',
+      attempts: 1,
+      result: { rows: 5 },
+    }),
   );
 });

@@ -91,7 +91,9 @@ it("gives an awaiting caller the job's id when Redis stays away", async () => {
   const error = await failure;
   expect(error).toBeInstanceOf(StoreUnavailableError);
   await server.launch();
-  await eventually(async () => expect(await queue.job(error.jobId)).toEqual({ state: 'waiting' }));
+  await eventually(async () =>
+    expect(await queue.job(error.jobId)).toEqual({ state: 'waiting', attempts: 0 }),
+  );
 });
 
 it('names the job when the reply to its add is lost, and adds it once', async () => {
@@ -104,7 +106,9 @@ it('names the job when the reply to its add is lost, and adds it once', async ()
   proxy.replies = 'pass';
   proxy.cut();
   expect(error.getResponse()).toMatchObject({ error: 'store_unavailable', jobId: error.jobId });
-  await eventually(async () => expect(await queue.job(error.jobId)).toEqual({ state: 'waiting' }));
+  await eventually(async () =>
+    expect(await queue.job(error.jobId)).toEqual({ state: 'waiting', attempts: 0 }),
+  );
   expect((await queue.stats()).depth).toBe(2);
   await close();
   await proxy.stop();

@@ -156,6 +156,10 @@ it.each([true, false])("links a job's span to its caller's (durable: %s)", async
     const { traceId, spanId } = caller.spanContext();
     expect(job).toMatchObject({
       kind: SpanKind.CONSUMER,
+      attributes: {
+        'messaging.system': durable ? 'bullmq' : 'breakwater',
+        'messaging.operation.name': 'process',
+      },
       links: [{ context: { traceId, spanId } }],
       status: { code: SpanStatusCode.ERROR, message: 'No such mailbox' },
     });

@@ -1,54 +1,68 @@
-import type { Job, Queue } from 'bullmq';
+import type { Queue } from 'bullmq';
 import { ResilienceConfigError } from '../core/config-error.js';
 import { digest } from '../core/digest.js';
 import { OverloadedError } from '../core/errors.js';
 import { parseOptions, wholeNumber, type Numeric } from '../core/option-schemas.js';
 import { BatchSender } from '../jobs/bullmq/batch-sender.js';
 import {
+  baseClassOf,
   BULLMQ_READS,
   clientOf,
+  createJobsThrough,
   divertAdds,
   readScripts,
   type AddCall,
 } from '../jobs/bullmq/bullmq-internals.js';
 
 const PLACE = 'limitDepth';
+const NUMBER_BYTES = 4;
 
 /**
- * Takes the limit, then groups of jobs: the size of each, then its calls. Gives each group's ids,
- * or 0 if it does not fit whole.
+ * Takes the limit and the groups of jobs that `encode` wrote. Gives each group's ids, or 0 if it
+ * does not fit whole.
  */
 const ADD_WITHIN_DEPTH = `
-local maxDepth, at, replies = tonumber(ARGV[1]), 2, {}
-local room, decoded = 0, {}
+local maxDepth, bytes, at = tonumber(ARGV[1]), ARGV[2], 1
 
--- Bytes come as Latin-1 text, since ioredis copies all of a command that holds a Buffer.
-local function toByte(high, low) return string.char((high:byte() - 194) * 64 + low:byte()) end
-local function bytesAt(index)
-  local text = ARGV[index]
-  decoded[text] = decoded[text] or text:gsub('([\\194\\195])(.)', toByte)
-  return decoded[text]
+local function readGroup()
+  local jobs, count = {}
+  count, at = struct.unpack('>I4', bytes, at)
+  for i = 1, count do
+    local job = {}
+    job.script, job.description, job.data, job.options, at = struct.unpack('>I4c0I4c0I4c0I4c0', bytes, at)
+    jobs[i] = job
+  end
+  return jobs
 end
 
-while ARGV[at] do
-  local needed = tonumber(ARGV[at])
-  local first, last = at + 1, at + 4 * needed
-  -- A duplicate takes no place, so the running count may be too low.
-  if needed > room then room = math.max(maxDepth - countWaiting(), 0) end
-  if needed > room then
-    for i = first, last, 4 do
-      if isDuplicate(bytesAt(i + 1)) then needed = needed - 1 end
+-- A duplicate takes no place, whether its original is in the queue or earlier in the group.
+local function countNew(jobs)
+  local count, taken = 0, {}
+  for _, job in ipairs(jobs) do
+    local identities, isNew = identitiesOf(job.description), true
+    for _, key in ipairs(identities) do
+      if taken[key] or call('EXISTS', key) == 1 then isNew = false end
+    end
+    if isNew then
+      count = count + 1
+      for _, key in ipairs(identities) do taken[key] = true end
     end
   end
-  local ids = 0
+  return count
+end
+
+local room, replies = 0, {}
+while at <= #bytes do
+  local jobs = readGroup()
+  local needed, ids = #jobs, 0
+  -- Earlier duplicates were counted as new, so there may be more room than it seems.
+  if needed > room then room = math.max(maxDepth - countWaiting(), 0) end
+  if needed > room then needed = countNew(jobs) end
   if needed <= room then
     room, ids = room - needed, {}
-    for i = first, last, 4 do
-      ids[#ids + 1] = bullmq[ARGV[i]](bytesAt(i + 1), ARGV[i + 2], bytesAt(i + 3))
-    end
+    for i, job in ipairs(jobs) do ids[i] = bullmq[job.script](job.description, job.data, job.options) end
   end
-  replies[#replies + 1] = ids
-  at = last + 1
+  table.insert(replies, ids)
 end
 return replies`;
 
@@ -86,11 +100,30 @@ export function limitDepth<Q extends BullMqQueue>(queue: Q, maxDepth: Numeric): 
   client.catch(() => undefined);
 
   let twin: Promise<Queue> | undefined;
-  const bounded = (): Promise<Queue> => (twin ??= boundedTwinOf(original, client, limit));
-  return Object.assign(queue, {
-    add: async (...args: Parameters<Queue['add']>) => (await bounded()).add(...args),
-    addBulk: async (...args: Parameters<Queue['addBulk']>) => (await bounded()).addBulk(...args),
-  });
+  createJobsThrough(original, () => (twin ??= boundedTwinOf(original, client, limit)));
+  return queue;
+}
+
+/**
+ * All jobs travel in one argument, since some servers take only a few thousand. A group starts with
+ * its number of jobs, and each part of a job with its length.
+ */
+function encode(groups: Group[]): Buffer {
+  let size = groups.length * NUMBER_BYTES;
+  for (const part of groups.flatMap(({ calls }) => calls.flat())) {
+    size += NUMBER_BYTES + Buffer.byteLength(part);
+  }
+  const bytes = Buffer.allocUnsafe(size);
+  let at = 0;
+  for (const { calls } of groups) {
+    at = bytes.writeUInt32BE(calls.length, at);
+    for (const part of calls.flat()) {
+      const start = at + NUMBER_BYTES;
+      const length = typeof part === 'string' ? bytes.write(part, start) : part.copy(bytes, start);
+      at = bytes.writeUInt32BE(length, at) + length;
+    }
+  }
+  return bytes;
 }
 
 async function boundedTwinOf(
@@ -98,21 +131,15 @@ async function boundedTwinOf(
   connecting: NonNullable<ReturnType<typeof clientOf>>,
   maxDepth: number,
 ): Promise<Queue> {
-  const { adds } = await readScripts(queue.constructor as typeof Queue, PLACE);
+  const { adds } = await readScripts(baseClassOf(queue), PLACE);
   const client = await connecting;
   const lua = BULLMQ_READS + adds + ADD_WITHIN_DEPTH;
   const command = `breakwaterAdd:${digest(lua)}`;
   client.defineCommand(command, { numberOfKeys: 1, lua });
 
   const batches = new BatchSender<Group>(async (groups) => {
-    const args: unknown[] = [queue.toKey(''), maxDepth];
-    for (const { calls } of groups) {
-      args.push(calls.length);
-      for (const [script, description, data, options] of calls) {
-        args.push(script, description.toString('latin1'), data, options.toString('latin1'));
-      }
-    }
     try {
+      const args = [queue.toKey(''), maxDepth, encode(groups)];
       const replies = (await client.runCommand(command, args)) as (unknown[] | 0)[];
       groups.forEach((group, index) => {
         const ids = replies[index];
@@ -123,11 +150,10 @@ async function boundedTwinOf(
       for (const group of groups) group.reject(error);
     }
   });
-  const twin = divertAdds(queue, client, (calls) => {
+  return divertAdds(queue, client, (calls) => {
     const size = calls.reduce((sum, [, , data]) => sum + data.length, 0);
     return new Promise((resolve, reject) => {
       batches.add({ calls, resolve, reject }, size);
     });
   });
-  return twin.on('waiting', (job: Job) => queue.emit('waiting', job));
 }

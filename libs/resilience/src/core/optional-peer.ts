@@ -12,3 +12,11 @@ export async function loadPeer<T>(name: string, place: string, load: () => Promi
     throw new ResilienceConfigError(place, `needs the package ${name}. Run: npm install ${name}`);
   }
 }
+
+/** A package that the app may not have. */
+export function findPeer<T>(name: string, load: () => Promise<T>): Promise<T | undefined> {
+  return loadPeer(name, name, load).catch((error: unknown) => {
+    if (error instanceof ResilienceConfigError) return undefined;
+    throw error;
+  });
+}

@@ -29,6 +29,8 @@ export interface Policy<
   readonly classifier?: Classifier;
   /** How long it would pause a call anyway, and so how long the others may ask that call to wait. */
   readonly patienceMs?: number;
+  /** Whether a method with this use only stores its call as a job, to be run later. */
+  answersAccepted?(use: RawOptions): boolean;
   /** Takes settings that differ only in the kind's `liveOptions`. Counts and waiters stay. */
   update?(settings: Settings): void;
   /** Answers from memory. */

@@ -17,7 +17,7 @@ export interface Tracer {
   capture(): TraceHeaders | undefined;
   /** Runs a job in a span of its own, linked to its caller's. */
   runJob<Result>(
-    job: { queue: string; id: string; caller: TraceHeaders | undefined },
+    job: { system: string; queue: string; id: string; caller: TraceHeaders | undefined },
     run: () => Promise<Result>,
   ): Promise<Result>;
 }

@@ -1,5 +1,5 @@
 import { types } from 'node:util';
-import { findPeer } from './find-peer.js';
+import { findPeer } from '../core/optional-peer.js';
 
 /** class-transformer's record of its decorators, which it does not document. */
 interface Metadata {
@@ -8,6 +8,14 @@ interface Metadata {
   getExposedMetadatas(type: unknown): { propertyName: string; options: { groups?: string[] } }[];
   getExcludedProperties(type: unknown, direction: number): string[];
   findTransformMetadatas(type: unknown, field: string, direction: number): unknown[];
+}
+
+/** The keys that lead from a job's arguments to one object. In a Map or a Set, a key is a position. */
+type Path = (string | number)[];
+
+export interface HiddenFields {
+  readonly path: Path;
+  readonly fields: string[];
 }
 
 const METADATA_MODULE = 'class-transformer/cjs/storage.js';
@@ -30,48 +38,78 @@ export function loadClassTransformer(): Promise<void> | undefined {
  * instance is serialized now, as `ClassSerializerInterceptor` would. Any other stays as it is.
  */
 export async function hideExcluded(result: unknown): Promise<unknown> {
-  const instances = instancesIn(result);
+  const instances = [...objectsIn(result).keys()].filter(isInstance);
   if (instances.length === 0) return result;
   await loadClassTransformer();
   return transformer && instances.some(transformer.hasRules) ? transformer.toPlain(result) : result;
 }
 
-/** Arguments lose their classes too, so the names of the fields that those hide go with the job. */
-export function hiddenFieldsIn(args: unknown[]): string[] | undefined {
-  const fields = transformer ? instancesIn(args).flatMap(transformer.hiddenFields) : [];
-  return fields.length > 0 ? [...new Set(fields)] : undefined;
+/**
+ * Arguments lose their classes too, so what those hide goes with the job. `data` is the arguments'
+ * plain copy, and `copies` has the copy of each original.
+ */
+export function hiddenFieldsIn(data: unknown, copies: Map<object, unknown>): HiddenFields[] {
+  const hidden: HiddenFields[] = [];
+  let routes: Routes | undefined;
+  for (const [original, copy] of copies) {
+    const fields = transformer && isInstance(original) ? transformer.hiddenFields(original) : [];
+    if (fields.length === 0) continue;
+    hidden.push({ path: pathTo(copy as object, (routes ??= objectsIn(data))), fields });
+  }
+  return hidden;
 }
 
-/** Runs a job, and then takes those fields off its arguments, which its result may hold. */
-export async function hidingFields(
-  fields: string[],
+/**
+ * Gives the function that takes those fields off the arguments, which a result may hold. The objects
+ * are found now, since the method may move them.
+ */
+export function fieldHider(
   args: unknown[],
-  run: () => Promise<unknown>,
-): Promise<unknown> {
-  const objects = objectsIn(args);
-  const result = await run();
-  for (const object of objects) for (const field of fields) Reflect.deleteProperty(object, field);
-  return result;
+  { hiddenAt, hidden }: { hiddenAt?: HiddenFields[]; hidden?: string[] },
+): () => void {
+  const targets: (readonly [object, string[]])[] =
+    hiddenAt?.map(({ path, fields }) => [path.reduce(childOf, args), fields]) ??
+    (hidden ? [...objectsIn(args).keys()].map((object) => [object, hidden]) : []);
+  return () => {
+    for (const [object, fields] of targets) {
+      for (const field of fields) Reflect.deleteProperty(object, field);
+    }
+  };
 }
 
-function instancesIn(root: unknown): object[] {
-  return objectsIn(root).filter((object) => Object.getPrototypeOf(object) !== Object.prototype);
+function isCollection(value: object): value is Map<unknown, unknown> | Set<unknown> | unknown[] {
+  return Array.isArray(value) || types.isMap(value) || types.isSet(value);
 }
 
-function objectsIn(root: unknown): object[] {
-  const objects: object[] = [];
-  const found = new Set<object>();
-  const visit = (value: unknown): void => {
-    if (typeof value !== 'object' || value === null) return;
-    if (!ArrayBuffer.isView(value) && !types.isDate(value)) found.add(value);
+function isInstance(value: object): boolean {
+  return !isCollection(value) && Object.getPrototypeOf(value) !== Object.prototype;
+}
+
+function childOf(parent: object, key: Path[number]): object {
+  const isListed = types.isMap(parent) || types.isSet(parent);
+  return Reflect.get(isListed ? [...parent.values()] : parent, key) as object;
+}
+
+/** Each object, with the one that leads to it and the key by which. */
+type Routes = Map<object, readonly [parent: object, key: Path[number]] | undefined>;
+
+function objectsIn(root: unknown): Routes {
+  const routes: Routes = new Map();
+  const visit = (value: unknown, route?: readonly [object, Path[number]]): void => {
+    if (typeof value !== 'object' || value === null || routes.has(value)) return;
+    if (!ArrayBuffer.isView(value) && !types.isDate(value)) routes.set(value, route);
   };
   visit(root);
-  for (const value of found) {
-    const isCollection = Array.isArray(value) || types.isMap(value) || types.isSet(value);
-    for (const item of isCollection ? value.values() : Object.values(value)) visit(item);
-    if (!isCollection) objects.push(value);
+  for (const parent of routes.keys()) {
+    const children = isCollection(parent) ? [...parent.values()].entries() : Object.entries(parent);
+    for (const [key, child] of children) visit(child, [parent, key]);
   }
-  return objects;
+  return routes;
+}
+
+function pathTo(object: object, routes: Routes): Path {
+  const route = routes.get(object);
+  return route ? [...pathTo(route[0], routes), route[1]] : [];
 }
 
 async function load() {

@@ -1,3 +1,4 @@
-export type { AcceptedJob, FailedJob, JobError, JobState, JobView } from './job.js';
-export { QueueRegistry, type QueueHandle } from './queue-registry.js';
+export { currentJob, type CurrentJob } from './job-run.js';
 export { JobTooLargeError } from './bullmq/job-too-large.error.js';
+export type { AcceptedJob, FailedJob, JobError, JobState, JobView } from './job.js';
+export { QueueRegistry, type AskedBy, type QueueHandle } from './queue-registry.js';

@@ -1,8 +1,13 @@
 import { randomUUID } from 'node:crypto';
 import { show } from '../core/option-schemas.js';
 
-/** Where an accepted job stands. The last four are final. */
-export type JobState = 'waiting' | 'running' | 'completed' | 'failed' | 'dropped' | 'expired';
+/** Where an accepted job stands. In all but the first two states it has ended. */
+export type JobState =
+  'waiting' | 'running' | 'completed' | 'failed' | 'dropped' | 'expired' | 'cancelled';
+
+export function mayRunAgain(state: JobState): boolean {
+  return state === 'failed' || state === 'dropped' || state === 'expired';
+}
 
 /** Why a job did not complete. It is plain data, without a stack trace. */
 export interface JobError {
@@ -17,6 +22,12 @@ export interface JobError {
 /** What can be looked up about an accepted job. */
 export interface JobView {
   state: JobState;
+  /** How many of its `attempts` it has begun. */
+  attempts: number;
+  /** The last value that its method gave to `currentJob().progress`. */
+  progress?: unknown;
+  /** While it waits for its time, when that is, in milliseconds since 1970. */
+  nextRunAt?: number;
   /** What the method returned, once `completed`, less the fields that class-transformer hides. */
   result?: unknown;
   /** Set when `failed`, `dropped` or `expired`. */
@@ -28,7 +39,7 @@ export interface AcceptedJob {
   jobId: string;
 }
 
-/** A job that threw or timed out, and can be run again. */
+/** A job that threw, timed out, expired or was dropped, and can be run again. */
 export interface FailedJob {
   jobId: string;
   error: JobError;

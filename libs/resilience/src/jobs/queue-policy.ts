@@ -3,7 +3,7 @@ import { Timeout } from '../core/calls/timeout.js';
 import { ResilienceConfigError } from '../core/config-error.js';
 import { digest } from '../core/digest.js';
 import type { Environment } from '../core/environment.js';
-import { CallTimeoutError } from '../core/errors.js';
+import { CallTimeoutError, type ResilienceError } from '../core/errors.js';
 import { keyText } from '../core/key-text.js';
 import { parseOptions, wholeNumber } from '../core/option-schemas.js';
 import {
@@ -17,8 +17,8 @@ import {
   parseUseSettings,
   type QueueSettings,
 } from '../policies/backpressure/backpressure.settings.js';
-import { optionArguments, placeBy } from '../policies/backpressure/placement.js';
-import type { QueueFigures, QueueStats } from '../policies/backpressure/queue.js';
+import { delayOf, optionArguments, placeBy } from '../policies/backpressure/placement.js';
+import type { QueueStats } from '../policies/backpressure/queue.js';
 import type { AcceptedJob, FailedJob, JobView } from './job.js';
 import type { JobKeys, Queue, QueuedMethod } from './queue.js';
 
@@ -34,7 +34,6 @@ const listLimit = wholeNumber(1, 1000);
 /** One queue, of either kind, and the methods that it protects. */
 export class QueuePolicy {
   private readonly members: Member[] = [];
-  private paused = false;
 
   constructor(
     readonly identity: PolicyIdentity,
@@ -50,10 +49,11 @@ export class QueuePolicy {
     let target: QueuedMethod;
 
     const accept = async (call: Call): Promise<AcceptedJob> => {
-      const keys = this.keysOf(call, method);
+      const delayMs = delayOf(call, method, this.settings, this.environment.clock);
+      const terms = { ...this.keysOf(call, method), delayMs };
       const placement = place(call);
       const placed = placement instanceof Promise ? await placement : placement;
-      return { jobId: await queue.enqueue(target, call, placed, keys) };
+      return { jobId: await queue.enqueue(target, call, placed, terms) };
     };
     const submit = async (call: Call): Promise<unknown> => {
       // A call that finds a free slot starts at once, so that its caller can be given its stream.
@@ -79,6 +79,19 @@ export class QueuePolicy {
     return parseUseSettings(this.settings, use, this.identity.place).respond === 'accepted';
   }
 
+  /** Refuses a request before its body is read, but only if nothing in it could find it a place. */
+  refusalAhead(use: RawOptions, method: ProtectedMethod): ResilienceError | undefined {
+    const { key, fairBy, idempotencyKey, overflow } = this.settings;
+    const { priority = method.priority ?? 'normal' } = parseUseSettings(
+      this.settings,
+      use,
+      method.name,
+    );
+    if (key ?? fairBy ?? idempotencyKey) return undefined;
+    if (typeof priority === 'function' || overflow === 'drop-oldest') return undefined;
+    return this.queue.refusalAhead?.(priority);
+  }
+
   /** Accepts a job for the queue's one method. */
   async enqueue(args: unknown[]): Promise<AcceptedJob> {
     const [member, another] = this.members;
@@ -98,7 +111,9 @@ export class QueuePolicy {
   async job(id: string, askedBy: unknown): Promise<JobView | undefined> {
     const asker = keyText(askedBy, this.place, 'owner');
     if (this.settings.owner && !asker) {
-      throw this.misuse('its jobs have owners, so say who asks: job(id, { owner })');
+      throw this.misuse(
+        'its jobs have owners, so say who asks: job(id, { owner }) or cancel(id, { owner })',
+      );
     }
     if (asker && !this.settings.owner) {
       throw this.misuse('job(id, { owner }) needs the owner option, or anyone could read any job');
@@ -107,6 +122,10 @@ export class QueuePolicy {
     if (!stored) return undefined;
     const { owner, ...view } = stored;
     return !asker || owner === digest(asker) ? view : undefined;
+  }
+
+  async cancel(id: string, askedBy: unknown): Promise<boolean> {
+    return (await this.job(id, askedBy)) !== undefined && this.queue.cancel(id);
   }
 
   async failed(limit: unknown = 100): Promise<FailedJob[]> {
@@ -120,11 +139,11 @@ export class QueuePolicy {
 
   /** Calls are still admitted, and this instance starts none. */
   pause(): void {
-    this.queue.setPaused((this.paused = true));
+    this.queue.setPaused(true);
   }
 
   resume(): void {
-    this.queue.setPaused((this.paused = false));
+    this.queue.setPaused(false);
   }
 
   update(settings: QueueSettings): void {
@@ -133,11 +152,11 @@ export class QueuePolicy {
   }
 
   stats(): QueueStats {
-    return this.toStats(this.queue.lastKnownStats());
+    return this.queue.lastKnownStats();
   }
 
-  async freshStats(): Promise<QueueStats> {
-    return this.toStats(await this.queue.stats());
+  freshStats(): Promise<QueueStats> {
+    return this.queue.stats();
   }
 
   get busy(): boolean {
@@ -168,10 +187,6 @@ export class QueuePolicy {
       return new CallTimeoutError(identity.publicName);
     });
     return timeout.run(next);
-  }
-
-  private toStats(figures: QueueFigures): QueueStats {
-    return { ...figures, shared: this.settings.shared, paused: this.paused };
   }
 
   private keysOf(call: Call, method: ProtectedMethod): JobKeys {

@@ -4,6 +4,11 @@ import type { QueueStats } from '../policies/backpressure/queue.js';
 import type { AcceptedJob, FailedJob, JobView } from './job.js';
 import type { QueuePolicy } from './queue-policy.js';
 
+/** Who asks about a job, in a queue with the `owner` option. */
+export interface AskedBy {
+  owner: string | number | bigint | object;
+}
+
 /** One queue, as `QueueRegistry` gives it. */
 export interface QueueHandle {
   /** Accepts a call of the queue's method as a job, without waiting for it to run. */
@@ -12,13 +17,21 @@ export interface QueueHandle {
    * `undefined` for an unknown id, another owner's job, and one that finished too long ago. A queue
    * with the `owner` option must be told who asks.
    */
-  job(
-    id: string,
-    options?: { owner: string | number | bigint | object },
-  ): Promise<JobView | undefined>;
-  /** The failed jobs of all owners, the latest first: 100 unless told, and at most 1000. */
+  job(id: string, options?: AskedBy): Promise<JobView | undefined>;
+  /**
+   * A waiting job never runs, and a running one's signal fires, on any instance. Gives `false` if
+   * the job has ended already, or `job(id, options)` would not find it.
+   *
+   * @example
+   * await queues.get('exports').cancel(jobId, { owner: user.id });
+   */
+  cancel(id: string, options?: AskedBy): Promise<boolean>;
+  /**
+   * The jobs of all owners that failed, expired or were dropped, the latest first: 100 unless told,
+   * and at most 1000.
+   */
   failed(options?: { limit?: Numeric }): Promise<FailedJob[]>;
-  /** Runs a failed job again under its id. Gives `false` if no failed job has that id. */
+  /** Runs a job that `failed()` lists again, under its id. Gives `false` for any other. */
   retry(id: string): Promise<boolean>;
   /** The queue's present figures, and this instance's totals. */
   stats(): Promise<QueueStats>;
@@ -46,6 +59,7 @@ export class QueueRegistry {
     return {
       enqueue: (...args) => policy.enqueue(args),
       job: (id, options) => policy.job(id, options?.owner),
+      cancel: (id, options) => policy.cancel(id, options?.owner),
       failed: (options) => policy.failed(options?.limit),
       retry: (id) => policy.retry(id),
       stats: () => policy.freshStats(),

@@ -1,7 +1,9 @@
 import type { Call, Next } from '../core/calls/call.js';
+import type { ResilienceError } from '../core/errors.js';
 import type { ProtectedMethod } from '../core/policy.js';
+import type { PriorityLevel } from '../core/priority.js';
 import type { QueueSettings } from '../policies/backpressure/backpressure.settings.js';
-import type { Placement, QueueCounts, QueueFigures } from '../policies/backpressure/queue.js';
+import type { Placement, QueueCounts, QueueStats } from '../policies/backpressure/queue.js';
 import type { FailedJob, JobView } from './job.js';
 
 /** A method that a queue protects. */
@@ -18,6 +20,11 @@ export interface JobKeys {
   readonly idempotencyKey: string | undefined;
 }
 
+/** What an accepted job has that an awaited call has not. */
+export interface JobTerms extends JobKeys {
+  readonly delayMs: number;
+}
+
 export interface StoredJob extends JobView {
   /** As it was given to `enqueue`. The policy compares it, and shows it to nobody. */
   owner?: string | undefined;
@@ -31,15 +38,19 @@ export interface Queue {
   readonly busy: boolean;
   /** Called once for each method. Throws if the queue cannot serve it. */
   attach?(target: QueuedMethod): void;
+  /** The refusal that any call of this priority would get now, if that is known without a store. */
+  refusalAhead?(priority: PriorityLevel): ResilienceError | undefined;
   /** Runs a call that is not cancelled, in its turn. */
   submit(target: QueuedMethod, call: Call, placement: Placement): Promise<unknown>;
   /**
    * Resolves with a job's id once it is accepted. The call's cancellation no longer reaches it.
-   * While a job with the same `idempotencyKey` can be looked up, it gives that id and adds nothing.
+   * Within `keep`, the same `idempotencyKey` gives the first job's id, and runs it again if it failed.
    */
-  enqueue(target: QueuedMethod, call: Call, placement: Placement, keys: JobKeys): Promise<string>;
+  enqueue(target: QueuedMethod, call: Call, placement: Placement, terms: JobTerms): Promise<string>;
   job(id: string): Promise<StoredJob | undefined>;
-  /** Jobs in the state `failed`, the latest first. */
+  /** Gives `false` if no job with that id waits or runs. */
+  cancel(id: string): Promise<boolean>;
+  /** Jobs that failed, expired or were dropped, the latest first. */
   failed(limit: number): Promise<FailedJob[]>;
   /** Queues a failed job again under its id, or gives `false`. Rejects if the queue is full. */
   retry(id: string): Promise<boolean>;
@@ -47,9 +58,9 @@ export interface Queue {
   setPaused(paused: boolean): void;
   /** Takes settings that differ only in the live options. */
   update(settings: QueueSettings): void;
-  stats(): Promise<QueueFigures>;
+  stats(): Promise<QueueStats>;
   /** Figures for probes and metrics, which cannot wait for a store. */
-  lastKnownStats(): QueueFigures;
+  lastKnownStats(): QueueStats;
   /** Connects. No job is taken yet. */
   start(): Promise<void>;
   /** Called once the whole application is ready to run jobs. */

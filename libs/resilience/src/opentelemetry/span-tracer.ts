@@ -67,7 +67,7 @@ export class SpanTracer implements Tracer {
   }
 
   runJob<Result>(
-    { queue, id, caller }: Parameters<Tracer['runJob']>[0],
+    { system, queue, id, caller }: Parameters<Tracer['runJob']>[0],
     run: () => Promise<Result>,
   ): Promise<Result> {
     const [, traceId = '', spanId = '', flags = ''] = caller?.traceparent?.split('-') ?? [];
@@ -77,6 +77,8 @@ export class SpanTracer implements Tracer {
       kind: this.api.SpanKind.CONSUMER,
       links: this.api.isSpanContextValid(context) ? [{ context }] : [],
       attributes: {
+        'messaging.system': system,
+        'messaging.operation.name': 'process',
         'messaging.operation.type': 'process',
         'messaging.destination.name': queue,
         'messaging.message.id': id,

@@ -45,6 +45,13 @@ export interface StreamWatcher {
   resumed?(): unknown;
 }
 
+/** The job that a call is part of. It gives up its slot while the call waits. */
+export interface CallJob {
+  /** False until its method has begun: a refusal then only sends it back to storage. */
+  readonly waitsInPlace: boolean;
+  waitFor<Value>(call: Call, wait: Promise<Value>, expectedMs: number): Promise<Value>;
+}
+
 /** Something that a running call has of a policy, such as a slot. Calls inside it can find it. */
 export class Hold {
   constructor(
@@ -74,6 +81,7 @@ export class Call {
   /** Unset if neither the method nor anything around it has a `@Priority`. */
   priority: PriorityLevel | undefined;
   holds: Hold | undefined;
+  job: CallJob | undefined;
   /** Set on a handler's own call. */
   request: CallRequest | undefined;
   trace: CallTrace | undefined;
@@ -133,6 +141,7 @@ export class Call {
     this.origin = outer.origin;
     this.priority = outer.priority;
     this.holds = outer.holds;
+    this.job = outer.job;
   }
 
   /** The same call with a signal of its own, so that one attempt can be cancelled alone. */
@@ -163,10 +172,9 @@ export class Call {
     this.parent?.markRun();
   }
 
-  /** Every wait for a permit, a circuit or a backoff passes through here. */
-  // eslint-disable-next-line @typescript-eslint/no-unused-vars -- no call has a use for it yet
-  waitFor<Value>(wait: Promise<Value>, _expectedMs: number): Promise<Value> {
-    return wait;
+  /** Every wait for a permit, a circuit or a backoff passes through here. It must end on `signal`. */
+  waitFor<Value>(wait: Promise<Value>, expectedMs = 0): Promise<Value> {
+    return this.job?.waitFor(this, wait, expectedMs) ?? wait;
   }
 
   /** Tells the policies further out that `work` outlives its answer, so a queue keeps its slot. */

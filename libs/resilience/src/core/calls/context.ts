@@ -101,6 +101,8 @@ export function detachedContext(changes?: Partial<Pick<Call, 'origin'>>): CallCo
   const call = new Call({}, []);
   const outer = currentContext()?.call;
   if (outer) call.inherit(outer);
+  // The job goes on working while this waits, so its slot is not free.
+  call.job = undefined;
   return new DetachedContext(Object.assign(call, changes));
 }
 

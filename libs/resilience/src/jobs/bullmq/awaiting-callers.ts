@@ -8,12 +8,12 @@ import {
   StoreUnavailableError,
   type ResilienceError,
 } from '../../core/errors.js';
-import { deferred, type Deferred } from '../../core/promises.js';
+import { deferred, ignore, type Deferred } from '../../core/promises.js';
 import { newJobId } from '../job.js';
 import { BatchSender } from './batch-sender.js';
 import type { QueueContext } from './bullmq-backend.js';
 import { resultFrom } from './envelope.js';
-import { ignoreFailure, type JobResult, type JobStatus, type Withdrawal } from './job-store.js';
+import type { JobResult, JobStatus, Withdrawal } from './job-store.js';
 import { errorFrom } from './stored-error.js';
 
 /**
@@ -44,7 +44,7 @@ export class AwaitingCallers {
   readonly topic = `reply:${newJobId()}`;
   private readonly callers = new Map<string, Caller>();
   private readonly withdrawals = new BatchSender<Withdrawal>(async (batch) => {
-    await this.context.store.withdraw(batch).catch(ignoreFailure);
+    await this.context.store.withdraw(batch).catch(ignore);
   });
 
   constructor(private readonly context: QueueContext) {}
@@ -84,7 +84,7 @@ export class AwaitingCallers {
     return done.promise;
   }
 
-  settle(id: string, [state, text]: readonly [...JobResult, unknown?]): void {
+  settle(id: string, [state, text]: JobResult): void {
     const caller = this.take(id);
     if (!caller) return;
     const { identity, store } = this.context;
@@ -104,9 +104,7 @@ export class AwaitingCallers {
     for (let start = 0; start < callers.length; start += IDS_AT_ONCE) {
       const some = callers.slice(start, start + IDS_AT_ONCE);
       const askedAt = performance.now();
-      const statuses = await this.context.store
-        .lookUp(some.map(({ id }) => id))
-        .catch(ignoreFailure);
+      const statuses = await this.context.store.lookUp(some.map(({ id }) => id)).catch(ignore);
       some.forEach((caller, index) => {
         this.judge(caller, statuses?.[index], askedAt);
       });
@@ -118,7 +116,7 @@ export class AwaitingCallers {
     const { identity, store } = this.context;
     const callers = [...this.callers.keys()].flatMap((id) => this.take(id) ?? []);
     const left = callers.map(({ id }): Withdrawal => [id, 'left']);
-    const unstarted = new Set(left[0] && (await store.withdraw(left).catch(ignoreFailure)));
+    const unstarted = new Set(left[0] && (await store.withdraw(left).catch(ignore)));
     for (const caller of callers) {
       const id = unstarted.has(caller.id) ? undefined : caller.id;
       this.refuse(caller, new OverloadedError('shutting_down', identity.publicName, undefined, id));
@@ -128,7 +126,8 @@ export class AwaitingCallers {
 
   private judge(caller: Caller, status: JobStatus | undefined, askedAt: number): void {
     const { id, trouble } = caller;
-    if (status?.[0] === 'completed' || status?.[0] === 'failed') this.settle(id, status);
+    const { state, text = '' } = status ?? {};
+    if (state === 'completed' || state === 'failed') this.settle(id, [state, text]);
     if (!this.callers.has(id)) return;
     if (caller.signal.aborted) this.withdrawals.add([id, 'cancelled']);
     const kind = troubleOf(status);
@@ -167,7 +166,7 @@ export class AwaitingCallers {
 
 function troubleOf(status: JobStatus | undefined): Trouble | undefined {
   if (!status) return 'unreachable';
-  const [state, starts] = status;
-  if (state === 'stranded') return starts ? 'interrupted' : 'unserved';
+  const { state, hasStarted } = status;
+  if (state === 'stranded') return hasStarted ? 'interrupted' : 'unserved';
   return state === 'missing' ? state : undefined;
 }

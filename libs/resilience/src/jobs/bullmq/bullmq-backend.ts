@@ -2,7 +2,8 @@ import type { Worker, WorkerOptions } from 'bullmq';
 import type { Timer } from '../../core/clock.js';
 import type { Environment } from '../../core/environment.js';
 import { loadPeer } from '../../core/optional-peer.js';
-import type { PolicyIdentity } from '../../core/policy.js';
+import { unlessAborted } from '../../core/calls/signals.js';
+import { ignore } from '../../core/promises.js';
 import type { QueueSettings } from '../../policies/backpressure/backpressure.settings.js';
 import type { QueueCounts } from '../../policies/backpressure/queue.js';
 import { Heartbeat } from '../../redis/heartbeat.js';
@@ -10,20 +11,22 @@ import { isCluster, isConnected, reconnect, type RedisClient } from '../../redis
 import type { RedisConnection } from '../../redis/redis-connection.js';
 import { RedisStores } from '../../redis/redis-stores.js';
 import { loadClassTransformer } from '../class-transformer.js';
-import { readScripts, signsOfJobs, withoutCopies } from './bullmq-internals.js';
-import { ignoreFailure, type JobStore } from './job-store.js';
+import type { JobHost } from '../job-run.js';
+import { readScripts, signsOfJobs, unknownLayout, withoutCopies } from './bullmq-internals.js';
+import type { JobStore } from './job-store.js';
 import { COUNT_KEYS, queueScripts, type QueueScripts } from './lua/scripts.js';
 import { loadTransportErrors } from './stored-error.js';
 import { Quarantine } from './quarantine.js';
+import { mismatchIn, tryOutBullMq } from './trial.js';
 
 const PLACE = '@Backpressure({ durable: true })';
 const SWEEP_EVERY_MS = 5000;
+/** A Redis that stops answering must not stop the boot. */
+const LONGEST_TRIAL_MS = 3000;
 
 /** What the parts of one durable queue share. */
-export interface QueueContext {
-  readonly environment: Environment;
+export interface QueueContext extends JobHost {
   readonly backend: BullMqBackend;
-  readonly identity: PolicyIdentity;
   readonly counts: QueueCounts;
   readonly store: JobStore;
   settings: QueueSettings;
@@ -47,6 +50,7 @@ export class BullMqBackend {
   readonly idleQueues = new Set<QueueContext>();
   readonly quarantine = new Quarantine();
   private loaded: ReturnType<typeof load> | undefined;
+  private started: Promise<void> | undefined;
   private connection: Promise<RedisClient> | undefined;
   private heartbeat: Heartbeat<RedisClient> | undefined;
   private readonly workers: Worker[] = [];
@@ -59,6 +63,11 @@ export class BullMqBackend {
   }
 
   readonly load = (): ReturnType<typeof load> => (this.loaded ??= load());
+
+  /** Rejects if our scripts do not work with the installed BullMQ. It does not need Redis to be up. */
+  start(): Promise<void> {
+    return (this.started ??= this.check());
+  }
 
   /** A worker with no processor, from which jobs are fetched by hand. */
   async openWorker(name: string, options: Omit<WorkerOptions, 'connection'>): Promise<Worker> {
@@ -73,7 +82,7 @@ export class BullMqBackend {
   /** Called after the queues have closed. */
   async stopWork(): Promise<void> {
     this.sweepTimer.cancel();
-    const connection = await this.connection?.catch(ignoreFailure);
+    const connection = await this.connection?.catch(ignore);
     this.heartbeat?.stop();
     await Promise.all(this.workers.map((worker) => worker.close(true)));
     connection?.disconnect();
@@ -96,8 +105,18 @@ export class BullMqBackend {
     const keys = queues.flatMap(({ store }) => signsOfJobs(store.address.base));
     redis.run(COUNT_KEYS, keys, [], next.store.timeoutMs).then((found) => {
       if (found) for (const queue of queues) queue.wake();
-    }, ignoreFailure);
+    }, ignore);
   };
+
+  private async check(): Promise<void> {
+    await Promise.all([this.load(), this.redis.start()]);
+    if (!this.redis.available) return;
+    const giveUp = new AbortController();
+    const timer = this.redis.clock.setTimer(giveUp.abort.bind(giveUp), LONGEST_TRIAL_MS, true);
+    const mismatch = await unlessAborted(tryOutBullMq(this).catch(mismatchIn), giveUp.signal);
+    timer.cancel();
+    if (mismatch) throw unknownLayout(PLACE, mismatch);
+  }
 
   private async connect(): Promise<RedisClient> {
     const { redis } = this;

@@ -1,8 +1,9 @@
 // All that this library relies on that BullMQ does not document: the names and types of its keys,
-// the names of a job's fields, the arguments of its add scripts, and when it copies a connection.
-// A dry run checks the add scripts and their keys at boot. All is tested on each supported version.
+// the names of a job's fields, the arguments of its scripts, and when it copies a connection.
+// Exact depth needs our count and BullMQ's add in one step, so our scripts call its own as functions.
+// `trial.ts` checks all this at boot, and it is tested on each supported version.
 import { EventEmitter } from 'node:events';
-import type { IRedisClient, Queue, QueueOptions } from 'bullmq';
+import type { IRedisClient, Job, Queue, QueueOptions, Worker } from 'bullmq';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { RedisClient } from '../../redis/redis-clients.js';
 
@@ -16,26 +17,31 @@ local PAUSED = base .. 'paused'
 -- Fields of a job's hash.
 local NAME, DATA, PRIORITY, ADDED_AT, STARTS = 'name', 'data', 'priority', 'timestamp', 'ats'
 local ENDED_AT, RESULT, REASON = 'finishedOn', 'returnvalue', 'failedReason'
+local ATTEMPTS_ENDED, PROGRESS = 'atm', 'progress'
 -- A prioritized job's score is its priority times this, and then its turn.
 local PRIORITY_SPAN = 0x100000000
+-- A delayed job's score is its due time times this, and then its turn.
+local DELAY_SPAN = 0x1000
 
--- How many jobs wait, and how many of them a worker could take now.
+local function countInLine() return call('LLEN', WAIT) + call('ZCARD', PRIORITIZED) end
+local function countDelayed() return call('ZCARD', DELAYED) end
+local function countDueBy(time) return call('ZCOUNT', DELAYED, 0, (time + 1) * DELAY_SPAN - 1) end
 local function countWaiting()
-  local ready = call('LLEN', WAIT) + call('ZCARD', PRIORITIZED)
-  if call('EXISTS', PAUSED, DELAYED, PARENTS) == 0 then return ready, ready end
-  return ready + call('LLEN', PAUSED) + call('ZCARD', DELAYED) + call('ZCARD', PARENTS), ready
+  return countInLine() + countDelayed() + call('LLEN', PAUSED) + call('ZCARD', PARENTS)
 end
 
-local function countRunning() return call('LLEN', ACTIVE) end
+-- When a delayed job is due. It gives nothing for any other job.
+local function dueTimeOf(id)
+  local score = call('ZSCORE', DELAYED, id)
+  return score and math.floor(score / DELAY_SPAN)
+end
+
+local function countActive() return call('LLEN', ACTIVE) end
 local function isRunning(id) return call('EXISTS', base .. id .. ':lock') == 1 end
-local function hasDelayed() return call('EXISTS', DELAYED) == 1 end
 local function lastPrioritized() return unpack(call('ZRANGE', PRIORITIZED, -1, -1, 'WITHSCORES')) end
 local function pausedAndConcurrency() return unpack(call('HMGET', META, 'paused', 'concurrency')) end
 local function countEverAdded() return tonumber(call('GET', base .. 'id')) or 0 end
-
-local function firstsInLine()
-  return call('LINDEX', WAIT, -1), call('ZRANGE', PRIORITIZED, 0, 0)[1], call('ZRANGE', DELAYED, 0, 0)[1]
-end
+local function firstsInLine() return call('LINDEX', WAIT, -1), call('ZRANGE', PRIORITIZED, 0, 0)[1] end
 
 -- The state is 'completed' or 'failed'.
 local function countFinished(state, by) return call('ZCOUNT', base .. state, 0, by) end
@@ -47,10 +53,12 @@ local function oldestFinished(state, most) return call('ZRANGE', base .. state, 
 -- The first argument of an add script.
 local function describeJob(id, name, timestamp) return cmsgpack.pack({ base, id, name, timestamp }) end
 
--- Whether an add script would find the job there already, by its id or its deduplication key.
-local function isDuplicate(description)
-  local job = cmsgpack.unpack(description)
-  return job[2] ~= '' and call('EXISTS', base .. job[2]) == 1 or job[9] and call('EXISTS', job[9]) == 1
+-- The keys by which an add script knows a duplicate: that of the job's id, and its deduplication key.
+local function identitiesOf(description)
+  local job, keys = cmsgpack.unpack(description), {}
+  if job[2] ~= '' then table.insert(keys, base .. job[2]) end
+  if job[9] then table.insert(keys, job[9]) end
+  return keys
 end
 `;
 
@@ -60,6 +68,9 @@ export const BULLMQ_WRITES = `
 local function setConcurrency(concurrency, ifUnset)
   call(ifUnset and 'HSETNX' or 'HSET', META, 'concurrency', concurrency)
 end
+
+-- A job that comes back takes a new number, as if it had just been added.
+local function countOneMoreAdded() return call('INCR', base .. 'id') end
 
 -- BullMQ has no state for a job that waits outside the depth. \`from\` is the end to search a list from.
 local function takeOutOfLine(id, from)
@@ -89,57 +100,12 @@ local function failUnstarted(id, reason, score)
 end
 
 -- It orders results by each worker's clock, and those of one millisecond by their random ids.
-local function setEndTimes(state, timesAndIds)
-  if timesAndIds[1] then call('ZADD', base .. state, 'XX', unpack(timesAndIds)) end
-end
+local function setEndTime(state, id, time) call('ZADD', base .. state, 'XX', time, id) end
 
 -- Its events hold results too, and it trims them only by number. Gives whether any are left.
 local function forgetEventsBefore(time)
   call('XTRIM', base .. 'events', 'MINID', math.max(time, 0))
   return call('XLEN', base .. 'events') > 0
-end
-`;
-
-/**
- * An add script spends most of its time deciding what to write, which for new jobs with the same
- * name and options is the same. `recordAdd` adds one, and gives a function that repeats those
- * commands for another. `countRepeats` then moves the job counter on, once for all.
- */
-export const RECORD_ADD = `
-local repeats = 0
-local function countRepeats()
-  if repeats > 0 then call('INCRBY', base .. 'id', repeats) end
-end
-
-local function recordAdd(add, id, name, data, options)
-  local commands = {}
-  local function spyOn(run)
-    return function(...)
-      local args, blanks = { ... }, {}
-      for i, arg in ipairs(args) do
-        if type(arg) == 'number' then args[i] = string.format('%.17g', arg) end
-        local from, to = string.find(args[i], id, 1, true)
-        if arg == data then blanks[#blanks + 1] = { i }
-        elseif from then blanks[#blanks + 1] = { i, string.sub(arg, 1, from - 1), string.sub(arg, to + 1) } end
-      end
-      if blanks[1] and args[1] ~= 'EXISTS' then commands[#commands + 1] = { args, blanks } end
-      return run(...)
-    end
-  end
-  bullmq.redis = { call = spyOn(call), pcall = spyOn(redis.pcall) }
-  add(describeJob(id, name, now), data, options)
-  bullmq.redis = redis
-  return function(nextId, nextData)
-    repeats = repeats + 1
-    for i = 1, #commands do
-      local args, blanks = commands[i][1], commands[i][2]
-      for j = 1, #blanks do
-        local blank = blanks[j]
-        args[blank[1]] = blank[2] and blank[2] .. nextId .. blank[3] or nextData
-      end
-      call(unpack(args))
-    end
-  end
 end
 `;
 
@@ -159,7 +125,6 @@ const ADD_ARGUMENTS = 3;
 /** One call of an add script. */
 export type AddCall = [script: string, description: Buffer, data: string, options: Buffer];
 
-type AnyQueue = Pick<Queue, 'name' | 'opts' | 'add' | 'addBulk'>;
 type QueueClass = new (name: string, options: QueueOptions) => Queue;
 
 /** A command's name is a script's, a colon and BullMQ's version. */
@@ -222,6 +187,12 @@ function toLua(args: string[], blanks: Blanks = {}): string {
   return `{ ${args.map(expression).join(', ')} }`;
 }
 
+export function unknownLayout(place: string, sign?: string): Error {
+  const cause = 'the installed bullmq stores jobs in a way that maxDepth cannot count';
+  const details = sign ? ` (${sign})` : '';
+  return new ResilienceConfigError(place, `${cause}${details}. Run: npm install bullmq@6`);
+}
+
 /** Reads the scripts and their arguments from a dry run of BullMQ's public methods, with no Redis. */
 export async function readScripts(Class: QueueClass, place: string): Promise<BullMqScripts> {
   const defined = new Map<string, { numberOfKeys: number; lua: string }>();
@@ -234,20 +205,16 @@ export async function readScripts(Class: QueueClass, place: string): Promise<Bul
     },
   };
   const queue = queueOn(inertClient(), recorder, [Class, 'run', { prefix: 'dry' }]);
-  const unknownLayout = () => {
-    const cause = 'the installed bullmq stores jobs in a way that maxDepth cannot count';
-    return new ResilienceConfigError(place, `${cause}. Run: npm install bullmq@6`);
-  };
   const dryRun = async (act: () => Promise<unknown>) => {
     sent = undefined as typeof sent;
     await act();
     const script = sent && defined.get(sent[0]);
-    if (!sent || !script) throw unknownLayout();
+    if (!sent || !script) throw unknownLayout(place);
     const args = sent[1].map(String);
     return { command: sent[0], lua: script.lua, keys: args.splice(0, script.numberOfKeys), args };
   };
 
-  let adds = 'local bullmq = { redis = redis }';
+  let adds = 'local bullmq = {}';
   for (const { name, options, key } of ADD_SCRIPTS) {
     const add = () => queue.add('name', 'data', { ...options, jobId: 'id' });
     const { command, lua, keys, args } = await dryRun(add);
@@ -257,21 +224,17 @@ export async function readScripts(Class: QueueClass, place: string): Promise<Bul
       args.length === ADD_ARGUMENTS &&
       /dry:run:.id.name/s.test(args[0] ?? '') &&
       args[1] === '"data"';
-    if (!isKnown) throw unknownLayout();
+    if (!isKnown) throw unknownLayout(place);
     adds += `
-do
-  local KEYS
-  function bullmq.${name}(...)
-    KEYS = KEYS or ${toLua(keys)}
-    local ARGV, redis = { ... }, bullmq.redis
+function bullmq.${name}(...)
+  local KEYS, ARGV = ${toLua(keys)}, { ... }
 ${lua}
-  end
 end`;
   }
 
   const asFunction = async (name: string, blanks: Blanks, act: () => Promise<unknown>) => {
     const { lua, keys, args } = await dryRun(act);
-    if (!Object.keys(blanks).every((value) => args.includes(value))) throw unknownLayout();
+    if (!Object.keys(blanks).every((value) => args.includes(value))) throw unknownLayout(place);
     return `
 local function ${name}(${Object.values(blanks).join(', ')})
   local KEYS, ARGV = ${toLua(keys, blanks)}, ${toLua(args, blanks)}
@@ -286,14 +249,41 @@ end`;
 }
 
 /** `undefined` for a queue that is not on Redis. BullMQ 6 keeps the client in its backend. */
-export function clientOf(queue: AnyQueue): Promise<IRedisClient> | undefined {
+export function clientOf(queue: Queue): Promise<IRedisClient> | undefined {
   const { getBackend } = queue as { getBackend?: () => object };
   return ((getBackend?.call(queue) ?? queue) as { client?: Promise<IRedisClient> }).client;
 }
 
+/** BullMQ's own class. A subclass may have any constructor, and may name its queue itself. */
+export function baseClassOf(queue: Queue): QueueClass {
+  let found = queue.constructor;
+  for (let from: unknown = queue; from; from = Object.getPrototypeOf(from)) {
+    if (Object.hasOwn(from, 'addBulk')) found = from.constructor;
+  }
+  return found as QueueClass;
+}
+
+/**
+ * Has the queue create its jobs through the twin that `openTwin` gives. A queue's `Job` is the
+ * member by which BullMQ lets a subclass do that, so everything else in `add` stays as it is.
+ */
+export function createJobsThrough(queue: Queue, openTwin: () => Promise<Queue>): void {
+  const Original = Reflect.get(Object.getPrototypeOf(queue), 'Job', queue) as typeof Job;
+  type Creator = (queue: Queue, ...rest: unknown[]) => Promise<unknown>;
+  const throughTwin =
+    (method: 'create' | 'createBulk'): Creator =>
+    async (_queue, ...rest) =>
+      (Original[method] as Creator).call(Original, await openTwin(), ...rest);
+  const value = Object.assign(class extends Original {}, {
+    create: throughTwin('create'),
+    createBulk: throughTwin('createBulk'),
+  });
+  Object.defineProperty(queue, 'Job', { value, configurable: true });
+}
+
 /** A twin of the queue, for which `send` makes the script calls of each `add` or `addBulk`. */
 export function divertAdds(
-  queue: AnyQueue,
+  queue: Queue,
   client: IRedisClient,
   send: (calls: AddCall[]) => Promise<unknown[]>,
 ): Queue {
@@ -318,8 +308,17 @@ export function divertAdds(
       exec: async () => (calls.length > 0 ? (await send(calls)).map((id) => [null, id]) : exec()),
     });
   };
-  const Class = queue.constructor as QueueClass;
-  return queueOn(client, { runCommand, pipeline }, [Class, queue.name, queue.opts]);
+  const Class = baseClassOf(queue);
+  const twin = queueOn(client, { runCommand, pipeline }, [Class, queue.name, queue.opts]);
+  // A job tells its queue of its progress and its removal.
+  return Object.assign(twin, { emit: queue.emit.bind(queue) });
+}
+
+/** The job that BullMQ fetched in the step that ended another, if there was one. */
+export function nextJobIn(reply: unknown, worker: Worker, Class: typeof Job): Job | undefined {
+  type Fetched = [json?: Parameters<typeof Job.fromJSON>[1], id?: string];
+  const [json, id] = (Array.isArray(reply) ? reply : []) as Fetched;
+  return json ? Class.fromJSON(worker, json, id) : undefined;
 }
 
 /** Each worker would open a copy of the connection to block on. Ours never block. */

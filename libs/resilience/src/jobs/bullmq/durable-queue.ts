@@ -4,19 +4,20 @@ import { ResilienceConfigError } from '../../core/config-error.js';
 import type { Environment } from '../../core/environment.js';
 import { StoreUnavailableError } from '../../core/errors.js';
 import type { PolicyIdentity, ProtectedMethod } from '../../core/policy.js';
+import { ignore } from '../../core/promises.js';
 import type { QueueSettings } from '../../policies/backpressure/backpressure.settings.js';
 import { newQueueCounts, outcomeOfError } from '../../policies/backpressure/outcome.js';
-import type { Placement, QueueFigures } from '../../policies/backpressure/queue.js';
+import type { Placement, QueueStats } from '../../policies/backpressure/queue.js';
 import { RedisStores } from '../../redis/redis-stores.js';
-import { reportJob } from '../job-run.js';
-import { newJobId, toJobError, type FailedJob } from '../job.js';
-import type { JobKeys, Queue, QueuedMethod, StoredJob } from '../queue.js';
+import { JobWaits } from '../job-waits.js';
+import { newJobId, toJobError, type FailedJob, type JobView } from '../job.js';
+import type { JobTerms, Queue, QueuedMethod, StoredJob } from '../queue.js';
 import { AwaitingCallers } from './awaiting-callers.js';
 import { BullMqBackend, type QueueContext } from './bullmq-backend.js';
 import { resultFrom } from './envelope.js';
 import { JobRunner } from './job-runner.js';
 import { JobSlot } from './job-slot.js';
-import { ignoreFailure, JobStore, type RetiredJob, type StoreLimits } from './job-store.js';
+import { JobStore, limitsOf, type JobStatus, type RetiredJob } from './job-store.js';
 import { JobWorker } from './job-worker.js';
 import { Producer } from './producer.js';
 import { errorFrom } from './stored-error.js';
@@ -45,12 +46,16 @@ export class DurableQueue implements Queue {
       const cause = 'durable needs Redis: give ResilienceModule the option redis or queueRedis';
       throw new ResilienceConfigError(identity.place, cause);
     }
-    const { counts, wake, onRetired } = this;
+    const { counts, wake, retired, due } = this;
     const backend = environment.service(BullMqBackend);
     const { redis, load } = backend;
-    const store = new JobStore(redis, load, identity.publicName, limitsOf(settings), onRetired);
+    const store = new JobStore(redis, load, identity.publicName, limitsOf(settings), {
+      retired,
+      due,
+    });
+    const waits = new JobWaits(redis.clock, () => store.limits.concurrency);
     const phase = 'serving';
-    this.context = { environment, backend, identity, counts, store, settings, phase, wake };
+    this.context = { environment, backend, identity, counts, store, waits, settings, phase, wake };
     this.producer = new Producer(this.context);
     this.callers = new AwaitingCallers(this.context);
     backend.queues.set(identity.name, this.context);
@@ -104,21 +109,31 @@ export class DurableQueue implements Queue {
     { method }: QueuedMethod,
     call: Call,
     placement: Placement,
-    keys: JobKeys,
+    terms: JobTerms,
   ): Promise<string> {
-    return this.producer.add({ id: newJobId(), method, call, placement, keys });
+    return this.producer.add({ id: newJobId(), method, call, placement, terms });
   }
 
   async job(id: string): Promise<StoredJob | undefined> {
-    const { store, identity } = this.context;
     if (!JOB_ID.test(id)) return undefined;
-    const [status] = await store.lookUp([id]).catch(this.unavailable);
-    if (!status || status[0] === 'missing') return undefined;
-    const [state, text, owner] = status;
-    if (state === 'completed') return { state, result: resultFrom(text), owner };
-    if (state !== 'failed') return { state: state === 'running' ? state : 'waiting', owner };
-    const error = toJobError(errorFrom(text, identity.publicName));
-    return { state: text === 'dropped' || text === 'expired' ? text : state, error, owner };
+    const [status] = await this.context.store.lookUp([id]).catch(this.unavailable);
+    if (!status || status.state === 'missing') return undefined;
+    const { attempts = 0, progress, dueAt, owner } = status;
+    const ending = this.outcomeOf(status);
+    return {
+      ...ending,
+      attempts,
+      ...(progress !== undefined && { progress: JSON.parse(progress) as unknown }),
+      ...(dueAt !== undefined && ending.state === 'waiting' && { nextRunAt: dueAt }),
+      owner,
+    };
+  }
+
+  async cancel(id: string): Promise<boolean> {
+    const cancelled = await this.context.store
+      .withdraw([[id, 'cancelled']])
+      .catch(this.unavailable);
+    return cancelled.length > 0;
   }
 
   async failed(limit: number): Promise<FailedJob[]> {
@@ -132,9 +147,9 @@ export class DurableQueue implements Queue {
   }
 
   async retry(id: string): Promise<boolean> {
-    const job =
-      JOB_ID.test(id) && (await this.context.store.readFailed(id).catch(this.unavailable));
-    return job ? this.producer.retry(id, job) : false;
+    const { store } = this.context;
+    const payload = JOB_ID.test(id) && (await store.readFailed(id).catch(this.unavailable));
+    return payload ? this.producer.retry(id, payload) : false;
   }
 
   setPaused(paused: boolean): void {
@@ -149,25 +164,32 @@ export class DurableQueue implements Queue {
     void this.briefWorker();
   }
 
-  async stats(): Promise<QueueFigures> {
+  async stats(): Promise<QueueStats> {
     const { store } = this.context;
     await store.upkeep().catch(this.unavailable);
     if (!store.isEmpty) this.wake();
     return this.lastKnownStats();
   }
 
-  lastKnownStats(): QueueFigures {
-    const { identity, store } = this.context;
-    const { concurrency, maxDepth } = store.limits;
-    const fixed = { name: identity.name, durable: true, concurrency, maxDepth };
-    const figures = { ...store.figures, stale: !store.reachable };
-    return { ...fixed, ...figures, ...this.counts };
+  lastKnownStats(): QueueStats {
+    const { identity, store, settings } = this.context;
+    return {
+      name: identity.name,
+      durable: true,
+      shared: false,
+      paused: this.isPaused,
+      concurrency: settings.concurrency as number,
+      maxDepth: settings.maxDepth,
+      stale: !store.reachable,
+      ...store.figures,
+      ...this.counts,
+    };
   }
 
   async start(): Promise<void> {
     const { backend } = this.context;
     if (this.target) singletonOf(this.target.method);
-    await Promise.all([backend.load(), backend.redis.start()]);
+    await backend.start();
     this.listen();
   }
 
@@ -194,6 +216,14 @@ export class DurableQueue implements Queue {
     await Promise.all([answered, this.worker?.close()]);
   }
 
+  private outcomeOf({ state, text = '', cancelled }: JobStatus): Omit<JobView, 'attempts'> {
+    if (cancelled) return { state: 'cancelled' };
+    if (state === 'completed') return { state, result: resultFrom(text) };
+    if (state !== 'failed') return { state: state === 'running' ? state : 'waiting' };
+    const error = toJobError(errorFrom(text, this.context.identity.publicName));
+    return { state: text === 'dropped' || text === 'expired' ? text : state, error };
+  }
+
   private listen(): void {
     if (this.isListening) return;
     this.isListening = true;
@@ -208,7 +238,7 @@ export class DurableQueue implements Queue {
   private async briefWorker(): Promise<void> {
     const { store, backend } = this.context;
     if (!this.worker) return;
-    const isBriefed = await this.worker.upkeep().then(() => true, ignoreFailure);
+    const isBriefed = await this.worker.upkeep().then(() => true, ignore);
     if (!isBriefed || !store.isEmpty) this.wake();
     else if (backend.idleQueues.has(this.context)) this.worker.rest();
   }
@@ -225,7 +255,7 @@ export class DurableQueue implements Queue {
     if (phase === 'closed') return;
     const signsBefore = this.signsOfWork;
     const asking = store.reachable
-      ? (this.worker ?? store).upkeep().then(() => true, ignoreFailure)
+      ? (this.worker ?? store).upkeep().then(() => true, ignore)
       : undefined;
     const [isKnown] = await Promise.all([asking, this.callers.check()]);
     const isQuiet = this.signsOfWork === signsBefore && this.callers.size === 0 && !this.busy;
@@ -237,28 +267,24 @@ export class DurableQueue implements Queue {
     }
   }
 
-  private readonly onRetired = ([jobId, state, heard]: RetiredJob): void => {
+  private readonly due = (): void => {
+    const { phase, store } = this.context;
+    if (phase === 'serving' && store.reachable) store.upkeep().catch(ignore);
+  };
+
+  private readonly retired = ([jobId, state, heard]: RetiredJob): void => {
     const { environment, identity } = this.context;
     this.counts[state]++;
     if (state === 'cancelled') return;
     environment.events.refused(identity.name, state === 'expired' ? 'queue_timeout' : state);
     if (heard) return;
     const error = errorFrom(state, identity.publicName);
-    reportJob(environment, { policy: identity.name, jobId, state, error });
+    environment.events.emit({ type: 'job', policy: identity.name, jobId, state, error });
   };
 
   private readonly unavailable = (cause: unknown): never => {
     throw Object.assign(new StoreUnavailableError(this.context.identity.publicName), { cause });
   };
-}
-
-function limitsOf(settings: QueueSettings): StoreLimits {
-  const { maxDepth, maxDeferred, overflow, attempts, keep } = settings;
-  // The options refuse 'adaptive' in a durable queue.
-  const concurrency = settings.concurrency as number;
-  const dropOldest = overflow === 'drop-oldest';
-  const kept = { keepMs: keep.ageMs, keepCount: keep.count };
-  return { concurrency, maxDepth, maxDeferred, dropOldest, attempts, ...kept };
 }
 
 function singletonOf(method: ProtectedMethod): object {

@@ -1,5 +1,6 @@
 import { fromJSON, toJSON, type SerovalJSON } from 'seroval';
 import type { TraceHeaders } from '../../core/tracer.js';
+import { hiddenFieldsIn, type HiddenFields } from '../class-transformer.js';
 import { JobTooLargeError } from './job-too-large.error.js';
 import { binaryPlugin } from './binary-plugin.js';
 import { DEEPEST_NESTING, survivesJson, toPlainData } from './plain-data.js';
@@ -25,10 +26,13 @@ export interface Payload extends Envelope {
   readonly within?: string[];
   /** What `jobContext` captured. */
   readonly context?: Envelope;
-  /** Fields of the arguments that class-transformer hides. */
+  /** The fields of the arguments that class-transformer hides, by the object that has them. */
+  readonly hiddenAt?: HiddenFields[];
+  /** Their names alone, which is all that 0.2.0 writes and reads. */
   readonly hidden?: string[];
+  /** A digest of its `fairBy` tenant. */
+  readonly tenant?: string;
   readonly trace?: TraceHeaders;
-  readonly putBacks?: number;
 }
 
 const SEROVAL_OPTIONS = { plugins: [binaryPlugin], depthLimit: 2 * DEEPEST_NESTING };
@@ -36,10 +40,25 @@ const SEROVAL_OPTIONS = { plugins: [binaryPlugin], depthLimit: 2 * DEEPEST_NESTI
 /** Throws at what cannot be carried. `path` names the value in that error. */
 export function pack(value: unknown, path: string, withGetters = false): Envelope {
   if (value === undefined || survivesJson(value)) return { v: FORMAT_VERSION, json: value };
-  const data = toPlainData(value, path, withGetters);
+  return packData(toPlainData(value, path, withGetters));
+}
+
+function packData(data: unknown): Envelope {
   // A DTO of JSON values is as readable, and as quick, as a plain object.
   if (survivesJson(data)) return { v: FORMAT_VERSION, json: data };
   return { v: FORMAT_VERSION, seroval: toJSON(data, SEROVAL_OPTIONS) };
+}
+
+/** As `pack`, with what a result must not show of the arguments once they have lost their classes. */
+export function packArguments(args: unknown[], path: string): Payload {
+  if (survivesJson(args)) return { v: FORMAT_VERSION, json: args };
+  const copies = new Map<object, unknown>();
+  const data = toPlainData(args, path, true, copies);
+  const hiddenAt = hiddenFieldsIn(data, copies);
+  if (hiddenAt.length === 0) return packData(data);
+  const hidden = [...new Set(hiddenAt.flatMap(({ fields }) => fields))];
+  // JSON would make two objects of one that stands in two places, and only one path is noted.
+  return { v: FORMAT_VERSION, seroval: toJSON(data, SEROVAL_OPTIONS), hiddenAt, hidden };
 }
 
 export function unpack({ json, seroval }: Envelope): unknown {

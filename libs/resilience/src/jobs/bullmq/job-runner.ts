@@ -1,25 +1,28 @@
 import { AsyncResource } from 'node:async_hooks';
 import { performance } from 'node:perf_hooks';
 import type { Job } from 'bullmq';
+import type { Call } from '../../core/calls/call.js';
 import { OverloadedError } from '../../core/errors.js';
+import { ignore } from '../../core/promises.js';
 import { DrainRate } from '../../policies/backpressure/drain-rate.js';
 import { outcomeOfError } from '../../policies/backpressure/outcome.js';
 import type { QueueCounts } from '../../policies/backpressure/queue.js';
-import { hidingFields } from '../class-transformer.js';
-import { JobCall, putBackOf, reportJob, runJob } from '../job-run.js';
+import { fieldHider } from '../class-transformer.js';
+import { jobCancelledError, JobRun, newJobCall, type JobToRun } from '../job-run.js';
 import type { QueuedMethod } from '../queue.js';
 import type { AwaitingCallers } from './awaiting-callers.js';
 import { BatchSender } from './batch-sender.js';
 import type { QueueContext } from './bullmq-backend.js';
 import { FORMAT_VERSION, pack, toText, unpack, type Envelope, type Payload } from './envelope.js';
 import { JobSlot } from './job-slot.js';
-import { ignoreFailure, type WorkerEvent } from './job-store.js';
+import type { WorkerEvent } from './job-store.js';
+import { Loans } from './loans.js';
 import { toFailedReason } from './stored-error.js';
 
 export type TakenJob = Job<Payload, Envelope>;
 
 interface Failure {
-  readonly kind: 'failed' | 'retry';
+  readonly kind: 'failed';
   readonly error: unknown;
   /** The error as it is stored. */
   readonly reason: string;
@@ -29,13 +32,14 @@ interface Failure {
 /** What becomes of a job that was taken. Going back to the queue spends no attempt. */
 export type NextStep =
   | { readonly kind: 'completed'; readonly result: Envelope; readonly text: string }
-  | { readonly kind: 'put-back'; readonly delayMs: number; readonly putBacks?: number }
+  | { readonly kind: 'put-back'; readonly delayMs: number }
   | { readonly kind: 'hand-back' }
+  | (Omit<Failure, 'kind'> & { readonly kind: 'retry'; readonly delayMs: number })
   | Failure;
 
 interface Run {
   readonly id: string;
-  readonly call: JobCall;
+  readonly call: Call;
   /** Known before the run ends if work goes on after its answer. */
   step?: NextStep;
   end(step: NextStep): void;
@@ -45,6 +49,8 @@ interface Run {
 const SUSPECT_AFTER = 2;
 const FAIL_AFTER = 3;
 const SUSPECTS_APART_MS = 250;
+/** Long enough for the report to put the job in its key's line before BullMQ offers it again. */
+const NO_KEY_SLOT_DELAY_MS = 100;
 const REPORT_WITHIN_MS = 5;
 /** Long enough for a rolling deploy to bring a worker that knows the format. */
 const NEWER_FORMAT_DELAY_MS = 5000;
@@ -60,11 +66,13 @@ function inEmptyContext<T>(run: () => T): T {
 }
 
 function failure(error: unknown, count: Failure['count'] = 'failed'): Failure {
-  return { kind: 'failed', error, reason: toFailedReason(error), count };
+  const reason = count === 'cancelled' || count === 'expired' ? count : toFailedReason(error);
+  return { kind: 'failed', error, reason, count };
 }
 
 /** Runs a job's method, says what becomes of the job, and tells the fleet. */
 export class JobRunner {
+  readonly loans: Loans;
   private readonly runs = new Set<Run>();
   private readonly drainRate = new DrainRate();
   private readonly events = new BatchSender<[WorkerEvent, unlessHeard?: () => void]>(
@@ -78,6 +86,7 @@ export class JobRunner {
     private readonly self: object,
     private readonly callers: AwaitingCallers,
   ) {
+    this.loans = new Loans(context);
     context.store.subscribe('cancel', (id) => {
       this.cancel(id);
     });
@@ -92,25 +101,26 @@ export class JobRunner {
   }
 
   /** Resolves when the slot is free. */
-  run(job: TakenJob): NextStep | Promise<NextStep> {
+  async run(job: TakenJob): Promise<NextStep> {
     const { id = '', stalledCounter, deferredFailure } = job;
-    const { backend, settings, identity } = this.context;
+    const { backend, settings, store } = this.context;
+    if (settings.key && !(await store.slot('claim', id).catch(ignore))) {
+      return { kind: 'put-back', delayMs: NO_KEY_SLOT_DELAY_MS };
+    }
+    if (stalledCounter > 0) await store.slot('forgo', id).catch(ignore);
     this.reportSoon(['started', id, '']);
     const data = Object(job.data) as Payload;
     if (data.v > FORMAT_VERSION) return { kind: 'put-back', delayMs: NEWER_FORMAT_DELAY_MS };
     if (stalledCounter >= FAIL_AFTER || deferredFailure) {
       return failure(new Error(`The job stalled: its worker was lost ${stalledCounter} times`));
     }
-    if (job.attemptsStarted === 1 && this.isOverdue(data, job.timestamp)) {
-      const error = new OverloadedError('queue_timeout', identity.publicName);
-      return { kind: 'failed', error, reason: 'expired', count: 'expired' };
-    }
+    if (job.attemptsStarted === 1 && this.waitLeftMs(job, data) <= 0) return this.expiry();
     const isSuspect = stalledCounter >= SUSPECT_AFTER;
     if (isSuspect && backend.quarantine.isOccupied) {
       return { kind: 'put-back', delayMs: SUSPECTS_APART_MS };
     }
     return new Promise((end, fail) => {
-      const run = { id, call: new JobCall(this.self, []), end };
+      const run = { id, call: newJobCall(this.target, this.self, []), end };
       const start = () => this.occupySlot(job, data, run);
       this.runs.add(run);
       (isSuspect ? backend.quarantine.runAlone(settings.stallTimeoutMs, start) : start())
@@ -132,12 +142,12 @@ export class JobRunner {
       const { count, error } = step;
       const state = count === 'expired' ? count : 'failed';
       const report = (): void => {
-        reportJob(environment, { policy: identity.name, jobId: id, state, error });
+        environment.events.emit({ type: 'job', policy: identity.name, jobId: id, state, error });
       };
       counts[count]++;
       if (count === 'expired') environment.events.refused(identity.name, 'queue_timeout');
       const mayBeHeard = (data as Payload | null)?.awaited;
-      if (!mayBeHeard) report();
+      if (!mayBeHeard && count !== 'cancelled') report();
       const unlessHeard = mayBeHeard && count !== 'cancelled' && !this.callers.has(id);
       this.events.add([['failed', id, ''], unlessHeard ? report : undefined]);
     } else {
@@ -163,18 +173,23 @@ export class JobRunner {
   private cancel(id: string): void {
     for (const run of this.runs) {
       if (run.id !== id) continue;
-      run.call.controller.abort(new DOMException('The caller cancelled the job', 'AbortError'));
+      run.call.controller.abort(jobCancelledError());
     }
   }
 
-  private isOverdue({ maxWaitMs }: Payload, addedAt: number): boolean {
-    return maxWaitMs !== undefined && this.context.store.now() - addedAt >= maxWaitMs;
+  private waitLeftMs({ timestamp }: TakenJob, { maxWaitMs = Infinity }: Payload): number {
+    return timestamp + maxWaitMs - this.context.store.now();
+  }
+
+  private expiry(): Failure {
+    const { publicName } = this.context.identity;
+    return failure(new OverloadedError('queue_timeout', publicName), 'expired');
   }
 
   private async occupySlot(job: TakenJob, data: Payload, run: Run): Promise<NextStep> {
     if (run.step) return run.step;
     const { identity, backend } = this.context;
-    const { call } = run;
+    const { id, call } = run;
     const startedAt = performance.now();
     const slots = [new JobSlot(identity, call)];
     for (const name of Array.isArray(data.within) ? data.within : []) {
@@ -182,28 +197,53 @@ export class JobRunner {
       if (outer) slots.push(new JobSlot(outer.identity, call));
     }
     if (data.awaited && !data.patient) call.origin = undefined;
-    const step = await inEmptyContext(() => this.invoke(run, data)).then(
+    const slot = this.loans.slotOf(id, call.signal);
+    const jobRun = new JobRun(this.context, { ...this.describe(job, data), slot }, call);
+    const step = await inEmptyContext(() => this.invoke(jobRun, data)).then(
       (value) => this.complete(value),
-      (error: unknown) => this.stepAfter(error, job, data, call),
+      (error: unknown) => this.stepAfter(error, job, data, jobRun),
     );
-    if (this.runs.has(run) && call.abandoned) this.answerEarly(run.id, (run.step = step));
-    for (const slot of slots) await slot.release();
-    this.drainRate.record(performance.now() - startedAt);
+    if (this.runs.has(run) && call.abandoned) this.answerEarly(id, (run.step = step));
+    for (const held of slots) await held.release();
+    await slot.end();
+    // A run that was kept from its method says nothing about how long the work takes.
+    if (call.hasRun) this.drainRate.record(performance.now() - startedAt);
     return step;
   }
 
-  private async invoke({ id, call }: Run, data: Payload): Promise<unknown> {
-    const { environment, identity } = this.context;
+  private describe(job: TakenJob, data: Payload): Omit<JobToRun, 'slot'> {
+    return {
+      system: 'bullmq',
+      id: job.id ?? '',
+      attempt: job.attemptsMade + 1,
+      attempts: job.opts.attempts ?? 1,
+      tenant: data.tenant,
+      isAwaited: data.awaited === true,
+      caller: data.trace,
+      saveProgress: (value) =>
+        job.updateProgress(value as object).catch((error: unknown) => {
+          // ioredis's own error would hold the value.
+          throw new Error((error as Error).message);
+        }),
+    };
+  }
+
+  private async invoke(jobRun: JobRun, data: Payload): Promise<unknown> {
     const args = data.v === FORMAT_VERSION ? unpack(data) : undefined;
     if (!Array.isArray(args)) {
       throw new TypeError('The job was not added by nestjs-breakwater: its data has no arguments');
     }
-    for (const arg of args) call.args.push(arg);
-    const job = { queue: identity.name, id, caller: data.trace };
-    const run = () => runJob(environment, job, this.target.run, call);
-    const { hidden } = data;
-    const start = hidden ? () => hidingFields(hidden, args, run) : run;
-    const { jobContext } = environment.settings;
+    for (const arg of args) jobRun.call.args.push(arg);
+    const hideFields = fieldHider(args, data);
+    const start = () =>
+      jobRun.run(async (call) => {
+        const result = await this.target.run(call);
+        // An accepted job that was cancelled stays so, though its method did not notice.
+        if (!data.awaited) call.signal.throwIfAborted();
+        hideFields();
+        return result;
+      });
+    const { jobContext } = this.context.environment.settings;
     return jobContext && data.context ? jobContext.restore(unpack(data.context), start) : start();
   }
 
@@ -219,18 +259,23 @@ export class JobRunner {
     }
   }
 
-  private stepAfter(error: unknown, job: TakenJob, data: Payload, call: JobCall): NextStep {
-    const failed = failure(error, outcomeOfError(call, error));
-    if (call.signal.aborted) return failed;
+  private stepAfter(error: unknown, job: TakenJob, data: Payload, jobRun: JobRun): NextStep {
+    const { call } = jobRun;
+    if (jobRun.isCancelled) return failure(error, 'cancelled');
     // What the job needs may be closing too.
     const isClosing = this.context.phase !== 'serving';
     if (isClosing && !this.callers.has(job.id ?? '')) return { kind: 'hand-back' };
-    const putBack = data.awaited ? undefined : putBackOf(error, call, data.putBacks ?? 0);
-    if (putBack) return { kind: 'put-back', ...putBack };
     // A retry would have to wait for the abandoned work, and so would the caller.
-    const isFinal =
-      (data.awaited && call.abandoned) ?? job.attemptsMade + 1 >= (job.opts.attempts ?? 1);
-    return isFinal ? failed : { ...failed, kind: 'retry' };
+    const setback = data.awaited && call.abandoned ? undefined : jobRun.setbackAfter(error);
+    if (setback?.kind !== 'put-back') {
+      const failed = failure(error, outcomeOfError(call, error));
+      // With no pause at all, BullMQ would put it in line by itself, out of its tenant's turn.
+      return setback ? { ...failed, kind: 'retry', delayMs: Math.max(setback.delayMs, 1) } : failed;
+    }
+    const hasRun = call.hasRun || job.attemptsMade > 0;
+    const waitLeftMs = hasRun ? Infinity : this.waitLeftMs(job, data);
+    if (waitLeftMs <= 0) return this.expiry();
+    return { kind: 'put-back', delayMs: Math.min(setback.delayMs, waitLeftMs) };
   }
 
   /** The job stays active while abandoned work goes on, but its answer does not wait for that. */
@@ -242,9 +287,7 @@ export class JobRunner {
 
   private async send(batch: [WorkerEvent, unlessHeard?: () => void][]): Promise<void> {
     const events = batch.map(([event]) => event);
-    const reply = await this.context.store
-      .report(events, this.drainRate.meanRunMs)
-      .catch(ignoreFailure);
+    const reply = await this.context.store.report(events, this.drainRate.meanRunMs).catch(ignore);
     for (const id of reply?.[0] ?? []) this.cancel(id);
     for (const [[, id], unlessHeard] of batch) {
       if (unlessHeard && (reply?.[1].includes(id) ?? true)) unlessHeard();

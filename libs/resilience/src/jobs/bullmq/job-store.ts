@@ -1,26 +1,49 @@
+import type { Timer } from '../../core/clock.js';
+import { ignore } from '../../core/promises.js';
 import { drainTimeMs } from '../../policies/backpressure/drain-rate.js';
+import type { QueueSettings } from '../../policies/backpressure/backpressure.settings.js';
 import type { RedisConnection } from '../../redis/redis-connection.js';
 import type { ScriptArgument } from '../../redis/script-call.js';
 import type { JobKeys } from '../queue.js';
 import type { QueueScripts } from './lua/scripts.js';
 
+/** With `key`, the bounds on all keys together, unless one key's are higher. */
+const MOST_RUNNING = 1000;
+const MOST_WAITING = 100_000;
+
 /** The settings that the scripts read. */
-export interface StoreLimits {
-  readonly concurrency: number;
-  readonly maxDepth: number;
-  readonly maxDeferred: number;
-  readonly dropOldest: boolean;
-  readonly attempts: number;
-  readonly keepMs: number;
-  readonly keepCount: number;
+export function limitsOf(settings: QueueSettings) {
+  const { maxDepth, maxDeferred, overflow, attempts, keep } = settings;
+  // The options refuse 'adaptive' in a durable queue.
+  const concurrency = settings.concurrency as number;
+  const dropOldest = overflow === 'drop-oldest';
+  const kept = { keepMs: keep.ageMs, keepCount: keep.count };
+  const limits = { concurrency, maxDepth, maxDeferred, dropOldest, attempts, ...kept };
+  if (!settings.key) return limits;
+  return {
+    ...limits,
+    keyed: true,
+    keyConcurrency: concurrency || undefined,
+    keyMaxDepth: maxDepth,
+    concurrency: Math.max(concurrency, MOST_RUNNING),
+    maxDepth: Math.max(maxDepth, MOST_WAITING),
+  };
 }
+
+export type StoreLimits = ReturnType<typeof limitsOf>;
 
 export interface JobTraits extends Partial<JobKeys> {
   readonly name: string;
   /** From 1 for `'critical'` to 4 for `'low'`. */
   readonly rank: number;
+  /** A digest of its `key` or of its `fairBy`. */
   readonly tenant?: string;
+  /** What the `concurrency` function gave for its key. */
+  readonly concurrency?: number;
+  readonly delayMs?: number;
   readonly maxWaitMs?: number;
+  /** An earlier add of this job got no reply, and may have stored it. */
+  readonly isResend?: true;
   /** The topic on which a caller awaits the result. */
   readonly replyTo?: string;
 }
@@ -28,9 +51,12 @@ export interface JobTraits extends Partial<JobKeys> {
 export interface NewJob {
   readonly id: string;
   readonly payload: string;
-  /** `JobTraits` as JSON. */
+  /** `JobTraits` as JSON, or `RETRY`. */
   readonly traits: string;
 }
+
+/** In place of traits, for a failed job that is to run again. */
+export const RETRY = JSON.stringify({ isRetry: true });
 
 export const FULL = 0;
 export const NOT_FAILED = 2;
@@ -49,46 +75,84 @@ export type WorkerEvent = [
   id: string,
   text: string,
 ];
-/** A job is `stranded` when no worker could take it. `starts` is empty until it has started. */
-export type JobStatus =
-  | [...JobResult, owner?: string]
-  | [state: 'running' | 'waiting' | 'stranded' | 'missing', starts: string, owner?: string];
+/** `claim` is for a slot of the job's key. The others are for a job that waits in place. */
+export type SlotRequest = 'claim' | 'lend' | 'reclaim' | 'forgo';
 
-type Reply<Details> = [
+export interface JobStatus {
+  /** A job is `stranded` when no worker could take it. */
+  readonly state: JobResult[0] | 'running' | 'waiting' | 'stranded' | 'missing';
+  /** As in `JobResult`. */
+  readonly text?: string;
+  readonly cancelled?: true;
+  readonly hasStarted?: true;
+  readonly attempts?: number;
+  readonly dueAt?: number;
+  /** As JSON. */
+  readonly progress?: string;
+  readonly owner?: string;
+}
+
+type Counts = [
   depth: number,
   deferred: number,
-  running: number,
+  delayed: number,
+  active: number,
+  slotless: number,
+  startable: number,
+];
+
+type Reply<Details> = [
+  counts: Counts,
   meanRunMs: string,
+  /** Until the next job is due, or -1. */
+  dueInMs: number,
   retired: RetiredJob[],
   details: Details,
 ];
 
+export interface StoreListener {
+  /** One of this instance's scripts has ended a waiting job. */
+  retired(job: RetiredJob): void;
+  /** A job's time has come, and upkeep would put it in line. */
+  due(): void;
+}
+
 /** A job is worth a longer wait than a rate decision. */
 const LEAST_TIMEOUT_MS = 1000;
+/** Jobs that fall due this close together share one script. */
+const ALARMS_APART_MS = 20;
 
-/** One queue's scripts. Each rejects as `RedisConnection.run` does, and refreshes the figures. */
+/**
+ * One queue's scripts. Each rejects as `RedisConnection.run` does, and refreshes the figures. One in
+ * the background may ignore its failure: the connection reports it, and upkeep makes up for it.
+ */
 export class JobStore {
   readonly figures = {
     depth: 0,
     deferred: 0,
+    delayed: 0,
     running: 0,
     oldestAgeMs: 0,
     stalledMs: 0,
     meanRunMs: 0,
   };
   workers = 0;
+  /** Jobs that workers have, with a slot or without. */
+  active = 0;
+  /** Jobs that are ready, and for which a slot is free. */
+  startable = 0;
   /** When an empty queue next needs upkeep, by the connection's clock. */
   upkeepDueAt = 0;
   private limitsJson: string;
+  private alarm: { readonly at: number; readonly timer: Timer } | undefined;
   private readonly names: Record<'single' | 'cluster', { name: string; base: string }>;
 
-  /** `onRetired` hears of the waiting jobs that this instance's scripts ended. */
   constructor(
     readonly redis: RedisConnection,
     private readonly load: () => Promise<{ scripts: QueueScripts }>,
     queueName: string,
     public limits: StoreLimits,
-    private readonly onRetired: (job: RetiredJob) => void,
+    private readonly listener: StoreListener,
   ) {
     this.limitsJson = JSON.stringify(limits);
     // BullMQ refuses a colon. No policy's name has a percent sign, so two cannot collide.
@@ -107,8 +171,7 @@ export class JobStore {
   }
 
   get isEmpty(): boolean {
-    const { depth, deferred, running } = this.figures;
-    return depth + deferred + running === 0;
+    return this.figures.depth + this.figures.deferred + this.active === 0;
   }
 
   get timeoutMs(): number {
@@ -134,30 +197,29 @@ export class JobStore {
   subscribe(topic: string, listener: (message: string) => void, catchUp?: () => void): void {
     const listen = () =>
       this.redis.subscribe(`${this.address.base}bw1:${topic}`, listener, catchUp);
-    this.redis.identified().then(listen, ignoreFailure);
+    this.redis.identified().then(listen, ignore);
   }
 
   /** With `replicated`, it resolves only when the master's replicas have the jobs too. */
   add(jobs: readonly NewJob[], replicated: boolean): Promise<Admission[]> {
-    const args: ScriptArgument[] = [];
-    let runTraits: string | undefined;
-    let lengthAt = 0;
-    for (const { id, payload, traits } of jobs) {
-      if (traits !== runTraits) lengthAt = args.push((runTraits = traits), 0) - 1;
-      args[lengthAt] = (args.push(id, payload) - lengthAt - 1) / 2;
-    }
+    const args = jobs.flatMap(({ id, payload, traits }, index) => [
+      id,
+      payload,
+      traits === jobs[index - 1]?.traits ? '' : traits,
+    ]);
     return this.run('add', args, replicated ? 'runReplicated' : 'run');
   }
 
-  lookUp(ids: readonly string[]): Promise<JobStatus[]> {
-    return this.run('lookUp', ids);
+  async lookUp(ids: readonly string[]): Promise<JobStatus[]> {
+    const statuses = await this.run<string[]>('lookUp', ids);
+    return statuses.map((status) => JSON.parse(status) as JobStatus);
   }
 
   listFailed(limit: number): Promise<[id: string, reason: string, failedAt: number][]> {
     return this.run('listFailed', [limit]);
   }
 
-  readFailed(id: string): Promise<[payload: string, traits: string] | 0> {
+  readFailed(id: string): Promise<string | 0> {
     return this.run('readFailed', [id]);
   }
 
@@ -170,6 +232,11 @@ export class JobStore {
     meanRunMs: number,
   ): Promise<[cancelled: string[], unheard: string[]]> {
     return this.run('report', [meanRunMs, ...events.flat()]);
+  }
+
+  /** Gives whether the job has a slot now. */
+  async slot(request: SlotRequest, id: string): Promise<boolean> {
+    return (await this.run<0 | 1>('slot', [request, id])) === 1;
   }
 
   async upkeep(...presence: [] | [workerId: string, takesJobs: 0 | 1]): Promise<void> {
@@ -189,14 +256,27 @@ export class JobStore {
     if (!redis.isIdentified) await redis.start();
     const all = [this.limitsJson, ...args];
     const reply = await redis[way](scripts[script], [this.address.base], all, this.timeoutMs);
-    const [depth, deferred, running, meanRunMs, retired, details] = reply as Reply<Details>;
-    Object.assign(figures, { depth, deferred, running, meanRunMs: Number(meanRunMs) });
-    for (const job of retired) this.onRetired(job);
+    const [counts, meanRunMs, dueInMs, retired, details] = reply as Reply<Details>;
+    const [depth, deferred, delayed, active, slotless, startable] = counts;
+    const running = Math.max(active - slotless, 0);
+    Object.assign(figures, { depth, deferred, delayed, running, meanRunMs: Number(meanRunMs) });
+    this.active = active;
+    this.startable = startable;
+    if (dueInMs >= 0) this.setAlarm(dueInMs);
+    for (const job of retired) this.listener.retired(job);
     return details;
   }
-}
 
-/** For a script in the background: the connection reports its failure, and upkeep makes up for it. */
-export function ignoreFailure(): undefined {
-  return undefined;
+  private setAlarm(dueInMs: number): void {
+    const { clock } = this.redis;
+    const delayMs = Math.max(dueInMs, ALARMS_APART_MS);
+    const at = clock.now() + delayMs;
+    if (this.alarm && this.alarm.at <= at) return;
+    this.alarm?.timer.cancel();
+    const ring = (): void => {
+      this.alarm = undefined;
+      this.listener.due();
+    };
+    this.alarm = { at, timer: clock.setTimer(ring, delayMs) };
+  }
 }

@@ -1,22 +1,26 @@
 import { performance } from 'node:perf_hooks';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Job, Worker } from 'bullmq';
+import type { Worker } from 'bullmq';
 import type { Timer } from '../../core/clock.js';
-import { backoffMs } from '../../core/backoff.js';
+import { ignore } from '../../core/promises.js';
 import { newJobId } from '../job.js';
 import type { AwaitingCallers } from './awaiting-callers.js';
 import type { QueueContext } from './bullmq-backend.js';
+import { nextJobIn } from './bullmq-internals.js';
 import type { JobRunner, NextStep, TakenJob } from './job-runner.js';
-import { ignoreFailure } from './job-store.js';
-
-type JobJson = Parameters<typeof Job.fromJSON>[1];
 
 const STORE_AGAIN_AFTER_MS = 200;
 /** In a fleet, all workers hear of a job and one gets it. The others then hold back this long. */
 const HOLD_BACK_MS = 20;
 
-function pauseBeforeRetryMs(attemptsMade: number): number {
-  return Math.round(backoffMs({ min: 100, max: 5000, step: 100 }, attemptsMade, Math.random()));
+/** How BullMQ is told of a failed attempt. Its backoff strategy reads the pause from here. */
+class FailedAttempt extends Error {
+  constructor(
+    reason: string,
+    readonly delayMs: number,
+  ) {
+    super(reason);
+  }
 }
 
 /**
@@ -26,7 +30,7 @@ function pauseBeforeRetryMs(attemptsMade: number): number {
 export class JobWorker {
   private readonly id = newJobId();
   /** Each is fetching, running or storing a job. */
-  private slots = 0;
+  private inHand = 0;
   private readonly locked = new Map<TakenJob, string>();
   private worker: Promise<Worker> | undefined;
   /** Whether the fleet's concurrency and this worker's share of it are known. */
@@ -47,7 +51,7 @@ export class JobWorker {
   ) {}
 
   get busy(): boolean {
-    const storing = this.slots > 0 || this.runner.reporting;
+    const storing = this.inHand > 0 || this.runner.reporting;
     return this.runner.running || (storing && this.context.store.reachable);
   }
 
@@ -56,11 +60,10 @@ export class JobWorker {
     const { store, phase } = this.context;
     await store.upkeep(this.id, phase === 'serving' && !this.isPaused() ? 1 : 0);
     this.isBriefed = true;
-    const { depth, running } = store.figures;
     if (!this.takesJobs) return;
     // Those that are running may belong to a dead worker, which BullMQ's check finds.
-    if (running > 0) this.activate().catch(this.report);
-    this.take(Math.min(depth, store.limits.concurrency - running));
+    if (store.active > 0) this.activate().catch(this.report);
+    this.take(store.startable);
   }
 
   take(count: number): void {
@@ -88,7 +91,7 @@ export class JobWorker {
   async close(): Promise<void> {
     const giveUpAt = performance.now() + this.context.store.timeoutMs;
     this.runner.interrupt();
-    const leaving = this.upkeep().catch(ignoreFailure);
+    const leaving = this.upkeep().catch(ignore);
     while (this.busy && performance.now() < giveUpAt) await sleep(5);
     this.locked.clear();
     await leaving;
@@ -108,6 +111,10 @@ export class JobWorker {
     return Math.ceil(limits.concurrency / Math.max(workers, 1));
   }
 
+  private get slots(): number {
+    return this.inHand - this.runner.loans.size;
+  }
+
   private get keepsSlot(): boolean {
     return this.takesJobs && this.slots <= this.share;
   }
@@ -115,7 +122,7 @@ export class JobWorker {
   private async fillSlot(): Promise<void> {
     const { store, backend } = this.context;
     const token = newJobId();
-    this.slots++;
+    this.inHand++;
     backend.quarantine.jobsInHand++;
     try {
       const worker = await this.activate();
@@ -126,7 +133,7 @@ export class JobWorker {
       this.missed = 0;
       this.report(error);
     }
-    this.slots--;
+    this.inHand--;
     backend.quarantine.jobsInHand--;
     this.take(this.missed);
   }
@@ -152,15 +159,9 @@ export class JobWorker {
       const looksOn = (step.kind === 'completed' || step.kind === 'failed') && this.keepsSlot;
       const next = await this.insisting(() => this.store(job, token, step, looksOn));
       this.runner.stored(job, step);
-      if (step.kind === 'retry' || step.kind === 'put-back') {
-        this.context.store.redis.clock.setTimer(() => {
-          this.take(1);
-        }, job.delay + 1);
-      }
       if (!looksOn) return await this.fetch(worker, token);
-      const [data, id] = (Array.isArray(next) ? next : []) as [JobJson?, string?];
-      if (!data) return undefined;
-      return (await this.context.backend.load()).bullmq.Job.fromJSON(worker, data, id);
+      const { bullmq } = await this.context.backend.load();
+      return nextJobIn(next, worker, bullmq.Job);
     } finally {
       this.locked.delete(job);
     }
@@ -176,15 +177,16 @@ export class JobWorker {
       case 'completed':
         return job.moveToCompleted(step.result, token, looksOn);
       case 'put-back':
-        if (step.putBacks) await job.updateData({ ...job.data, putBacks: step.putBacks });
         return job.moveToDelayed(Date.now() + step.delayMs, token);
       case 'hand-back':
         // A worker that goes on for its own callers would take the job again at once.
         return this.takesJobs ? job.moveToDelayed(Date.now() + 1000, token) : job.moveToWait(token);
       default: {
         const { bullmq } = await this.context.backend.load();
-        const Failure = step.kind === 'retry' ? Error : bullmq.UnrecoverableError;
-        const failure = new Failure(step.reason);
+        const failure =
+          step.kind === 'retry'
+            ? new FailedAttempt(step.reason, step.delayMs)
+            : new bullmq.UnrecoverableError(step.reason);
         failure.stack = (step.error as Error | undefined)?.stack;
         return job.moveToFailed(failure, token, looksOn);
       }
@@ -237,7 +239,7 @@ export class JobWorker {
       stalledInterval: Math.min(Math.ceil(settings.stallTimeoutMs / 2), 1000),
       // The runner decides when a job has lost too many workers.
       maxStalledCount: 1_000_000,
-      settings: { backoffStrategy: pauseBeforeRetryMs },
+      settings: { backoffStrategy: (_made, _type, error) => (error as FailedAttempt).delayMs },
     });
     worker.on('stalled', () => {
       this.take(1);

@@ -114,9 +114,12 @@ function cannotCarry(value: unknown, path: string): TypeError {
  * A copy in which each DTO is a plain object. Throws, naming the path, at what is not data. A method
  * may read its argument's getters, whereas a result's would not have been in a route's answer.
  */
-export function toPlainData(root: unknown, rootPath: string, withGetters: boolean): unknown {
-  const copies = new Map<object, unknown>();
-
+export function toPlainData(
+  root: unknown,
+  rootPath: string,
+  withGetters: boolean,
+  copies = new Map<object, unknown>(),
+): unknown {
   const remember = <Copy>(original: object, made: Copy): Copy => {
     copies.set(original, made);
     return made;

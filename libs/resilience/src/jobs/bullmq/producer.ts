@@ -1,105 +1,108 @@
 import type { Call } from '../../core/calls/call.js';
+import { unlessAborted } from '../../core/calls/signals.js';
 import { digest } from '../../core/digest.js';
-import { OverloadedError, StoreUnavailableError, type ResilienceError } from '../../core/errors.js';
+import { OverloadedError, type ResilienceError, StoreUnavailableError } from '../../core/errors.js';
 import type { ProtectedMethod } from '../../core/policy.js';
 import { PRIORITIES } from '../../core/priority.js';
+import { deferred, ignore } from '../../core/promises.js';
 import type { Placement } from '../../policies/backpressure/queue.js';
 import { RedisUnavailableError } from '../../redis/redis-unavailable.error.js';
-import { hiddenFieldsIn, loadClassTransformer } from '../class-transformer.js';
-import type { JobKeys } from '../queue.js';
+import { loadClassTransformer } from '../class-transformer.js';
+import type { JobTerms } from '../queue.js';
 import { BatchSender } from './batch-sender.js';
 import type { QueueContext } from './bullmq-backend.js';
-import { pack, toText, type Payload } from './envelope.js';
-import { FULL, NOT_FAILED, type Admission, type JobTraits, type NewJob } from './job-store.js';
+import { pack, packArguments, toText, type Payload } from './envelope.js';
+import { FULL, NOT_FAILED, RETRY, type JobTraits, type NewJob } from './job-store.js';
 
 export interface JobRequest {
   readonly id: string;
   readonly method: ProtectedMethod;
   readonly call: Call;
   readonly placement: Placement;
-  readonly keys?: JobKeys;
+  /** Set for an accepted job. */
+  readonly terms?: JobTerms;
   /** The topic on which a caller awaits the result. */
   readonly replyTo?: string;
 }
 
-interface PendingJob extends NewJob {
-  readonly isAwaited?: boolean;
-  /** Set for a caller that cannot be told of a full queue, and so waits for room until this fires. */
-  readonly patience?: AbortSignal | undefined;
-  resolve(id: string): void;
-  reject(error: unknown): void;
+/** The id under which Redis has the job, which is empty for a retry that came too late. */
+type Outcome = string | ResilienceError;
+
+interface Offer extends NewJob {
+  readonly isAwaited: boolean;
+  readonly settle: (outcome: Outcome) => void;
 }
 
-const MOST_HELD = 10_000;
-const OFFERED_AT_ONCE = 64;
+const MOST_WAITING = 10_000;
 const OFFER_EVERY_MS = 100;
 /** No workers get through this many jobs in this time, so a job behind them loses nothing by it. */
 const [LONG_LINE, LINGER_MS] = [50, 2];
 
 /** Turns calls into jobs, or refuses them. */
 export class Producer {
-  private readonly batches = new BatchSender<PendingJob>(async (jobs) => {
-    for (const job of await this.send(jobs)) this.hold(job);
-  }, LINGER_MS);
-  /** Jobs that wait here for room in the queue, in order. */
-  private readonly held: PendingJob[] = [];
-  private offering: Promise<void> | undefined;
-  private last: { placement: Placement; traits: JobTraits; json: string } | undefined;
+  private readonly batches = new BatchSender<Offer>(this.send.bind(this), LINGER_MS);
+  /** For each tenant whose jobs wait here for room, when the last of them has had its turn. */
+  private readonly lines = new Map<string, Promise<unknown>>();
+  private waiting = 0;
 
   constructor(private readonly context: QueueContext) {}
 
   get busy(): boolean {
-    return this.batches.busy || this.held.length > 0;
+    return this.batches.busy || this.waiting > 0;
   }
 
   /** Resolves with the job's id once Redis has it. */
-  add(request: JobRequest): Promise<string> {
+  async add(request: JobRequest): Promise<string> {
     // A job may come before the queue has started, and must still name its hidden fields.
     const loading = loadClassTransformer();
-    if (loading) return loading.then(() => this.add(request));
-    return new Promise((resolve, reject) => {
-      const { identity, settings, store } = this.context;
-      const { id, call, replyTo } = request;
-      this.checkOpen();
-      const isAwaited = replyTo !== undefined;
-      const maxWaitMs = isAwaited && !call.origin ? settings.maxWaitMs : settings.jobMaxWaitMs;
-      const payload = this.payloadOf(request, maxWaitMs);
-      const traits = this.traitsOf(request, maxWaitMs);
-      // A job that waited for room in its own queue would hold a slot that has to make that room.
-      const patience = call.origin && !call.holds?.find(identity, Object) ? call.signal : undefined;
-      const job = { id, payload, traits, isAwaited, patience, resolve, reject };
-      if (patience && this.held.length > 0) this.hold(job);
-      else this.batches.add(job, payload.length, isAwaited && store.figures.depth >= LONG_LINE);
-    });
+    if (loading) await loading;
+    const traits = this.traitsOf(request);
+    const payload = this.payloadOf(request, traits);
+    const outcome = request.call.origin
+      ? this.offerPatiently(request, payload, traits)
+      : this.offer(request.id, payload, traits);
+    return this.idOrRefusal(await outcome);
   }
 
   /** Adds a failed job anew, as one that nobody awaits. Gives `false` if it is no longer failed. */
-  async retry(id: string, [data, traits]: [payload: string, traits: string]): Promise<boolean> {
-    this.checkOpen();
-    const { v, json, seroval, context, hidden, trace } = Object(JSON.parse(data)) as Payload;
-    const payload = JSON.stringify({ v, json, seroval, context, hidden, trace });
-    const added = await new Promise<string>((resolve, reject) => {
-      this.batches.add({ id, payload, traits, resolve, reject }, payload.length);
-    });
-    return added === id;
+  async retry(id: string, data: string): Promise<boolean> {
+    const once = {
+      maxWaitMs: undefined,
+      awaited: undefined,
+      patient: undefined,
+      within: undefined,
+    };
+    const payload = JSON.stringify({ ...(Object(JSON.parse(data)) as Payload), ...once });
+    return this.idOrRefusal(await this.offer(id, payload, undefined)) === id;
   }
 
   async close(): Promise<void> {
     await this.batches.flush();
-    await this.offering;
+    await Promise.all(this.lines.values());
   }
 
-  private checkOpen(): void {
-    const { phase, identity, store } = this.context;
-    if (phase === 'closed') throw this.overloaded('shutting_down');
-    if (!store.reachable) throw this.refused(new StoreUnavailableError(identity.publicName));
+  private traitsOf({ method, call, placement, terms, replyTo }: JobRequest): JobTraits {
+    const { fairBy, key, maxWaitMs, jobMaxWaitMs } = this.context.settings;
+    return {
+      name: method.name,
+      rank: PRIORITIES.indexOf(placement.priority) + 1,
+      // A tenant's key may be a secret.
+      tenant: (key ?? fairBy) && digest(placement.key ?? placement.tenant),
+      concurrency: placement.concurrency,
+      delayMs: terms?.delayMs === 0 ? undefined : terms?.delayMs,
+      maxWaitMs: replyTo && !call.origin ? maxWaitMs : jobMaxWaitMs,
+      replyTo,
+      owner: terms?.owner,
+      idempotencyKey: terms?.idempotencyKey,
+    };
   }
 
-  private payloadOf({ method, call, replyTo }: JobRequest, maxWaitMs: number | undefined): string {
-    const { environment, backend } = this.context;
+  private payloadOf({ method, call, replyTo }: JobRequest, traits: JobTraits): string {
+    const { environment, backend, settings } = this.context;
     const { jobContext } = environment.settings;
+    const { maxWaitMs, delayMs = 0, tenant } = traits;
     const args = withoutSignal(call.args, method);
-    const { v, json, seroval } = pack(args, `${method.name}: arguments`, true);
+    const { v, json, seroval, hiddenAt, hidden } = packArguments(args, `${method.name}: arguments`);
     const awaited = replyTo ? true : undefined;
     const within =
       awaited &&
@@ -109,103 +112,122 @@ export class Producer {
       v,
       json,
       seroval,
-      maxWaitMs,
+      maxWaitMs: maxWaitMs && maxWaitMs + delayMs,
       awaited,
       patient: call.origin && awaited,
       within: within?.map(([name]) => name),
       context: jobContext && pack(jobContext.capture(), 'jobContext.capture()', true),
-      hidden: json === args ? undefined : hiddenFieldsIn(args),
+      hiddenAt,
+      hidden,
+      tenant: settings.fairBy && tenant,
       trace: environment.tracer?.capture(),
     });
   }
 
-  private traitsOf(request: JobRequest, maxWaitMs: number | undefined): string {
-    const { method, placement, replyTo, keys } = request;
-    const { owner, idempotencyKey } = keys ?? {};
-    const { last } = this;
-    const isSame =
-      last?.placement === placement &&
-      last.traits.replyTo === replyTo &&
-      last.traits.maxWaitMs === maxWaitMs &&
-      last.traits.owner === owner &&
-      last.traits.idempotencyKey === idempotencyKey;
-    if (isSame) return last.json;
-    const rank = PRIORITIES.indexOf(placement.priority) + 1;
-    // A tenant's key may be a secret.
-    const tenant = this.context.settings.fairBy && digest(placement.tenant);
-    const traits = { name: method.name, rank, tenant, maxWaitMs, replyTo, owner, idempotencyKey };
-    this.last = { placement, traits, json: JSON.stringify(traits) };
-    return this.last.json;
-  }
-
-  /** Settles each job, but for those that did not fit and may wait, with which it resolves. */
-  private async send(jobs: PendingJob[]): Promise<PendingJob[]> {
-    const { identity, store } = this.context;
-    let admissions: Admission[];
-    try {
-      // A caller that awaits a job learns of its loss. One that is given an id does not.
-      admissions = await store.add(jobs, !jobs.every(({ isAwaited }) => isAwaited));
-    } catch (cause) {
-      // Only a reply that names an outage proves that nothing was stored.
-      const mayExist = !(cause instanceof RedisUnavailableError) || cause.mayHaveRun;
-      for (const job of jobs) {
-        const id = mayExist ? job.id : undefined;
-        const error = new StoreUnavailableError(identity.publicName, undefined, id);
-        job.reject(this.refused(Object.assign(error, { cause })));
-      }
-      return [];
-    }
-    return jobs.filter((job, index) => {
-      const admission = admissions[index];
-      if (admission === FULL && job.patience) return true;
-      if (admission === FULL) job.reject(this.overloaded('queue_full'));
-      else if (admission === NOT_FAILED) job.resolve('');
-      else job.resolve(typeof admission === 'string' ? admission : job.id);
-      return false;
+  /** With no traits, it is a retry. */
+  private offer(id: string, payload: string, traits: JobTraits | undefined): Promise<Outcome> {
+    const { phase, identity, store } = this.context;
+    if (phase === 'closed') return Promise.resolve(this.overloaded('shutting_down'));
+    if (!store.reachable) return Promise.resolve(new StoreUnavailableError(identity.publicName));
+    const isAwaited = traits?.replyTo !== undefined;
+    return new Promise((settle) => {
+      const offer = {
+        id,
+        payload,
+        traits: traits ? JSON.stringify(traits) : RETRY,
+        isAwaited,
+        settle,
+      };
+      this.batches.add(offer, payload.length, isAwaited && store.figures.depth >= LONG_LINE);
     });
   }
 
-  private hold(job: PendingJob): void {
-    if (this.held.length >= MOST_HELD) job.reject(this.overloaded('queue_full'));
-    else if (this.held.push(job) === 1) this.offering ??= this.offerHeld();
+  /** An event or a job cannot be told of a full queue, so it waits for room. A job waits for Redis too. */
+  private async offerPatiently(
+    { id, call }: JobRequest,
+    payload: string,
+    traits: JobTraits,
+  ): Promise<Outcome> {
+    // A job that waited for room in its own queue would hold a slot that has to make that room.
+    const waitsForRoom = !call.holds?.find(this.context.identity, Object);
+    const mustWait = (outcome: Outcome): boolean =>
+      outcome instanceof StoreUnavailableError
+        ? call.origin === 'job'
+        : waitsForRoom && outcome instanceof OverloadedError && outcome.code === 'queue_full';
+    const line = waitsForRoom ? (traits.tenant ?? '') : id;
+    let outcome = this.lines.has(line) ? undefined : await this.offer(id, payload, traits);
+    if (outcome !== undefined && !mustWait(outcome)) return outcome;
+    if (this.waiting >= MOST_WAITING) return outcome ?? this.overloaded('queue_full');
+
+    const offerUntilTaken = async (): Promise<void> => {
+      while (!call.signal.aborted) {
+        outcome = await this.offer(id, payload, { ...traits, isResend: true });
+        if (!mustWait(outcome)) return;
+        const pause = deferred();
+        this.context.store.redis.clock.setTimer(pause.resolve, OFFER_EVERY_MS, true);
+        await unlessAborted(pause.promise, call.signal);
+      }
+    };
+    await call.waitFor(this.inTurn(line, call.signal, offerUntilTaken));
+    if (outcome !== undefined && !mustWait(outcome)) return outcome;
+    this.context.counts.cancelled++;
+    throw call.signal.reason;
   }
 
-  private async offerHeld(): Promise<void> {
-    const { held } = this;
-    const { clock } = this.context.store.redis;
-    for (let isFull = true; held.length > 0;) {
-      if (isFull)
-        await new Promise<void>((resolve) => clock.setTimer(resolve, OFFER_EVERY_MS, true));
-      const first = held.slice(0, OFFERED_AT_ONCE);
-      const wanted = first.filter((job) => this.isStillWanted(job));
-      const left = wanted.length > 0 ? await this.send(wanted) : [];
-      held.splice(0, first.length, ...left);
-      isFull = left.length > 0;
+  /** Runs `work` when those before it in its line have ended, or at once when the signal fires. */
+  private async inTurn(
+    line: string,
+    signal: AbortSignal,
+    work: () => Promise<void>,
+  ): Promise<void> {
+    const before = this.lines.get(line);
+    const turn = unlessAborted(before, signal).then(work);
+    const ended = Promise.all([before, turn]).then(() => {
+      if (this.lines.get(line) === ended) this.lines.delete(line);
+    }, ignore);
+    this.lines.set(line, ended);
+    this.waiting++;
+    await turn;
+    this.waiting--;
+  }
+
+  private async send(offers: Offer[]): Promise<void> {
+    const { identity, store } = this.context;
+    try {
+      // A caller that awaits a job learns of its loss. One that is given an id does not.
+      const admissions = await store.add(offers, !offers.every(({ isAwaited }) => isAwaited));
+      offers.forEach(({ id, settle }, index) => {
+        const admission = admissions[index];
+        if (admission === FULL) settle(this.overloaded('queue_full'));
+        else if (admission === NOT_FAILED) settle('');
+        else settle(typeof admission === 'string' ? admission : id);
+      });
+    } catch (cause) {
+      // Only a reply that names an outage proves that nothing was stored.
+      const mayExist = !(cause instanceof RedisUnavailableError) || cause.mayHaveRun;
+      for (const { id, settle } of offers) {
+        const error = new StoreUnavailableError(
+          identity.publicName,
+          undefined,
+          mayExist ? id : undefined,
+        );
+        settle(Object.assign(error, { cause }));
+      }
     }
-    this.offering = undefined;
-  }
-
-  private isStillWanted(job: PendingJob): boolean {
-    const { phase, counts } = this.context;
-    if (job.patience?.aborted) {
-      counts.cancelled++;
-      job.reject(job.patience.reason);
-    } else if (phase === 'closed') job.reject(this.overloaded('shutting_down'));
-    else return true;
-    return false;
   }
 
   private overloaded(code: 'queue_full' | 'shutting_down'): ResilienceError {
     const { identity, store } = this.context;
     const retryAfterMs = code === 'queue_full' ? store.retryAfterMs : undefined;
-    return this.refused(new OverloadedError(code, identity.publicName, retryAfterMs));
+    return new OverloadedError(code, identity.publicName, retryAfterMs);
   }
 
-  private refused(error: ResilienceError): ResilienceError {
+  private idOrRefusal(outcome: Outcome): string {
+    if (typeof outcome === 'string') return outcome;
     const { counts, environment, identity } = this.context;
     counts.refused++;
-    environment.events.refused(identity.name, error.code);
-    return error;
+    environment.events.refused(identity.name, outcome.code);
+    throw outcome;
   }
 }
 

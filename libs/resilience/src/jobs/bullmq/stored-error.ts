@@ -4,7 +4,7 @@ import { attachVerdict, type ErrorVerdict } from '../../core/failures/error-verd
 import { isA } from '../../core/failures/error-fields.js';
 import { verdictForCopy } from '../../core/failures/failure-classification.js';
 import * as ours from '../../core/errors.js';
-import { findPeer } from '../find-peer.js';
+import { findPeer } from '../../core/optional-peer.js';
 import { toJobError, type JobError } from '../job.js';
 import { FORMAT_VERSION, toText, type Envelope } from './envelope.js';
 import { isPlainObject, simpleFieldsOf } from './plain-data.js';

@@ -7,6 +7,7 @@ export const QUEUE_METRICS = [
   queue.gauge('queue_depth', 'Calls waiting.', (q) => q.depth),
   queue.gauge('queue_max_depth', 'The most calls that may wait.', (q) => q.maxDepth),
   queue.gauge('queue_deferred', 'Calls parked outside the depth.', (q) => q.deferred),
+  queue.gauge('queue_delayed', 'Waiting jobs whose time has not come.', (q) => q.delayed),
   queue.gauge('queue_oldest_age_seconds', 'The longest wait so far.', (q) => q.oldestAgeMs / 1000),
   queue.gauge('queue_active_workers', 'Calls running.', (q) => q.running),
   queue.gauge('queue_concurrency', 'The most calls that may run at once.', (q) => q.concurrency),

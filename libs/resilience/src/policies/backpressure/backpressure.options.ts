@@ -11,7 +11,7 @@ export type Overflow = 'reject' | 'drop-oldest' | 'defer';
 export interface KeepOptions {
   /** Default: `'1h'`. */
   age?: Duration;
-  /** Default: 10,000. */
+  /** Of completed jobs, and again of the others. Default: 10,000. */
   count?: Numeric;
 }
 
@@ -60,10 +60,21 @@ export interface BackpressureOptions extends BackpressureUseOptions {
   onStoreError?: 'local' | 'allow' | 'deny';
   /** Gives a job's owner. `job(id, { owner })` then finds only that owner's. Default: none. */
   owner?: CallFunction<unknown>;
-  /** Within `keep`, a job with the same key and owner gets the first one's id. Default: none. */
+  /**
+   * Within `keep`, a job with the same key and owner gets the first one's id. If that one failed,
+   * expired or was dropped, it runs again. Default: none.
+   */
   idempotencyKey?: CallFunction<unknown>;
-  /** Runs of a durable job that throws. Default: 1. */
+  /** Runs of a job that throws. Default: 1. */
   attempts?: Numeric;
+  /**
+   * The pauses between an accepted job's `attempts`, which double from `min` to `max`, or a function
+   * that gives each. An error's `Retry-After` lengthens one. Default: from `'10s'` to `'1h'`.
+   */
+  backoff?:
+    Duration | { min?: Duration; max?: Duration } | ((attempt: number, error: unknown) => Duration);
+  /** An accepted job starts no sooner than this. A function may also give a `Date`. Default: none. */
+  delay?: Duration | CallFunction<Duration | Date | undefined>;
   /** `{ age, count }`, or just the age. Default: `'1h'` and 10,000. */
   keep?: Duration | KeepOptions;
   /** `false` makes this instance only a producer for a durable queue. Default: `true`. */

@@ -1,4 +1,5 @@
 import * as v from 'valibot';
+import { backoffSchema } from '../../core/backoff.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import {
   accepting,
@@ -19,44 +20,16 @@ import {
   wholeNumber,
 } from '../../core/option-schemas.js';
 import type { RawOptions } from '../../core/policy.js';
-import { PRIORITIES, type PriorityLevel } from '../../core/priority.js';
-import type { CallFunction, Overflow } from './backpressure.options.js';
+import { PRIORITIES } from '../../core/priority.js';
+import type { CallFunction } from './backpressure.options.js';
 
-export interface UseSettings {
-  /** With none, a call has that of its `@Priority`. */
-  readonly priority?: PriorityLevel | CallFunction<unknown> | undefined;
-  readonly respond: 'result' | 'accepted';
-}
-
-export interface QueueSettings extends UseSettings {
-  readonly concurrency: number | 'adaptive';
-  /** Set if the option is a function, which then stands in place of `concurrency`. */
-  readonly concurrencyOf: CallFunction<unknown> | undefined;
-  readonly key?: CallFunction<unknown> | undefined;
-  readonly maxDepth: number;
-  /** Zero unless `overflow` is `'defer'`. */
-  readonly maxDeferred: number;
-  readonly overflow: Overflow;
-  /** For a caller that awaits the result. Like the next two, `undefined` means no limit. */
-  readonly maxWaitMs: number | undefined;
-  /** For an accepted job. */
-  readonly jobMaxWaitMs: number | undefined;
-  readonly timeoutMs: number | undefined;
-  readonly fairBy: CallFunction<unknown> | undefined;
-  readonly owner?: CallFunction<unknown> | undefined;
-  readonly idempotencyKey?: CallFunction<unknown> | undefined;
-  readonly shared: boolean;
-  readonly onStoreError: 'local' | 'allow' | 'deny';
-  /** `undefined` when it was not stated. */
-  readonly durable: boolean | undefined;
-  readonly attempts: number;
-  readonly keep: { readonly ageMs: number; readonly count: number };
-  readonly worker: boolean;
-  readonly stallTimeoutMs: number;
-}
+export type QueueSettings = Readonly<ReturnType<typeof toSettings>>;
+export type UseSettings = Pick<QueueSettings, 'priority' | 'respond'>;
 
 const DEFAULT_MAX_WAIT_MS = 10_000;
 const DEFAULT_STALL_TIMEOUT_MS = 15_000;
+/** Five attempts then outlast an outage of some minutes. */
+const DEFAULT_BACKOFF = { min: 10_000, max: 3_600_000 };
 const DEFAULT_KEEP = { age: 3_600_000, count: 10_000 };
 
 const concurrency = accepting(
@@ -74,6 +47,11 @@ const timeLimit = accepting("a duration of at least 1ms (such as '10s'), or fals
 const priority = accepting(
   `one of ${PRIORITIES.map(show).join(', ')}, or a function`,
   (value) => readWord(value, PRIORITIES) ?? readFunction<CallFunction<unknown>>(value),
+);
+
+const delay = accepting(
+  "a duration (such as '10m'), or a function",
+  (value) => readDuration(value, 0) ?? readFunction<CallFunction<unknown>>(value),
 );
 
 const keepBoth = optionsObject({
@@ -108,6 +86,8 @@ const queueOptions = optionsObject({
   onStoreError: v.optional(oneOf(['local', 'allow', 'deny'])),
   durable: v.optional(flag),
   attempts: v.optional(wholeNumber(1), 1),
+  backoff: v.optional(backoffSchema(DEFAULT_BACKOFF)),
+  delay: v.optional(delay),
   keep: v.optional(
     v.lazy((input) => (typeof input === 'object' ? keepBoth : keepAge)),
     DEFAULT_KEEP,
@@ -124,8 +104,12 @@ export const queueSchema: Schema<QueueSettings> = v.pipe(
     "maxDeferred needs overflow: 'defer'",
   ),
   v.check(
-    ({ durable, attempts }) => durable === true || attempts === 1,
-    'attempts (@Retry repeats a call in this process) needs durable: true',
+    ({ durable, attempts }) => durable !== undefined || attempts === 1,
+    'attempts is for jobs (@Retry repeats a call in this process), and needs durable to be stated',
+  ),
+  v.check(
+    ({ backoff, attempts }) => !backoff || attempts > 1,
+    'backoff needs attempts of 2 or more',
   ),
   v.check(({ durable, worker }) => durable === true || worker, 'worker: false needs durable: true'),
   v.check(
@@ -138,8 +122,8 @@ export const queueSchema: Schema<QueueSettings> = v.pipe(
     'shared cannot go with durable, whose concurrency holds for the whole fleet already',
   ),
   v.check(
-    ({ durable, key }) => !(durable && key),
-    'key cannot go with durable; fairBy shares a durable queue among tenants',
+    ({ durable, key, fairBy, overflow }) => !(durable && key) || (!fairBy && overflow === 'reject'),
+    'in a durable queue, key cannot go with fairBy or overflow: each key waits in order, and refuses when full',
   ),
   v.check(
     ({ concurrency, key }) => typeof concurrency !== 'function' || key !== undefined,
@@ -153,21 +137,24 @@ export const queueSchema: Schema<QueueSettings> = v.pipe(
   v.transform(toSettings),
 );
 
-function toSettings(parsed: v.InferOutput<typeof queueOptions>): QueueSettings {
+/** Of the time limits, `undefined` means none. */
+function toSettings(parsed: v.InferOutput<typeof queueOptions>) {
   const { concurrency, maxWait, timeout, maxDeferred, keep, stallTimeout, ...rest } = parsed;
   const statedMaxWaitMs = maxWait === false ? undefined : maxWait;
   return {
     ...rest,
     concurrency: typeof concurrency === 'function' ? 0 : concurrency,
+    /** Set if the option is a function, which then stands in place of `concurrency`. */
     concurrencyOf: typeof concurrency === 'function' ? concurrency : undefined,
     onStoreError: rest.onStoreError ?? 'local',
     maxDeferred: rest.overflow === 'defer' ? (maxDeferred ?? rest.maxDepth) : 0,
+    /** For a caller that awaits the result. */
     maxWaitMs: maxWait === undefined ? DEFAULT_MAX_WAIT_MS : statedMaxWaitMs,
+    /** For an accepted job. */
     jobMaxWaitMs: statedMaxWaitMs,
     timeoutMs: timeout === false ? undefined : timeout,
     stallTimeoutMs: stallTimeout ?? DEFAULT_STALL_TIMEOUT_MS,
-    fairBy: rest.fairBy,
-    durable: rest.durable,
+    backoff: rest.backoff ?? { ...DEFAULT_BACKOFF, step: DEFAULT_BACKOFF.min },
     keep: { ageMs: keep.age, count: keep.count },
     respond: rest.respond ?? 'result',
   };

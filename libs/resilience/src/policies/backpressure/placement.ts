@@ -1,9 +1,11 @@
+import { types } from 'node:util';
 import type { Call } from '../../core/calls/call.js';
+import type { Clock } from '../../core/clock.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import { digest } from '../../core/digest.js';
 import { keyText } from '../../core/key-text.js';
 import { isThenable, valueOf, type MaybePromise } from '../../core/maybe-promise.js';
-import { readWholeNumber, readWord, show } from '../../core/option-schemas.js';
+import { readDuration, readWholeNumber, readWord, show } from '../../core/option-schemas.js';
 import type { ProtectedMethod } from '../../core/policy.js';
 import { PRIORITIES, type PriorityLevel } from '../../core/priority.js';
 import type { QueueSettings } from './backpressure.settings.js';
@@ -52,6 +54,22 @@ export function placeBy(
     const answers = [valueOf(key, args), concurrencyOf && valueOf(concurrencyOf, args)];
     return answers.some(isThenable) ? Promise.all(answers).then(placed) : placed(answers);
   };
+}
+
+/** How long an accepted job waits before it may start. */
+export function delayOf(
+  call: Call,
+  method: ProtectedMethod,
+  { delay }: QueueSettings,
+  clock: Clock,
+): number {
+  if (typeof delay !== 'function') return delay ?? 0;
+  const args = optionArguments(call, method);
+  const value = (args && delay(...args)) ?? 0;
+  const delayMs = readDuration(types.isDate(value) ? Math.max(+value - clock.date(), 0) : value, 0);
+  if (delayMs !== undefined) return delayMs;
+  const cause = `delay must return a duration or a Date, but returned ${show(value)}`;
+  throw new ResilienceConfigError(method.name, cause);
 }
 
 function toConcurrency(value: unknown, method: ProtectedMethod): number {

@@ -15,7 +15,9 @@ export class SlotPool {
   entries = 0;
   /** Entries that wait for Redis to say whether a slot is free. */
   asking = 0;
-  putBack = 0;
+  /** Jobs that wait for their time, in all and for each tenant. */
+  delayed = 0;
+  readonly delayedOf = new Map<string, number>();
   /** How many of those in the room are `unattended`. */
   unattended = 0;
   room: WaitingRoom<QueueEntry> | undefined = undefined;
@@ -27,8 +29,23 @@ export class SlotPool {
 
   /** What counts against `maxDepth`. */
   get depth(): number {
-    return (this.room?.size ?? 0) + this.putBack;
+    return (this.room?.size ?? 0) + this.delayed;
   }
+
+  countDelayed(tenant: string, change: number): void {
+    const count = (this.delayedOf.get(tenant) ?? 0) + change;
+    if (count > 0) this.delayedOf.set(tenant, count);
+    else this.delayedOf.delete(tenant);
+    this.delayed += change;
+  }
+}
+
+/** What the queue needs to know of an accepted job. */
+export interface EntryJob {
+  /** When its `maxWait` began. It is `Infinity` once its method has run. */
+  readonly waitsSince: number;
+  /** It has a slot or a place. */
+  admitted(): void;
 }
 
 /** One call's stay in an in-process queue. While it runs, calls inside it can borrow its slot. */
@@ -73,8 +90,7 @@ export class QueueEntry implements Waiter<QueueEntry> {
     readonly placement: Placement,
     /** Nobody could be told of a refusal, so it waits past `maxDepth`. */
     public unattended: boolean,
-    /** Set on an accepted job, which hears when it has a slot or a place. */
-    readonly job?: { admitted(): void },
+    readonly job?: EntryJob,
   ) {
     this.outerHolds = call.holds;
     this.lineage = [method];

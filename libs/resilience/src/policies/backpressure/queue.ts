@@ -13,13 +13,18 @@ export interface QueueCounts {
   timedOut: number;
 }
 
-/** What each kind of queue measures for itself. */
-export interface QueueFigures extends QueueCounts {
+/** A queue's figures. Those of the calls that wait and run are the fleet's in a durable queue only. */
+export interface QueueStats extends QueueCounts {
   name: string;
   durable: boolean;
+  shared: boolean;
+  paused: boolean;
   depth: number;
+  /** Calls that have a slot. A job that lends its own while it waits is not among them. */
   running: number;
   deferred: number;
+  /** How many of the waiting jobs wait for their time. They count for no age and no stall. */
+  delayed: number;
   oldestAgeMs: number;
   /** The present limit, which moves when adaptive. With `key` it is each key's; 0 for a function. */
   concurrency: number;
@@ -34,12 +39,6 @@ export interface QueueFigures extends QueueCounts {
   storeErrors?: number;
   /** Set while a durable queue's figures are the last that Redis gave before it went down. */
   stale?: boolean;
-}
-
-/** `depth`, `running`, `deferred` and `oldestAgeMs` are fleet-wide for a durable queue only. */
-export interface QueueStats extends QueueFigures {
-  shared: boolean;
-  paused: boolean;
 }
 
 /** Where a call stands in line. */

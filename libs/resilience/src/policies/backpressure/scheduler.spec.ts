@@ -180,18 +180,18 @@ describe('a job that meets an open circuit', () => {
     });
     const { jobId } = await rig.enqueue();
     // Each run begins a turn of the event loop after its timer.
-    for (let second = 0; second < 1100; second++) {
+    for (let second = 0; second < 20; second++) {
       await rig.clock.advance('1s');
       await rig.clock.advance(0);
     }
     return { ...(await rig.queue.job(jobId)), pauses: runs.slice(1).map((at, n) => at - runs[n]) };
   }
 
-  it('after its method began is put back ten times, with doubling pauses', async () => {
+  it('after its method began is not run again', async () => {
     expect(await runsOf(true)).toMatchObject({
       state: 'failed',
       error: { code: 'circuit_open' },
-      pauses: Array.from({ length: 10 }, (_, n) => 1000 * 2 ** n),
+      pauses: [],
     });
   });
 

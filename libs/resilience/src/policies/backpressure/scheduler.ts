@@ -10,23 +10,26 @@ import {
 import { IdleWaiters } from '../../core/idle-waiters.js';
 import { LinkedList } from '../../core/linked-list.js';
 import type { PolicyIdentity } from '../../core/policy.js';
+import type { PriorityLevel } from '../../core/priority.js';
 import { deferred } from '../../core/promises.js';
+import { Timetable } from '../../core/timetable.js';
 import { AdaptiveLimit } from './adaptive/adaptive-limit.js';
 import type { QueueSettings } from './backpressure.settings.js';
 import { drainTimeMs } from './drain-rate.js';
-import { figuresOf } from './figures.js';
 import { abandonedWorkEnded, newQueueCounts, outcomeOfError, type RunOutcome } from './outcome.js';
 import { QueueEntry, type Eviction, type SlotPool } from './queue-entry.js';
-import type { QueueCounts, QueueFigures } from './queue.js';
+import type { QueueCounts, QueueStats } from './queue.js';
 import { SlotPools } from './slot-pools.js';
 import { Slots } from './slots.js';
-import { PutBacks } from './waiting/put-backs.js';
-import { WaitLimit } from './waiting/wait-limit.js';
 
 export type Refusal = Eviction | 'queue_full';
 
 /** An Observable cannot be held back, so only a few may go on without their caller's slot. */
 const MOST_FEEDS = 4;
+/** A recursive call may be waiting for its own caller, so that wait always has a limit. */
+const RECURSION_WAIT_MS = 10_000;
+/** A closing app waits for delayed jobs only while the next is due this soon. */
+const WORTH_DRAINING_MS = 10_000;
 
 /**
  * Takes each entry of an in-process queue from its arrival to its one outcome. A call that is made
@@ -38,8 +41,10 @@ export class Scheduler {
   protected readonly pools: SlotPools;
   protected paused = false;
   private readonly slots: Slots;
-  private readonly putBacks: PutBacks;
-  private readonly waitLimit: WaitLimit;
+  private readonly delays: Timetable<QueueEntry>;
+  private readonly deadlines: Timetable<QueueEntry>;
+  /** Entries whose work has begun and not ended, with a slot or without. */
+  private begun = 0;
   private closed = false;
 
   constructor(
@@ -50,38 +55,51 @@ export class Scheduler {
     const { clock } = environment;
     this.pools = new SlotPools(settings, environment.settings.maxKeys);
     this.slots = new Slots();
-    this.putBacks = new PutBacks(clock, (entries) => {
-      this.rejoin(entries);
-    });
-    this.waitLimit = new WaitLimit(clock, settings, this.pools, (entry) => {
-      this.evict(entry, 'queue_timeout');
-    });
+    this.delays = new Timetable(clock, this.rejoin.bind(this), true);
+    this.deadlines = new Timetable(clock, this.expire.bind(this));
     this.setLimit();
+  }
+
+  get concurrency(): number {
+    return this.settings.concurrencyOf ? 0 : (this.slots.adaptive?.limit ?? this.pools.limit);
   }
 
   /** A paused queue's waiters would never run out. */
   get busy(): boolean {
-    return this.slots.running > 0 || (this.pools.waiting > 0 && !this.paused);
+    const { slots, pools, delays } = this;
+    if (slots.running > 0 || this.begun > 0) return true;
+    const isDueSoon = delays.nextDueAt < this.environment.clock.now() + WORTH_DRAINING_MS;
+    return !this.paused && (pools.waiting > delays.size || isDueSoon);
   }
 
   /** Gives the entry a slot or a place in line, or throws its refusal. `run` must follow. */
-  admit(entry: QueueEntry): void {
+  admit(entry: QueueEntry, delayMs = 0): void {
     const pool = this.pools.enter(entry.placement);
     if (!pool) throw this.refuse('queue_full');
     entry.pool = pool;
     const now = (entry.arrivedAt = this.environment.clock.now());
     // The call may have brought a higher limit for its key.
     if (entry.placement.concurrency !== undefined) this.fill(pool, now);
-    const code = this.route(entry, now);
+    const code = delayMs > 0 ? this.admitForLater(entry, delayMs) : this.route(entry, now);
     if (!code) return;
     this.leave(entry);
     throw this.refuse(code, pool);
+  }
+
+  /** The refusal that any caller of this priority would get now, in a queue with no keys or tenants. */
+  refusalAhead(priority: PriorityLevel): ResilienceError | undefined {
+    const pool = this.pools.unkeyed;
+    const hasNoSlot = pool.running >= pool.limit || Boolean(pool.room?.size);
+    const isFull = hasNoSlot && pool.depth >= this.pools.maxDepth;
+    if (!isFull || pool.room?.victimFor({ priority, tenant: '' }, false)) return undefined;
+    return this.refuse('queue_full', pool);
   }
 
   /** Runs an admitted entry in its turn. The slot stays taken until the work has really ended. */
   async run(entry: QueueEntry, next: Next): Promise<unknown> {
     const { call, pool } = entry;
     if (entry.turn) await this.waitForTurn(entry);
+    this.begun++;
     const hold = call.hold(pool, entry);
     const isLoan = entry.lender !== undefined;
     if (isLoan) call.watch(this.loanWatcher(entry));
@@ -131,27 +149,19 @@ export class Scheduler {
     if (entry.turn) await this.waitForTurn(entry);
   }
 
-  /** Queues the next run of a job that is still running, to wait in front after a delay. */
+  /** Queues the next run of a job that is still running. It is never refused. */
   putBack(entry: QueueEntry, running: QueueEntry, delayMs: number): void {
-    const { pool, arrivedAt } = running;
     running.isPutBack = true;
-    entry.pool = pool;
-    entry.arrivedAt = arrivedAt;
-    pool.entries++;
-    this.pools.roomOf(pool);
-    this.hold(entry, 'time');
-    if (this.closed) {
-      this.evict(entry, 'shutting_down');
-      return;
-    }
-    const waitLeftMs = this.waitLimit.dueAt(entry) - this.environment.clock.now();
-    this.putBacks.add(entry, Math.min(delayMs, waitLeftMs));
+    entry.pool = running.pool;
+    entry.pool.entries++;
+    this.delay(entry, delayMs);
+    if (this.closed) this.evict(entry, 'shutting_down');
   }
 
   update(settings: QueueSettings): void {
-    this.settings = this.pools.settings = this.waitLimit.settings = settings;
+    this.settings = this.pools.settings = settings;
     this.setLimit();
-    this.waitLimit.relist();
+    for (const entry of this.pools.waiters()) this.deadlines.set(entry, this.deadlineOf(entry));
     this.fillAll();
   }
 
@@ -160,10 +170,33 @@ export class Scheduler {
     this.fillAll();
   }
 
-  figures(): QueueFigures {
+  stats(): QueueStats {
+    const { pools, slots } = this;
+    const { maxDepth, maxDeferred, key, shared } = this.settings;
+    const now = this.environment.clock.now();
+    let [waiting, deferred, oldest] = [0, 0, now];
+    for (const { depth, room } of pools.crowded) {
+      waiting += depth;
+      // Deferred calls stand in the same line, behind the first `maxDepth`.
+      deferred += Math.min(Math.max(0, depth - maxDepth), maxDeferred);
+      for (const first of room?.oldestOfEachLine() ?? [])
+        oldest = Math.min(oldest, first.arrivedAt);
+    }
     return {
       name: this.identity.name,
-      ...figuresOf(this.pools, this.slots, this.putBacks, this.environment.clock.now()),
+      durable: false,
+      shared,
+      paused: this.paused,
+      depth: waiting - deferred,
+      running: slots.running,
+      deferred,
+      delayed: this.delays.size,
+      oldestAgeMs: Math.round(now - oldest),
+      concurrency: this.concurrency,
+      maxDepth,
+      stalledMs: Math.round(now - Math.max(oldest, slots.lastStartAt)),
+      meanRunMs: slots.drainRate.meanRunMs,
+      ...(key && { keys: pools.keys }),
       ...this.counts,
     };
   }
@@ -172,7 +205,7 @@ export class Scheduler {
 
   close(): Promise<void> {
     this.closed = true;
-    for (const entry of [...this.pools.waiters(), ...this.putBacks.takeAll()]) {
+    for (const entry of [...this.pools.waiters(), ...this.delays.items()]) {
       this.evict(entry, 'shutting_down');
     }
     return Promise.resolve();
@@ -196,6 +229,7 @@ export class Scheduler {
   }
 
   private finish(entry: QueueEntry, hold: Hold, isSample: boolean): void {
+    this.begun--;
     hold.release();
     if (isSample) this.slots.drainRate.record(this.environment.clock.now() - entry.startedAt);
     this.stepOut(entry);
@@ -257,11 +291,11 @@ export class Scheduler {
     entry.lender = undefined;
     if (!hasSlot) pool.room?.noteDemand(entry.placement);
     // A job may come back from a free slot, so it needs a place while others are coming back.
-    const needsPlace = !hasSlot || (entry.job && (pool.putBack > 0 || this.pools.isFull));
+    const needsPlace = !hasSlot || (entry.job && (pool.delayed > 0 || this.pools.isFull));
     const place = !needsPlace || this.pools.placeFor(entry);
     if (!place) return 'queue_full';
     if (hasSlot) this.grant(entry, now);
-    else this.seat(entry, now, false);
+    else this.seat(entry, now, entry.hasBegun);
     if (place !== true) this.evict(place, 'dropped');
     return undefined;
   }
@@ -282,7 +316,7 @@ export class Scheduler {
       this.settings.maxWaitMs === undefined;
     this.pools.roomOf(pool).add(entry, now, inFront);
     this.hold(entry, 'slot');
-    this.waitLimit.watch(entry);
+    this.deadlines.set(entry, this.deadlineOf(entry));
     job?.admitted();
   }
 
@@ -300,9 +334,9 @@ export class Scheduler {
     this.idle.check();
   }
 
-  /** The wait limit's timer is late whenever the event loop is. */
+  /** The deadlines' timer is late whenever the event loop is. */
   protected startUnlessOverdue(entry: QueueEntry, now: number): void {
-    if (entry.line && this.waitLimit.dueAt(entry) <= now) this.evict(entry, 'queue_timeout');
+    if (entry.line && this.deadlineOf(entry) <= now) this.evict(entry, 'queue_timeout');
     else this.resume(entry, now);
   }
 
@@ -319,15 +353,43 @@ export class Scheduler {
     entry.turn?.resolve();
   }
 
-  /** Jobs that were put back are older than any waiter, so they go in front. */
-  private rejoin(entries: QueueEntry[]): void {
-    const now = this.environment.clock.now();
-    for (const entry of entries.sort((a, b) => a.arrivedAt - b.arrivedAt).reverse()) {
-      this.unhold(entry);
-      this.seat(entry, now, true);
-    }
-    for (const { pool } of entries) this.fill(pool, now);
-    if (this.settings.jobMaxWaitMs !== undefined) this.waitLimit.relist();
+  private deadlineOf({ job, unattended, caller, hasBegun, arrivedAt }: QueueEntry): number {
+    const { maxWaitMs, jobMaxWaitMs } = this.settings;
+    if (caller?.hasSlot) return arrivedAt + (maxWaitMs ?? RECURSION_WAIT_MS);
+    if (job && !hasBegun) return job.waitsSince + (jobMaxWaitMs ?? Infinity);
+    return unattended ? Infinity : arrivedAt + (maxWaitMs ?? Infinity);
+  }
+
+  /** A recursive call's deadline moves when its caller ends. */
+  private expire(entry: QueueEntry): void {
+    const deadline = this.deadlineOf(entry);
+    if (deadline > this.environment.clock.now()) this.deadlines.set(entry, deadline);
+    else this.evict(entry, 'queue_timeout');
+  }
+
+  private admitForLater(entry: QueueEntry, delayMs: number): Refusal | undefined {
+    if (this.closed) return 'shutting_down';
+    const place = entry.pool.limit > 0 && this.pools.placeFor(entry);
+    if (!place) return 'queue_full';
+    this.delay(entry, delayMs);
+    entry.job?.admitted();
+    if (place !== true) this.evict(place, 'dropped');
+    return undefined;
+  }
+
+  private delay(entry: QueueEntry, delayMs: number): void {
+    const dueAt = this.environment.clock.now() + delayMs;
+    this.pools.roomOf(entry.pool);
+    this.hold(entry, 'time');
+    this.delays.set(entry, Math.min(dueAt, this.deadlineOf(entry)));
+  }
+
+  /** A job whose time has come joins the line like a newcomer. */
+  private rejoin(entry: QueueEntry): void {
+    const now = (entry.arrivedAt = this.environment.clock.now());
+    this.unhold(entry);
+    this.seat(entry, now, false);
+    this.fill(entry.pool, now);
   }
 
   protected hold(entry: QueueEntry, awaits: QueueEntry['awaits']): void {
@@ -340,14 +402,15 @@ export class Scheduler {
     if (!entry.awaits) return;
     if (entry.awaits === 'loan') entry.lender?.nextBorrowers?.remove(entry);
     else entry.pool.room?.remove(entry);
+    (entry.awaits === 'time' ? this.delays : this.deadlines).delete(entry);
     this.count(entry, -1);
     entry.awaits = undefined;
   }
 
-  private count({ pool, awaits, unattended }: QueueEntry, change: number): void {
+  private count({ pool, awaits, unattended, placement }: QueueEntry, change: number): void {
     this.pools.waiting += change;
     if (awaits === 'redis') pool.asking += change;
-    else if (awaits === 'time') pool.putBack += change;
+    else if (awaits === 'time') pool.countDelayed(placement.tenant, change);
     else if (awaits === 'slot' && unattended) pool.unattended += change;
   }
 

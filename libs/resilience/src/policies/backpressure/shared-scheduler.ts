@@ -3,7 +3,7 @@ import type { PolicyIdentity } from '../../core/policy.js';
 import type { RedisConnection } from '../../redis/redis-connection.js';
 import type { QueueSettings } from './backpressure.settings.js';
 import type { QueueEntry, SlotPool } from './queue-entry.js';
-import type { QueueFigures } from './queue.js';
+import type { QueueStats } from './queue.js';
 import { Scheduler, type Refusal } from './scheduler.js';
 import { SharedSlots, type Claim, type ClaimListener } from './shared/shared-slots.js';
 
@@ -35,8 +35,8 @@ export class SharedScheduler extends Scheduler implements ClaimListener<QueueEnt
     super.setPaused(paused);
   }
 
-  override figures(): QueueFigures {
-    return { ...super.figures(), storeErrors: this.shared.errors };
+  override stats(): QueueStats {
+    return { ...super.stats(), storeErrors: this.shared.errors };
   }
 
   override start(): void {
@@ -119,7 +119,7 @@ export class SharedScheduler extends Scheduler implements ClaimListener<QueueEnt
   private mustAsk({ pool, job }: QueueEntry): boolean {
     if (this.shared.isDown || this.paused || this.pools.isFull) return false;
     const hasPlace = pool.depth < this.pools.maxDepth;
-    if (job && pool.putBack > 0 && !hasPlace) return false;
+    if (job && pool.delayed > 0 && !hasPlace) return false;
     return (pool.running < pool.limit && !pool.room?.size) || pool.asking > 0;
   }
 

@@ -1,6 +1,7 @@
 import type { QueueSettings } from './backpressure.settings.js';
 import { SlotPool, type QueueEntry } from './queue-entry.js';
 import type { Placement } from './queue.js';
+import { isKeptFrom } from './waiting/kept-room.js';
 import { WaitingRoom } from './waiting/waiting-room.js';
 
 /** How many calls may wait for one key when nobody could be told of a refusal. */
@@ -17,7 +18,7 @@ export class SlotPools {
   /** The pools that have had waiters. */
   readonly crowded = new Set<SlotPool>();
   private readonly byKey = new Map<string, SlotPool>();
-  private readonly unkeyed = new SlotPool('', 0);
+  readonly unkeyed = new SlotPool('', 0);
 
   constructor(
     public settings: QueueSettings,
@@ -67,15 +68,33 @@ export class SlotPools {
   }
 
   /** Whether the entry can wait, or else the waiter that must give way for it to. */
-  placeFor({ pool, placement, unattended }: QueueEntry): boolean | QueueEntry {
+  placeFor(entry: QueueEntry): boolean | QueueEntry {
+    const { pool, placement, unattended } = entry;
+    if (entry.hasBegun) return true;
+    if (entry.job && this.isKeptFromTenant(entry)) return false;
     if (pool.depth < this.maxDepth) return !this.isFull;
     const dropOldest = this.settings.overflow === 'drop-oldest';
-    const victim = pool.room?.victimFor(placement, dropOldest);
+    const found = pool.room?.victimFor(placement, dropOldest);
+    const victim = found?.hasBegun ? undefined : found;
     if (victim && dropOldest) return victim;
     if (unattended) return pool.depth < MOST_UNATTENDED && !this.isFull;
-    if (!victim?.unattended) return victim ?? false;
-    // It would be lost, so it stays, and the newcomer gets the place all the same.
+    if (!victim) return false;
+    // Only a caller that can be told gives way.
+    if (!victim.unattended) return victim.job ? false : victim;
+    // One that came in past the depth stays, and the newcomer gets the place all the same.
     return pool.depth - pool.unattended < this.maxDepth && !this.isFull;
+  }
+
+  /** With `'drop-oldest'`, only the jobs that wait for their time cannot give way. */
+  private isKeptFromTenant({ pool, placement, unattended }: QueueEntry): boolean {
+    if (!this.settings.fairBy) return false;
+    const capacity = unattended ? Math.max(MOST_UNATTENDED, this.maxDepth) : this.maxDepth;
+    const delayed = pool.delayedOf.get(placement.tenant) ?? 0;
+    if (this.settings.overflow === 'drop-oldest') {
+      return isKeptFrom(delayed, capacity - pool.delayed, capacity);
+    }
+    const own = delayed + (pool.room?.sizeOf(placement.tenant) ?? 0);
+    return isKeptFrom(own, capacity - pool.depth, capacity);
   }
 
   *waiters(): Iterable<QueueEntry> {

@@ -1,6 +1,7 @@
 import type { Call } from '../../core/calls/call.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { Environment } from '../../core/environment.js';
+import { CircuitOpenError } from '../../core/errors.js';
 import {
   ORDER,
   type PolicyIdentity,
@@ -72,6 +73,10 @@ function stagesOf(
       origin === 'event' ? policy.settings.resetTimeout : 0,
     );
 
+  // A job that has begun must not run again, so it waits where any other call is refused.
+  const patiently = (run: Stage['run']): Stage['run'] =>
+    fallback === undefined ? waitingInJobs(run, policy, circuitOf) : run;
+
   const stages: Stage[] = [];
   // It falls back only after the last retry.
   if (fallback !== undefined) {
@@ -89,14 +94,42 @@ function stagesOf(
       if (waitMs > 0) await policy.wait(waitMs, call);
       return next(call);
     };
-    stages.push({ order: ORDER.circuitOpen, run: refuseEarly });
+    // A job is stored whatever the circuit says, and meets it when it runs.
+    if (!method.uses.some((use) => use.policy.answersAccepted?.(use.options))) {
+      stages.push({ order: ORDER.circuitOpen, run: patiently(refuseEarly) });
+    }
     if (method.uses.some(({ kind }) => kind.wrapOption === 'rateLimit')) {
-      stages.push({ order: ORDER.pacing - 1, run: waitEarly });
+      stages.push({ order: ORDER.pacing - 1, run: patiently(waitEarly) });
     }
   }
   stages.push({
     order: ORDER.breaker,
-    run: async (call, next) => policy.run(circuitOf(call), call, next, patienceMs(call)),
+    run: patiently(async (call, next) => policy.run(circuitOf(call), call, next, patienceMs(call))),
   });
   return stages;
+}
+
+/** Repeats a stage that has refused a job's call, once the circuit would admit it. */
+function waitingInJobs(
+  run: Stage['run'],
+  policy: CircuitPolicy,
+  circuitOf: (call: Call) => Circuit,
+): Stage['run'] {
+  const runInJob: Stage['run'] = async (call, next) => {
+    for (;;) {
+      let wasAdmitted = false as boolean;
+      try {
+        return await run(call, (admitted) => {
+          wasAdmitted = true;
+          return next(admitted);
+        });
+      } catch (error) {
+        if (wasAdmitted || !(error instanceof CircuitOpenError)) throw error;
+        const wait = policy.outlast(() => circuitOf(call), call);
+        if (!(await call.waitFor(wait, Infinity))) throw error;
+      }
+    }
+  };
+  return (call, next) =>
+    (call.origin === 'job' && call.job?.waitsInPlace ? runInJob : run)(call, next);
 }

@@ -17,6 +17,8 @@ import { Circuit, type CircuitHost } from './circuit.js';
 import type { FleetStore } from './shared/fleet-store.js';
 import { SharedCircuit, SharedGroup } from './shared/shared-circuit.js';
 
+const LOOK_AGAIN_AFTER_MS = 250;
+
 /** One definition of a breaker: its circuits and its totals. */
 export class CircuitPolicy
   implements Policy<CircuitSettings, CircuitStats>, AttemptHost, CircuitHost
@@ -108,6 +110,15 @@ export class CircuitPolicy
   wait(waitMs: number, call: Call): Promise<void> {
     call.trace?.waited(this.name, waitMs);
     return call.waitFor(this.environment.pauses.wait(waitMs, call.signal), waitMs);
+  }
+
+  /** Waits until the circuit would admit a call. Gives false if the wait was cut short. */
+  async outlast(circuitOf: () => Circuit, { workSignal }: Call): Promise<boolean> {
+    const { pauses } = this.environment;
+    // It may be reset, or closed by another call's probe, sooner than it says.
+    do await pauses.wait(LOOK_AGAIN_AFTER_MS, workSignal);
+    while (!workSignal.aborted && !pauses.closed && circuitOf().waitMs(this.clock.now()) > 0);
+    return !workSignal.aborted && !pauses.closed;
   }
 
   timeoutError(): CallTimeoutError {

@@ -1,76 +1,83 @@
 import { RedisScript } from '../../../redis/redis-script.js';
 import { BULLMQ_READS, BULLMQ_WRITES, type BullMqScripts } from '../bullmq-internals.js';
-import { ADD } from './add.js';
-import { INDEXES } from './indexes.js';
-import { ORDER } from './order.js';
+import { ADD, STORE } from './add.js';
+import { LINE } from './line.js';
 import { RESULTS } from './results.js';
 import { STATE } from './state.js';
 
-/** Gives a `JobStatus` for each id. */
+/** Gives a `JobStatus` as JSON for each id. */
 const LOOK_UP = `
-expireOverdue()
-refill()
+catchUp()
 forgetFinished()
 local notRunning = attended() and 'waiting' or 'stranded'
-local found = {}
-for i = 2, #ARGV do
-  local id = ARGV[i]
-  local job = call('HMGET', base .. id, ADDED_AT, STARTS, 'owner')
+
+local function statusOf(id)
+  local addedAt, endedAt, starts, attemptsEnded, progress, owner =
+    unpack(call('HMGET', base .. id, ADDED_AT, ENDED_AT, STARTS, ATTEMPTS_ENDED, PROGRESS, 'owner'))
+  if not addedAt then return { state = 'missing' } end
   local state, text = resultOf(id)
-  if not job[1] then state = 'missing'
-  elseif not state then state = isRunning(id) and 'running' or notRunning end
-  found[i - 1] = { state, text or job[2] or '', job[3] or nil }
+  local isActive = not endedAt and isRunning(id)
+  return {
+    state = state or (isActive and 'running') or notRunning,
+    text = text,
+    cancelled = isCancelled(id) and true or nil,
+    hasStarted = starts and true or nil,
+    attempts = (tonumber(attemptsEnded) or 0) + (isActive and 1 or 0),
+    dueAt = dueTimeOf(id) or nil,
+    progress = progress or nil,
+    owner = owner or nil,
+  }
 end
+
+local found = {}
+for i = 2, #ARGV do table.insert(found, cjson.encode(statusOf(ARGV[i]))) end
 return answer(found)
 `;
 
-/** Gives the id, reason and time of the latest jobs that failed, as many as ARGV[2]. */
+/** Gives the id, reason and time of the latest jobs that may be retried, as many as ARGV[2]. */
 const LIST_FAILED = `
 forgetFinished()
 local found, most = {}, tonumber(ARGV[2])
 for _, id in ipairs(latestFinished('failed', 10 * MOST_AT_ONCE)) do
-  local job = call('HMGET', base .. id, REASON, ENDED_AT)
-  if job[1] and job[1] ~= 'dropped' and job[1] ~= 'expired' then
-    found[#found + 1] = { id, job[1], tonumber(job[2]) }
-    if #found == most then break end
-  end
+  local reason, endedAt = unpack(call('HMGET', base .. id, REASON, ENDED_AT))
+  if reason and mayRunAgain(id) then table.insert(found, { id, reason, tonumber(endedAt) }) end
+  if #found == most then break end
 end
 return answer(found)
 `;
 
-/** Gives the payload and traits of a job that has failed, and otherwise 0. */
+/** Gives the payload of a job that has failed, and otherwise 0. */
 const READ_FAILED = `
 forgetFinished()
 local id = ARGV[2]
-local job = call('HMGET', base .. id, REASON, DATA, NAME, PRIORITY, 'tenant', 'owner', 'idempotencyKey')
-if not isFinishedAs('failed', id) or job[1] == 'dropped' or job[1] == 'expired' then return answer(0) end
-return answer({ job[2], cjson.encode({
-  isRetry = true, name = job[3], rank = job[4] == '0' and NORMAL or math.min(job[4], LOWEST),
-  tenant = job[5] or nil, owner = job[6] or nil, idempotencyKey = job[7] or nil,
-}) })
+return answer(isFinishedAs('failed', id) and call('HGET', base .. id, DATA) or 0)
 `;
 
-/** Takes `Withdrawal`s. The details are the ids of the jobs that never started, and now never will. */
+/** Takes `Withdrawal`s. The details are the ids of the jobs on which that had an effect. */
 const WITHDRAW = `
-local unstarted = {}
-for i = 2, #ARGV, 2 do
-  local id, reason = ARGV[i], ARGV[i + 1]
-  if reason ~= 'cancelled' then
-    if neverStarted(id) and retire(id, reason == 'left' and 'cancelled' or reason) then
-      unstarted[#unstarted + 1] = id
-    elseif reason == 'left' then
-      call('HDEL', base .. id, 'replyTo')
-    end
-  elseif call('EXISTS', base .. id) == 1 and not resultOf(id) then
-    if isRunning(id) or not retire(id, reason) then
-      call('HSET', base .. id, 'cancelled', 1)
-      call('PUBLISH', OWN .. 'cancel', id)
-    end
+local function cancel(id)
+  if not isUnfinished(id) or resultOf(id) or isCancelled(id) then return false end
+  if isRunning(id) or not retire(id, 'cancelled') then
+    call('HSET', base .. id, 'cancelled', 1)
+    call('PUBLISH', OWN .. 'cancel', id)
   end
+  return true
+end
+
+local function withdraw(id, reason)
+  if reason == 'cancelled' then return cancel(id) end
+  if neverStarted(id) and retire(id, reason == 'left' and 'cancelled' or reason) then return true end
+  if reason == 'left' then call('HDEL', base .. id, 'replyTo') end
+  return false
+end
+
+local withdrawn = {}
+for i = 2, #ARGV, 2 do
+  if withdraw(ARGV[i], ARGV[i + 1]) then table.insert(withdrawn, ARGV[i]) end
 end
 refill()
 forgetFinished()
-return answer(unstarted)
+return answer(withdrawn)
 `;
 
 /**
@@ -78,74 +85,160 @@ return answer(unstarted)
  * already cancelled, and the failed ones of which no caller heard.
  */
 const REPORT = `
-local started, ended, cancelled, unheard = {}, { completed = {}, failed = {} }, {}, {}
-for i = 3, #ARGV, 3 do
-  local event, id = ARGV[i], ARGV[i + 1]
-  if event == 'started' then
-    table.insert(started, id)
-    local job = call('HMGET', base .. id, 'answer', 'cancelled')
-    if job[1] then call('HDEL', base .. id, 'answer') end
-    if job[2] then table.insert(cancelled, id) end
-  elseif event == 'answered' then
-    if call('EXISTS', base .. id) == 1 then call('HSET', base .. id, 'answer', ARGV[i + 2]) end
-    tellCaller(id)
-  else
-    -- A worker that is above its share, or closing, leaves the slot to another.
-    mayHaveWork = true
-    if event ~= 'returned' then
-      table.insert(ended[event], nextEndTime())
-      table.insert(ended[event], id)
-      local isHeard = ARGV[i + 2] == 'told' or tellCaller(id)
-      if not isHeard and event == 'failed' then table.insert(unheard, id) end
-    end
+local cancelled, unheard, on = {}, {}, {}
+
+local function leaveSlot(id)
+  -- A worker that is above its share, or closing, leaves the slot to another.
+  mayHaveWork = true
+  local _, tenant = rankAndTenantOf(id)
+  if queue.keyed and tenant then freeKeySlot(id, tenant) end
+  return tenant
+end
+
+function on.started(id)
+  noteStart(id)
+  call('HSET', SHARED, 'startedAt', now)
+  -- These are of an earlier run, whose worker was lost.
+  call('HDEL', base .. id, 'answer', 'again')
+  if isCancelled(id) then table.insert(cancelled, id) end
+end
+
+function on.answered(id, text)
+  if call('EXISTS', base .. id) == 1 then call('HSET', base .. id, 'answer', text) end
+  tellCaller(id)
+end
+
+function on.returned(id)
+  local tenant, dueAt = leaveSlot(id), dueTimeOf(id)
+  if dueAt then noteDelay(id, tenant, dueAt) end
+  if isCancelled(id) then retire(id, 'cancelled') end
+end
+
+function on.completed(id, text)
+  leaveSlot(id)
+  setEndTime('completed', id, nextEndTime())
+  if text ~= 'told' then tellCaller(id) end
+end
+
+function on.failed(id)
+  leaveSlot(id)
+  setEndTime('failed', id, nextEndTime())
+  if not tellCaller(id) then table.insert(unheard, id) end
+  if call('HEXISTS', base .. id, 'again') == 1 and mayRunAgain(id) then
+    local payload, traits = storedJob(id)
+    removeJob(id)
+    store(id, payload, traits)
   end
 end
-if started[1] then noteStarts(started) end
-for state, timesAndIds in pairs(ended) do setEndTimes(state, timesAndIds) end
+
+for i = 3, #ARGV, 3 do on[ARGV[i]](ARGV[i + 1], ARGV[i + 2]) end
 if ARGV[2] ~= '0' then
-  shared[2] = ARGV[2]
-  call('HSET', SHARED, 'meanRunMs', ARGV[2])
+  meanRunMs = ARGV[2]
+  call('HSET', SHARED, 'meanRunMs', meanRunMs)
 end
+placeDueJobs()
 refill()
 forgetFinished()
 return answer({ cancelled, unheard })
 `;
 
+/** Takes a `SlotRequest` and an active job's id. The details are 1 if the job has a slot now. */
+const SLOT = `
+local id, requests = ARGV[3], {}
+
+-- BullMQ may have started a job that has no slot of its key, such as one that has just fallen due.
+function requests.claim()
+  -- It was added before the queue had keys.
+  if isUnfinished(id) then call('HSETNX', base .. id, 'tenant', 'none') end
+  local _, key = rankAndTenantOf(id)
+  return not key or call('SISMEMBER', slotsKey(key), id) == 1 or takeKeySlot(id, key)
+end
+
+function requests.lend()
+  call('SREM', RETURNING, id)
+  call('SADD', LENT, id)
+  applyConcurrency()
+  mayHaveWork = true
+  return false
+end
+
+-- From the first request on, BullMQ leaves the next free slot to this job.
+function requests.reclaim()
+  call('SMOVE', LENT, RETURNING, id)
+  applyConcurrency()
+  if call('SISMEMBER', RETURNING, id) == 0 then return true end
+  return countActive() - countSlotless() < queue.concurrency and call('SREM', RETURNING, id) == 1
+end
+
+-- For a run that has ended, or lost its worker, without its slot.
+function requests.forgo()
+  call('SREM', LENT, id)
+  call('SREM', RETURNING, id)
+  applyConcurrency()
+  return false
+end
+
+local hasSlot = requests[ARGV[2]]()
+refill()
+return answer(hasSlot and 1 or 0)
+`;
+
 /**
  * Does what time alone calls for, and makes up for reports that were lost. A worker gives its id
- * and whether it takes jobs. The details are the oldest waiting job's age, how long no job has
+ * and whether it takes jobs. The details are the oldest ready job's age, how long no job has
  * started, the number of workers, and the time until an empty queue next needs this.
  */
 const UPKEEP = `
 local LONGEST_SLEEP_MS = 1800000
 local worker, takesJobs = ARGV[2], ARGV[3] == '1'
-if takesJobs then
-  concurrency = queue.concurrency
-  setConcurrency(concurrency)
+
+local function forgetLostLenders()
+  for _, id in ipairs(call('SUNION', LENT, RETURNING)) do
+    if not isRunning(id) then
+      call('SREM', LENT, id)
+      call('SREM', RETURNING, id)
+    end
+  end
 end
-expireOverdue()
-refill()
+
+local function notePresence(isIdle)
+  if takesJobs then
+    call('ZADD', WORKERS, now + (isIdle and 4 * LONGEST_SLEEP_MS or PRESENT_MS), worker)
+  elseif worker and call('ZREM', WORKERS, worker) == 1 then
+    mayHaveWork = true
+  end
+  call('ZREMRANGEBYSCORE', WORKERS, 0, now)
+  if not isIdle then callRoll() end
+end
+
+-- A job that waited for its time counts from then.
+local function oldestReadyTime()
+  local oldest = scoreAt(HELD, 0) or now
+  local function consider(id)
+    if not id then return end
+    local dueAt, addedAt = unpack(call('HMGET', base .. id, 'dueAt', ADDED_AT))
+    oldest = math.min(oldest, tonumber(dueAt or addedAt) or now)
+  end
+  for rank = 1, LOWEST do consider(waiterAt(arrivalsKey(rank), 0)) end
+  for _, id in pairs({ firstsInLine() }) do consider(id) end
+  return oldest
+end
+
+if takesJobs then
+  forgetLostLenders()
+  applyConcurrency()
+end
+checkKeySlots()
+catchUp()
 local sleepMs = math.min(forgetFinished() - now, LONGEST_SLEEP_MS)
 if forgetEventsBefore(now - queue.keepMs) then sleepMs = math.min(sleepMs, queue.keepMs) end
 
-local noneWaits = countWaiting() == 0 and call('EXISTS', PARKED) == 0
-local isIdle = noneWaits and countRunning() == 0
+local noneWaits = countDepth() == 0 and call('EXISTS', PARKED) == 0
 if noneWaits then clearIndexes() end
-if takesJobs then call('ZADD', WORKERS, now + (isIdle and 4 * LONGEST_SLEEP_MS or PRESENT_MS), worker)
-elseif worker then mayHaveWork = call('ZREM', WORKERS, worker) == 1 or mayHaveWork end
-call('ZREMRANGEBYSCORE', WORKERS, 0, now)
-if not isIdle then callRoll() end
+notePresence(noneWaits and countActive() == 0)
 
-local oldest = now
-local function consider(id)
-  local timestamp = id and tonumber(call('HGET', base .. id, ADDED_AT))
-  if timestamp and timestamp < oldest then oldest = timestamp end
-end
-if not noneWaits then
-  for rank = 1, LOWEST do consider(waiterAt(arrivalsKey(rank), 0)) end
-  for _, id in pairs({ firstsInLine() }) do consider(id) end
-end
-local stalledMs = now - math.max(oldest, tonumber(shared[3]) or 0)
+local oldest = noneWaits and now or oldestReadyTime()
+local stalledMs = now - math.max(oldest, tonumber(lastStartAt) or 0)
 return answer({ now - oldest, stalledMs, call('ZCARD', WORKERS), math.ceil(sleepMs) })
 `;
 
@@ -153,15 +246,16 @@ export type QueueScripts = ReturnType<typeof queueScripts>;
 
 /** Each works on one queue. Its own arguments start at ARGV[2], and it returns `answer(details)`. */
 export function queueScripts({ adds, removals }: BullMqScripts) {
-  const start = BULLMQ_READS + BULLMQ_WRITES + removals + STATE + INDEXES + ORDER + RESULTS;
+  const start = BULLMQ_READS + BULLMQ_WRITES + removals + STATE + LINE + RESULTS;
   const script = (body: string) => new RedisScript(start + body);
   return {
-    add: script(adds + ADD),
+    add: script(adds + STORE + ADD),
+    report: script(adds + STORE + REPORT),
     lookUp: script(LOOK_UP),
     listFailed: script(LIST_FAILED),
     readFailed: script(READ_FAILED),
     withdraw: script(WITHDRAW),
-    report: script(REPORT),
+    slot: script(SLOT),
     upkeep: script(UPKEEP),
   };
 }

@@ -8,24 +8,38 @@ const PRESENT_MS = 3000;
 export const STATE = `
 local queue = cjson.decode(ARGV[1])
 local OWN, IDEMPOTENT = base .. 'bw1:', base .. 'idem1:'
-local SHARED, WORKERS, PARKED = OWN .. 'state', OWN .. 'workers', OWN .. 'parked'
+local SHARED, WORKERS = OWN .. 'state', OWN .. 'workers'
+-- Jobs that wait for room in maxDepth, for their time, and for a slot of their key.
+local PARKED, LATER, HELD = OWN .. 'parked', OWN .. 'later', OWN .. 'held'
+-- Active jobs that wait without a slot, and those whose wait is over and who need one again.
+local LENT, RETURNING = OWN .. 'lent', OWN .. 'returning'
 local NORMAL, LOWEST, MOST_AT_ONCE, PRESENT_MS = 3, 4, 1000, ${PRESENT_MS}
 
-local shared = call('HMGET', SHARED, 'ranked', 'meanRunMs', 'startedAt')
-local ranked = shared[1]
-local paused, concurrency = pausedAndConcurrency()
-concurrency = tonumber(concurrency) or queue.concurrency
+local ranked, meanRunMs, lastStartAt = unpack(call('HMGET', SHARED, 'ranked', 'meanRunMs', 'startedAt'))
+-- BullMQ starts a job only while fewer than mostActive are active.
+local paused, mostActive = pausedAndConcurrency()
+mostActive = tonumber(mostActive) or queue.concurrency
 local retired = {}
 local mayHaveWork, mustWake = false, false
+
+local function firstOf(key) return call('ZRANGE', key, 0, 0)[1] end
+local function scoreAt(key, position) return tonumber(call('ZRANGE', key, position, position, 'WITHSCORES')[2]) end
+local function countDepth() return countWaiting() + call('ZCARD', HELD) end
+local function countSlotless() return call('SCARD', LENT) + call('SCARD', RETURNING) end
+
+-- A job that lends its slot stays active, so BullMQ must allow one more.
+local function applyConcurrency()
+  mostActive = queue.concurrency + call('SCARD', LENT)
+  setConcurrency(mostActive)
+end
 
 local function attended()
   return not paused and call('ZCOUNT', WORKERS, now, '+inf') > 0
 end
 
--- Slots that a worker is about to fill. In a line of delayed jobs they would make no room.
+-- Slots that a worker is about to fill.
 local function spareSlots()
-  if queue.maxDepth > 0 and hasDelayed() then return 0 end
-  return attended() and math.max(concurrency - countRunning(), 0) or 0
+  return attended() and math.max(mostActive - countActive(), 0) or 0
 end
 
 -- The workers of an empty queue send nothing. Now that there is work, each must show it is alive.
@@ -36,11 +50,18 @@ local function callRoll()
   end
 end
 
--- Ends every script: wakes the workers, and gives the figures and what the script has to say.
+-- Ends every script: wakes the workers, and gives a \`Reply\`.
 local function answer(details)
-  local running, depth, ready = countRunning(), countWaiting()
-  ready = mayHaveWork and not paused and math.min(concurrency - running, ready) or 0
-  if ready > 0 or mustWake then call('PUBLISH', OWN .. 'wake', ready) end
-  return { depth, call('ZCARD', PARKED), running, shared[2] or '0', retired, details }
+  local active, due = countActive(), countDueBy(now)
+  local startable = paused and 0 or math.max(math.min(mostActive - active, countInLine() + due), 0)
+  if mustWake or (mayHaveWork and startable > 0) then call('PUBLISH', OWN .. 'wake', startable) end
+  local nextDueAt = scoreAt(LATER, 0)
+  return {
+    { countDepth(), call('ZCARD', PARKED), countDelayed() - due, active, countSlotless(), startable },
+    meanRunMs or '0',
+    nextDueAt and math.max(nextDueAt - now, 0) or -1,
+    retired,
+    details,
+  }
 end
 `;

@@ -12,7 +12,7 @@ it('gives a caller 10 s by default, and an accepted job no limit', async () => {
   const refusedAt = call().catch(() => clock.now());
   await clock.advance('1d');
   expect(await refusedAt).toBe(13_000);
-  expect(await queue.job(jobId)).toEqual({ state: 'waiting' });
+  expect(await queue.job(jobId)).toEqual({ state: 'waiting', attempts: 0 });
 });
 
 it('expires ten thousand waiters each on time, from one timer', async () => {

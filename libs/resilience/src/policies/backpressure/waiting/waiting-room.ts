@@ -52,6 +52,10 @@ export class WaitingRoom<W extends Waiter<W>> {
     return lead > 1 ? longest.last : undefined;
   }
 
+  sizeOf(tenant: string): number {
+    return this.queues.reduce((size, queue) => size + (queue.lineOf(tenant)?.size ?? 0), 0);
+  }
+
   *oldestOfEachLine(): Iterable<W> {
     for (const queue of this.queues) yield* queue.oldestOfEachLine();
   }
