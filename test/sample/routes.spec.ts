@@ -114,6 +114,35 @@ describe.each(ADAPTERS)('the sample on %s', (adapter) => {
     expect(answers.map(({ status }) => status)).toEqual([200, 404, 404]);
   });
 
+  it('keeps webhooks for a broken endpoint, serves the other, and cancels one', async () => {
+    const setCrm = (mode: string) => sample.call('PUT /demo/endpoints/crm', { json: { mode } });
+    const send = async (endpoint: string, rest = {}) => {
+      const json = { endpoint, event: 'order.paid', ...rest };
+      const { status, body } = await sample.call('POST /webhooks', { json });
+      expect(status).toBe(202);
+      return `/webhooks/${body.jobId}`;
+    };
+    const until = (path: string, view: Record<string, unknown>) =>
+      eventually(async () => expect((await sample.call(`GET ${path}`)).body).toMatchObject(view));
+
+    await setCrm('failing');
+    const failing = await send('crm');
+    const progress = { lastStatus: 500 };
+    await until(failing, { state: 'waiting', progress, nextRunAt: expect.any(Number) });
+    const delivered = await send('billing');
+    await until(delivered, { state: 'completed', attempts: 1 });
+    const later = await send('billing', { delaySeconds: 600 });
+    const headers = { 'x-api-key': 'demo-premium' };
+    expect((await sample.call(`DELETE ${later}`, { headers })).status).toBe(404);
+    expect((await sample.call(`DELETE ${later}`)).body).toEqual({
+      state: 'cancelled',
+      attempts: 0,
+    });
+    expect((await sample.call(`DELETE ${delivered}`)).status).toBe(409);
+    await setCrm('healthy');
+    await until(failing, { state: 'completed', progress: { lastStatus: 200 } });
+  });
+
   it('has no dashboard actions without a password', async () => {
     const json = { action: 'ban', address: '203.0.113.1' };
     expect((await sample.call('POST /dashboard', { json })).status).toBe(404);

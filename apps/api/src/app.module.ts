@@ -18,6 +18,10 @@ import { DemoController } from './payments/demo.controller.js';
 import { PaymentsController } from './payments/payments.controller.js';
 import { PaymentsService } from './payments/payments.service.js';
 import { Upstream } from './payments/upstream.js';
+import { DemoEndpointsController } from './webhooks/demo-endpoints.controller.js';
+import { Endpoints } from './webhooks/endpoints.js';
+import { WebhooksController } from './webhooks/webhooks.controller.js';
+import { WebhooksService } from './webhooks/webhooks.service.js';
 
 /** Starts a chat provider, unless the instance is to share another's. */
 async function findProvider(config: Config): Promise<string> {
@@ -34,18 +38,22 @@ async function findProvider(config: Config): Promise<string> {
     AuthController,
     PaymentsController,
     ExportsController,
+    WebhooksController,
     ChatController,
     HealthController,
   ],
   providers: [
     PaymentsService,
     Upstream,
+    WebhooksService,
+    Endpoints,
     AssistantService,
     { provide: PROVIDER_URL, useFactory: findProvider, inject: [CONFIG] },
   ],
 })
 export class AppModule {
   static forRoot(config: Config): DynamicModule {
+    const durable = config.redisUrl !== undefined;
     return {
       module: AppModule,
       global: true,
@@ -55,7 +63,7 @@ export class AppModule {
           prefix: 'sample',
           trustProxy: config.trustProxy,
           shutdownDelay: config.shutdownDelay,
-          queues: { exports: { durable: config.redisUrl !== undefined } },
+          queues: { exports: { durable }, webhooks: { durable } },
           // Above the default, since a demo shares its cores with the tool that floods it.
           overload: { maxEventLoopDelay: '250ms' },
           http: {
@@ -72,7 +80,7 @@ export class AppModule {
         ),
         JwtModule.register({ secret: config.jwtSecret, signOptions: { expiresIn: '1h' } }),
       ],
-      controllers: config.isProduction ? [] : [DemoController],
+      controllers: config.isProduction ? [] : [DemoController, DemoEndpointsController],
       providers: [{ provide: CONFIG, useValue: config }],
       exports: [CONFIG],
     };

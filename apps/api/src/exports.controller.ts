@@ -10,14 +10,11 @@ import {
 } from '@nestjs/swagger';
 import { IsInt, Max, Min } from 'class-validator';
 import { Backpressure, QueueRegistry } from 'nestjs-breakwater';
-import { Identified, type CallerRequest } from './auth/identify.guard.js';
+import { Identified, ownerOf, type CallerRequest } from './auth/identify.guard.js';
 
 const ROWS_A_PAGE = 1000;
 /** Stands for a slow query, so that a few calls with curl fill the queue. */
 const PAGE_MS = 500;
-
-/** Callers with no token or API key share one owner. */
-const ownerOf = ({ user }: CallerRequest) => user?.id ?? 'anonymous';
 
 class Export {
   @ApiProperty({ example: 100 })

@@ -7,7 +7,7 @@ import { afterAll, afterEach, beforeAll, describe, expect, it, jest } from '@jes
 import { BullModule, getQueueToken } from '@nestjs/bullmq';
 import { Controller, Get, Logger, Module } from '@nestjs/common';
 import { APP_GUARD, NestFactory } from '@nestjs/core';
-import { ResilienceModule } from 'nestjs-breakwater';
+import { QueueRegistry, ResilienceModule } from 'nestjs-breakwater';
 import { ADAPTERS, bootApp } from '../../support/app.js';
 import { writeExamples } from '../../support/examples.js';
 import { send, statusesOf } from '../../support/http-client.js';
@@ -137,6 +137,32 @@ it('two instances keep to the limits of a provider, and outlast its 429', async 
     expect(arrivals.at(-1) - arrivals[0]).toBeGreaterThan(1500);
   } finally {
     provider.close().closeAllConnections();
+  }
+});
+
+it('a webhook that its endpoint turns away waits as long as it asks, and can be cancelled', async () => {
+  const endpoints = createServer(({ url }, response) =>
+    response.writeHead(url === '/up' ? 204 : 503, { 'retry-after': 600 }).end(),
+  );
+  await once(endpoints.listen(0, '127.0.0.1'), 'listening');
+  try {
+    const { OutgoingWebhooks } = await recipe('outgoing-webhooks');
+    const app = await bootApp({ providers: [OutgoingWebhooks], resilience: onRedis() });
+    const queue = app.get(QueueRegistry).get('outgoing-webhooks');
+    const asker = { owner: 'acme' };
+    const deliver = async (path: string, view: Record<string, unknown>) => {
+      const url = `http://127.0.0.1:${(endpoints.address() as AddressInfo).port}${path}`;
+      const delivery = { customerId: 'acme', url, event: { id: 'e1', type: 'order.paid' } };
+      const { jobId } = await app.get(OutgoingWebhooks).deliver(delivery);
+      await eventually(async () => expect(await queue.job(jobId, asker)).toMatchObject(view));
+      return jobId;
+    };
+    const waiting = await deliver('/down', { state: 'waiting', progress: { lastStatus: 503 } });
+    expect((await queue.job(waiting, asker)).nextRunAt).toBeGreaterThan(Date.now() + 500_000);
+    await deliver('/up', { state: 'completed' });
+    expect(await queue.cancel(waiting, asker)).toBe(true);
+  } finally {
+    endpoints.close().closeAllConnections();
   }
 });
 

@@ -23,6 +23,9 @@ export interface CallerRequest {
   user?: Caller;
 }
 
+/** Whose jobs a caller may see. Callers with no token or API key share one owner. */
+export const ownerOf = ({ user }: CallerRequest) => user?.id ?? 'anonymous';
+
 /** Lets everybody in, and sets `request.user` only for a key or token that it could verify. */
 @Injectable()
 export class IdentifyGuard implements CanActivate {

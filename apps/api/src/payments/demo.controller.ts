@@ -3,7 +3,7 @@ import { ApiBadRequestResponse, ApiOkResponse, ApiOperation, ApiProperty } from 
 import { IsIn } from 'class-validator';
 import { Upstream, UPSTREAM_MODES, type UpstreamMode } from './upstream.js';
 
-class UpstreamChange {
+export class UpstreamChange {
   @ApiProperty({ enum: UPSTREAM_MODES })
   @IsIn(UPSTREAM_MODES)
   mode!: UpstreamMode;
