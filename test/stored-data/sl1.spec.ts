@@ -6,6 +6,9 @@ import { eventually } from '../support/wait.js';
 
 /** Another instance that has the one slot, and a waiter. */
 const stored = JSON.parse(readFileSync(new URL('sl1.json', import.meta.url), 'utf8'));
+const { uncollectedSlot } = JSON.parse(
+  readFileSync(new URL('fleet1.json', import.meta.url), 'utf8'),
+);
 const formOf = (member: string) =>
   member.replace(/\d{13,}|[\w-]{9,}/g, (text) => `<${text.length}>`);
 
@@ -36,7 +39,7 @@ describe('shared slots in the format sl1', () => {
     const written = (await client.zrange(stored.key, '0', '-1')).filter(
       (member) => !stored.members.includes(member),
     );
-    expect(written.map(formOf)).toEqual(['! <12> <13>', formOf(waiting)]);
+    expect(written.map(formOf)).toEqual(['! <12> <13>', formOf(uncollectedSlot), formOf(waiting)]);
 
     await client.zrem(stored.key, held);
     await eventually(() => expect(messages).toEqual([stored.message]));

@@ -71,7 +71,8 @@ export function fleetRig(
   const instances = Array.from({ length: size }, () =>
     limiterRig(policies, { clock, redis: redis && withVirtualTime(redis, prefix, clock) }),
   );
-  const isBusy = () => instances.some(({ limits }) => (limits as any).store.batcher?.busy);
+  const isBusy = () =>
+    instances.some(({ limits: { store } }: any) => store.sender?.busy || store.redis?.running);
   const settle = async () => {
     do await nextTurn();
     while (isBusy());

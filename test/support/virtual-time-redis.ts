@@ -1,4 +1,5 @@
 import type { Clock } from '../../libs/resilience/src/core/clock.js';
+import { Presence } from '../../libs/resilience/src/redis/presence.js';
 import type { RedisConnection } from '../../libs/resilience/src/redis/redis-connection.js';
 import { RedisScript } from '../../libs/resilience/src/redis/redis-script.js';
 
@@ -8,7 +9,7 @@ for _, key in ipairs(KEYS) do
   local expiry = real('HGET', 'expiries', key)
   if expiry and tonumber(expiry) <= now then real('DEL', key) real('HDEL', 'expiries', key) end
 end
-local redis = { call = function(command, ...)
+local redis = { pcall = redis.pcall, call = function(command, ...)
   local key, ttl, value = ...
   if command == 'DEL' then real('HDEL', 'expiries', key) end
   if command == 'PTTL' then return (real('HGET', 'expiries', key) or now) - now end
@@ -32,17 +33,25 @@ export function leapingClock() {
 
 /** Runs scripts in a real Redis, but with their time and their keys' expiry taken from `clock`. */
 export function withVirtualTime(redis: RedisConnection, prefix: string, clock: Clock, own = clock) {
-  let wrapped: RedisScript;
-  return Object.assign(Object.create(redis), {
+  const wrapped = new Map<RedisScript, RedisScript>();
+  const virtual = Object.assign(Object.create(redis), {
     prefix,
+    /** The scripts in flight. */
+    running: 0,
     clock: own,
     deadline: (ms: number) => clock.date() + ms,
     run(script: RedisScript, keys: string[], args: string[]) {
-      wrapped ??= new RedisScript(inVirtualTime(script.body));
-      return redis.run(wrapped, keys, [...args, clock.date()]).catch((error) => {
-        console.error(error);
-        throw error;
-      });
+      if (!wrapped.has(script)) wrapped.set(script, new RedisScript(inVirtualTime(script.body)));
+      virtual.running++;
+      return redis
+        .run(wrapped.get(script), keys, [...args, clock.date()])
+        .catch((error) => {
+          console.error(error);
+          throw error;
+        })
+        .finally(() => virtual.running--);
     },
-  }) as RedisConnection;
+  });
+  virtual.presence = new Presence(virtual);
+  return virtual as RedisConnection & { running: number };
 }

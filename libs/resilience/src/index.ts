@@ -27,6 +27,7 @@ export {
   type CircuitState,
   type ControlEvent,
   type FailureEvent,
+  type UnrecordedEvent,
   type JobEvent,
   type RetryEvent,
   type RefusalEvent,

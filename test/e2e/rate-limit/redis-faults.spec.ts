@@ -143,7 +143,7 @@ it('charges an actual cost locally if Redis fails after the estimate', async () 
   await server.kill();
   await app.becomes(false);
   await reservation.settle(9);
-  expect(await app.limiter.consume('local', 'ann')).toMatchObject({ allowed: false, used: 8 });
+  expect(await app.limiter.consume('local', 'ann')).toMatchObject({ allowed: false, used: 9 });
 });
 
 it('notices a dead connection with no traffic, and replaces it', async () => {

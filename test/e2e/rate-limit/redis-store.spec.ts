@@ -13,10 +13,8 @@ const FIVE = { rule: { limit: 5, window: '1m' } };
 
 async function instance(policies, options = {}) {
   const { redis } = await connect(server.url);
-  return {
-    ...limiterRig(policies, { redis, ...options }),
-    scriptCalls: jest.spyOn(redis, 'run').mock.calls,
-  };
+  const rig = limiterRig(policies, { redis, ...options });
+  return { ...rig, scriptCalls: jest.spyOn(redis, 'run').mock.calls };
 }
 
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
@@ -157,7 +155,7 @@ describe('a known refusal', () => {
 
 describe("consistency 'eventual'", () => {
   const eventual = (algorithm = 'sliding-window') => ({
-    rule: { algorithm, limit: 200, window: '1d', consistency: 'eventual' },
+    rule: { algorithm, limit: 200, window: '1h', consistency: 'eventual' },
   });
 
   it.each(['sliding-window', 'sliding-log', 'fixed-window', 'token-bucket'])(

@@ -72,6 +72,57 @@ describe.each(['memory', 'redis'])('waiting in %s', (store) => {
     expect(ranAt(calls)).toEqual([0, 1000, 1000, 1000, 2000]);
   });
 
+  it('serves by priority, and in order within one', async () => {
+    const { start, advance } = await rig(ONE_A_SECOND);
+    const calls = [];
+    for (const priority of ['low', 'low', 'normal', 'critical', 'high', 'normal']) {
+      calls.push(start(ANN, { priority }));
+      await advance(10);
+    }
+    await advance(5000);
+    expect(ranAt(calls)).toEqual([0, 5000, 3000, 1000, 2000, 4000]);
+  });
+
+  it('refuses a waiter who has been overtaken for too long, before its wait is over', async () => {
+    const { start, advance } = await rig({ rule: { limit: 1, window: '1s', wait: '3s' } });
+    const [, overtaken] = times(2, () => start(ANN));
+    await advance(10);
+    times(9, () => start(ANN, { origin: 'job', priority: 'high' }));
+    await advance(3000);
+    expect(overtaken.refusedAt).toBeLessThanOrEqual(3000);
+  });
+
+  it("pauses only the tenant that was told to stay away, though its jobs wait in everybody's line", async () => {
+    const { start, advance, limits, charge } = await rig({
+      own: { limit: 100, window: '1s', wait: '5s' },
+      total: { limit: 2, window: '1s', wait: '5s' },
+    });
+    const usesOf = (tenant): [string, string][] => [
+      ['own', tenant],
+      ['total', '*'],
+    ];
+    const jobs = times(8, () => start(usesOf('ann'), { origin: 'job' }));
+    await advance(10);
+    limits.pause([charge('own', 'ann'), charge('total', '*')], 3_600_000);
+    await advance(10);
+    const other = start(usesOf('bob'));
+    await advance(3000);
+    expect(other.ranAt).toBe(1000);
+    expect(jobs.filter((job) => 'ranAt' in job)).toHaveLength(2);
+  });
+
+  it("lets one call a minute through a provider's long pause, and none through a block", async () => {
+    const { start, advance, limits, limiter, charge } = await rig({
+      rule: { limit: 100, window: '1s', wait: '10s' },
+    });
+    limits.pause([charge('rule', 'ann')], 86_400_000);
+    await limiter.block('rule', 'bob', '1d');
+    const jobs = times(3, () => start(ANN, { origin: 'job' }));
+    const blocked = start([['rule', 'bob']], { origin: 'job' });
+    await advance(130_000, 1000);
+    expect(ranAt([...jobs, blocked])).toEqual([60_000, 120_000, undefined, undefined]);
+  });
+
   it('refuses at once a cost that can never fit', async () => {
     const { start, advance } = await rig(ONE_A_SECOND);
     const calls = [start([['rule', 'ann', 2]], { origin: 'job' }), start(ANN)];
@@ -203,6 +254,7 @@ describe.each(['memory', 'redis'])('waiting in %s', (store) => {
     const calls = times(3, () => start(ANN));
     await advance(0);
     await limits.close();
+    (limits as any).store.presence?.close();
     await advance(0);
     expect(calls.map(({ error }) => error?.code)).toEqual([
       undefined,
@@ -273,16 +325,44 @@ describe('a line across instances', () => {
   const fleet = async (policies) =>
     fleetRig(policies, (await connect(server.url)).redis, { size: 2 });
 
-  it("is held up only briefly by a dead instance's waiters", async () => {
-    const { start, advance, instances } = await fleet(ONE_A_SECOND);
-    times(3, () => start(ANN, { on: 1 }));
+  it("is held up for about a second by a dead instance's 1,400 waiters", async () => {
+    const { start, advance, instances } = await fleet({
+      rule: { limit: 50, window: '1s', wait: '1m' },
+    });
+    times(1450, () => start(ANN, { on: 1 }));
     await advance(0);
-    (instances[1].limits as any).store.take = () => new Promise(() => {});
-    const call = start(ANN);
-    await advance(4000);
-    // The last of their leases ends half a second after its turn.
-    expect(call.ranAt).toBeGreaterThanOrEqual(2500);
-    expect(call.ranAt).toBeLessThanOrEqual(3000);
+    const { store } = instances[1].limits as any;
+    store.take = () => new Promise(() => {});
+    store.presence.close();
+    const calls = times(50, () => start(ANN));
+    await advance(1500, 50);
+    expect(ranAt(calls)).toEqual(times(50, () => 1000));
+  });
+
+  it('costs Redis the same with 3,000 waiters as with 100', async () => {
+    const commandsWith = async (waiters: number) => {
+      const { start, advance } = await fleet({ rule: { limit: 2, window: '1s', wait: '1h' } });
+      const calls = times(waiters, (index) => start(ANN, { on: index % 2 }));
+      await advance(0);
+      await server.client.config('RESETSTAT');
+      await advance(12_000, 250);
+      expect(calls.filter((call) => 'ranAt' in call)).toHaveLength(26);
+      return Number(/total_commands_processed:(\d+)/.exec(await server.client.info('stats'))[1]);
+    };
+    const [few, many] = [await commandsWith(100), await commandsWith(3000)];
+    expect(many / few).toBeLessThan(1.2);
+  });
+
+  it("serves a critical call before another instance's jobs", async () => {
+    const { start, advance } = await fleet({ rule: { limit: 5, window: '1s', wait: '1s' } });
+    times(200, () => start(ANN, { on: 1, origin: 'job', priority: 'low' }));
+    const calls = [];
+    for (let index = 0; index < 20; index++) {
+      await advance(300, 100);
+      calls.push(start(ANN, { priority: 'critical' }));
+    }
+    await advance(1000, 100);
+    expect(calls.filter((call) => 'ranAt' in call)).toHaveLength(20);
   });
 
   it("closes the gaps that another instance's leavers make", async () => {

@@ -92,8 +92,30 @@ export interface FailureEvent {
   error: unknown;
 }
 
+/** Metered usage that never reached Redis, and that this instance has given up. */
+export interface UnrecordedEvent {
+  type: 'unrecorded';
+  policy: string;
+  reason: string;
+  usage: {
+    /** An address, a user's id, or a digest of any other key. */
+    client: string;
+    /** Negative for a refund. */
+    permits: number;
+    /** False if a reply was lost, so that Redis may have the right count after all. */
+    isCertain: boolean;
+  }[];
+}
+
 export type ResilienceEvent =
-  RefusalEvent | CircuitEvent | StoreEvent | RetryEvent | JobEvent | ControlEvent | FailureEvent;
+  | UnrecordedEvent
+  | RefusalEvent
+  | CircuitEvent
+  | StoreEvent
+  | RetryEvent
+  | JobEvent
+  | ControlEvent
+  | FailureEvent;
 
 interface Listener {
   next?(event: ResilienceEvent): void;

@@ -2,6 +2,8 @@ import slotOf from 'cluster-key-slot';
 import type { RedisOptions } from 'ioredis';
 import { SystemClock, type Clock } from '../core/clock.js';
 import type { Environment } from '../core/environment.js';
+import { EvictionWatch } from './eviction-watch.js';
+import { Presence } from './presence.js';
 import {
   hidePassword,
   keyPrefixOf,
@@ -48,6 +50,13 @@ export class RedisConnection {
   readonly timeoutMs: number;
   /** Real time, which passes in Redis whatever clock the app runs on. */
   readonly clock: Clock = new SystemClock();
+  /** Who else uses this Redis. */
+  readonly presence: Presence;
+  /** When it last lost Redis, or a node of it, by `clock`. */
+  lostAt: number | undefined;
+  readonly eviction = new EvictionWatch(this, (warning) => {
+    this.context.events.failed(this.settings.store, new Error(warning));
+  });
   private readonly recoveryListeners = new Set<() => void>();
   private readonly refusals = new RedisRefusals((reason) => {
     const words = this.link ? hidePassword(reason, this.link.client) : reason;
@@ -77,6 +86,7 @@ export class RedisConnection {
   ) {
     this.prefix = keyPrefixOf(settings.target) + settings.prefix;
     this.timeoutMs = settings.timeoutMs;
+    this.presence = new Presence(this);
   }
 
   get available(): boolean {
@@ -120,7 +130,7 @@ export class RedisConnection {
 
   status(): StoreStatus {
     const { available, errors, settings, link } = this;
-    const reason = available ? this.refusals.reason : this.outageReason;
+    const reason = available ? (this.refusals.reason ?? this.eviction.warning) : this.outageReason;
     const status = { store: settings.store, state: available ? 'up' : 'down', errors } as const;
     return reason && link ? { ...status, reason: hidePassword(reason, link.client) } : status;
   }
@@ -137,6 +147,8 @@ export class RedisConnection {
   }
 
   async close(): Promise<void> {
+    if (this.available) await this.presence.leave();
+    this.presence.close();
     this.state = 'closed';
     this.endStart?.();
     this.endIdentifying?.();
@@ -229,7 +241,10 @@ export class RedisConnection {
         up: this.change.bind(this, 'up'),
         down: this.change.bind(this, 'down'),
         // A node that fails over between two calls causes no outage, and may still lose writes.
-        nodeLost: this.recovered.bind(this),
+        nodeLost: () => {
+          this.lostAt = this.clock.now();
+          this.recovered();
+        },
         watch: this.reportRefusals,
       }));
     }));
@@ -277,6 +292,7 @@ export class RedisConnection {
     this.endStart?.();
     const { store } = this.settings;
     if (state === 'down') {
+      if (before === 'up') this.lostAt = this.clock.now();
       this.context.events.emit({ type: 'store', store, state, reason });
       return;
     }

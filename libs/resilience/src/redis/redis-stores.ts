@@ -30,6 +30,7 @@ export class RedisStores implements LifecycleHooks {
 
   async start(): Promise<void> {
     await Promise.all(this.all.map((store) => store.start()));
+    await this.redis?.presence.start();
   }
 
   async close(): Promise<void> {

@@ -1,4 +1,5 @@
 import { performance } from 'node:perf_hooks';
+import type { Clock } from '../core/clock.js';
 import type { RedisClient } from './redis-clients.js';
 import type { RedisScript, ScriptReply } from './redis-script.js';
 import { explainFailure, RedisUnavailableError } from './redis-unavailable.error.js';
@@ -10,6 +11,22 @@ export interface ScriptRequest {
   readonly keys: readonly string[];
   readonly args: readonly ScriptArgument[];
   readonly timeoutMs: number;
+}
+
+/** A connection, as its own parts see it. */
+export interface ScriptRunner {
+  readonly prefix: string;
+  readonly clock: Clock;
+  readonly available: boolean;
+  readonly lostAt: number | undefined;
+  isDownAt(key: string): boolean;
+  run(
+    script: RedisScript,
+    keys: readonly string[],
+    args: readonly ScriptArgument[],
+  ): Promise<unknown>;
+  onRecovery(listener: () => void): unknown;
+  subscribe(channel: string, listener: () => void, catchUp: () => void): unknown;
 }
 
 /** One Redis server's clock, as learnt from its replies. It errs early, so deadlines do too. */

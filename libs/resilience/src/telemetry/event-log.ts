@@ -12,6 +12,7 @@ import {
   stateAfter,
   subjectOf,
   summary,
+  unrecordedEntry,
   type Change,
 } from './log-entries.js';
 
@@ -80,6 +81,10 @@ export class EventLog {
       case 'failure':
         this.counts.addFailure(event);
         if (this.errors.admits(event.source)) this.logger.error(errorEntry(event));
+        break;
+      case 'unrecorded':
+        // No budget holds it back: it is the only record of usage that someone may bill for.
+        this.logger.error(unrecordedEntry(event));
         break;
       case 'control':
         if (this.controls.admits(event.action)) this.logger.warn(controlEntry(event));

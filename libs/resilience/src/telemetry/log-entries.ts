@@ -5,6 +5,7 @@ import type {
   JobEvent,
   RefusalEvent,
   StoreEvent,
+  UnrecordedEvent,
 } from '../core/events.js';
 import { errorText } from './error-text.js';
 import type { HeldBack } from './log-budget.js';
@@ -67,6 +68,14 @@ export function errorEntry(event: JobEvent | FailureEvent): LogEntry {
 export function lostJobsEntry(policy: string, jobIds: readonly string[]): LogEntry {
   const message = `${jobIds.length} more jobs of queue ${policy} never ran`;
   return { message, event: 'jobs-lost', policy, jobIds };
+}
+
+export function unrecordedEntry(event: UnrecordedEvent): LogEntry {
+  const amounts = event.usage.map(
+    ({ client, permits, isCertain }) => `${isCertain ? '' : 'perhaps '}${permits} for ${client}`,
+  );
+  const what = `Usage of ${event.policy} was not recorded, since ${event.reason}`;
+  return entryOf(`${what}: ${amounts.join(', ')}`, event);
 }
 
 const HELD_BACK = {

@@ -4,7 +4,7 @@ import { fieldsOf, type Fields } from './error-fields.js';
 import { verdictOn } from './error-verdict.js';
 
 /** A day: longer than any pause worth keeping, and short enough for a timer. */
-const LONGEST_PAUSE_MS = 86_400_000;
+export const LONGEST_PAUSE_MS = 86_400_000;
 const MILLISECOND_HEADERS = [
   'retry-after-ms',
   'x-ms-retry-after-ms',
@@ -18,13 +18,19 @@ const TIME_OF_DAY = /\d\d:\d\d:\d\d/;
 const ASCTIME = /:\d\d \d{4}$/;
 
 /** `fetch`, axios and gRPC have a `get` method; Node's own client has a plain object. */
-function readHeader(headers: object, name: string): string {
+export function readHeader(headers: object, name: string): string {
   const found: unknown =
     'get' in headers && typeof headers.get === 'function'
       ? (headers as Headers).get(name)
       : Object.entries(headers).find(([key]) => key.toLowerCase() === name)?.[1];
   const value: unknown = Array.isArray(found) ? found[0] : found;
   return typeof value === 'string' || typeof value === 'number' ? String(value).trim() : '';
+}
+
+/** Some servers give the moment itself, in seconds or milliseconds since 1970. No wait is 30 years long. */
+export function msFromSeconds(seconds: number): number {
+  if (seconds < 1e9) return seconds * 1000;
+  return (seconds < 1e12 ? seconds * 1000 : seconds) - Date.now();
 }
 
 function askedByHeaders(headers: unknown): number | undefined {
@@ -35,7 +41,7 @@ function askedByHeaders(headers: unknown): number | undefined {
   }
   const text = readHeader(headers, 'retry-after');
   const seconds = NUMBER.exec(text);
-  if (seconds) return Number(seconds[0]) * 1000;
+  if (seconds) return msFromSeconds(Number(seconds[0]));
   // `Date.parse` finds a date in almost any text that holds a number.
   if (!TIME_OF_DAY.test(text)) return undefined;
   return Date.parse(ASCTIME.test(text) ? `${text} GMT` : text) - Date.now();

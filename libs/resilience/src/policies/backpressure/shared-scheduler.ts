@@ -93,7 +93,7 @@ export class SharedScheduler extends Scheduler implements ClaimListener<QueueEnt
   protected override hasSlot(pool: SlotPool): boolean {
     const { onStoreError } = this.settings;
     if (this.paused || !this.shared.isDown || onStoreError === 'deny') return false;
-    return onStoreError === 'allow' || super.hasSlot(pool);
+    return onStoreError === 'allow' || pool.running < this.shared.shareOf(pool.limit);
   }
 
   protected override seat(entry: QueueEntry, now: number, inFront: boolean): void {

@@ -1,6 +1,7 @@
 import type { Clock } from '../../core/clock.js';
-import type { MaybePromise } from '../../core/maybe-promise.js';
 import type { PolicyIdentity } from '../../core/policy.js';
+import { portionOf } from '../../redis/presence.js';
+import type { Calendar } from './algorithms/calendar.js';
 import type { MostRefused } from './most-refused.js';
 import type { RateLimitDecision } from './rate-limit.options.js';
 import { capacityOf, type RateLimitSettings } from './rate-limit.settings.js';
@@ -18,13 +19,13 @@ export interface QuotaStore {
    */
   take(charges: readonly Charge[]): Promise<void> | undefined;
   /** Fulfils when nothing is left to send. */
-  flush?(): Promise<void>;
+  close?(): Promise<void>;
 }
 
 /** One policy's quotas in a store. A key may hold a secret: the store makes it safe to keep. */
 export interface Quotas {
   /** Makes a change, and sets the decision that a call of cost 1 would then get. */
-  adjust(charge: Charge, adjustment: Adjustment): MaybePromise<void>;
+  adjust(charge: Charge, adjustment: Adjustment): Promise<void>;
   /** Whether it knows, without asking or changing anything, that the charge is refused. */
   stillRefuses(charge: Charge): boolean;
   leaveLine(charge: Charge): void;
@@ -44,13 +45,28 @@ export interface ChargeHolder {
 }
 
 export interface Adjustment {
-  /** `record` spends whether or not it fits. */
-  readonly action: 'peek' | 'record' | 'refund' | 'reset' | 'block' | 'unblock';
-  /** Permits, or the milliseconds of a block. */
+  /**
+   * `record` spends whether or not it fits. `pause` is a block that a provider asked for, and
+   * `follow` passes on what a provider said was left.
+   */
+  readonly action:
+    'peek' | 'record' | 'refund' | 'reset' | 'block' | 'unblock' | 'pause' | 'follow';
+  /** Permits, or the milliseconds for which a block or the provider's word holds. */
   readonly amount: number;
   /** For a refund. Default: the permits spent last. */
-  readonly chargedAt?: number;
+  readonly chargedAt?: number | undefined;
+  /** For `follow`: the number of the permit that was answered, and what was left after it. */
+  readonly serial?: number;
+  readonly remaining?: number;
 }
+
+/** The actions that pass on a provider's word, or withdraw it. */
+export const ADVISING_ACTIONS: ReadonlySet<string> = new Set([
+  'pause',
+  'follow',
+  'unblock',
+  'reset',
+]);
 
 export const NO_COUNTS = {
   allowed: 0,
@@ -76,8 +92,7 @@ export interface ChargedPolicy {
   readonly quotas: Quotas;
   readonly counts: RateLimitCounts;
   readonly mostRefused: MostRefused;
-  /** Under a calendar, the length of the present period. */
-  readonly windowMs: number;
+  readonly clock: Clock;
 }
 
 /** A leaky bucket gives a waiter its turn this early, so that asking for it delays nobody. */
@@ -92,6 +107,10 @@ export interface Turn {
   patienceMs: number;
   /** Its patience, plus some overtime for when it is in line, since its turn was an estimate. */
   readonly longestMs: number;
+  /** Its priority's place in `PRIORITIES`. */
+  readonly rank: number;
+  /** Whether the limit is a provider's, which the fleet must keep even without Redis. */
+  readonly isOutbound: boolean;
   /** Whether it takes a place, or only looks. */
   joins: boolean;
   /** Its place in Redis, and in memory; 0 for none. */
@@ -101,6 +120,10 @@ export interface Turn {
   rate: number;
   /** How much later than it was taken the permit counts from. */
   lagMs: number;
+  /** The number of its last permit, under a rule that follows its provider. */
+  serial: number;
+  /** Whether it goes in spite of the provider's word, to see if that still stands. */
+  isProbe: boolean;
 }
 
 /** One rule's part in one call. */
@@ -118,6 +141,12 @@ export class Charge {
   /** How long a leaky bucket holds the call. */
   delayMs = 0;
   turn: Turn | undefined = undefined;
+  /** The policy's, or one that starts at this customer's anchor. */
+  calendar: Calendar | undefined;
+  /** The part of the limit that it may use, while not the whole fleet is on Redis. */
+  portion = 1;
+  /** Whether its cost is an estimate. */
+  isMetered = false;
   /** Set until the call's result has corrected the cost. */
   actualCost: RateLimitSettings['actualCost'] = undefined;
   /** What it has among the open estimates. */
@@ -130,24 +159,35 @@ export class Charge {
     public cost: number,
   ) {
     const settings = (this.settings = policy.settings);
+    this.calendar = settings.calendar;
     // When only some calls count, a refusal may be due to calls that will be refunded.
     this.refusalBlocks = settings.blockMs > 0 && settings.count === 'all';
   }
 
   get capacity(): number {
-    return capacityOf(this.settings, this.limit);
+    return this.partOf(capacityOf(this.settings, this.limit));
   }
 
   get rate(): number {
-    return this.turn ? this.turn.rate : this.limit;
+    const { turn, limit, portion } = this;
+    const rate = turn ? turn.rate : limit;
+    return portion === 1 || limit === 0 ? rate : (rate * this.partOf(limit)) / limit;
+  }
+
+  /** The time in which a spent quota comes back whole. */
+  get refillMs(): number {
+    const { settings, limit } = this;
+    return Math.ceil(settings.windowMs * Math.max(1, limit && capacityOf(settings, limit) / limit));
   }
 
   get canEverFit(): boolean {
     return this.limit > 0 && this.cost <= this.capacity;
   }
 
+  /** Under a calendar, the length of the present period. */
   get windowMs(): number {
-    return this.policy.windowMs;
+    const period = this.calendar?.periodAt(this.policy.clock.date());
+    return period ? period.end - period.start : this.settings.windowMs;
   }
 
   get refuses(): boolean {
@@ -161,6 +201,13 @@ export class Charge {
 
   get retryAfterMs(): number {
     return this.decision?.retryAfterMs ?? 0;
+  }
+
+  /** The same charge on the same quota, with its whole limit, and not yet decided. */
+  copy(): Charge {
+    const { settings, calendar, turn } = this;
+    const copy = new Charge(this.policy, this.key, this.limit, this.cost);
+    return Object.assign(copy, { settings, calendar, turn });
   }
 
   hold(holder: ChargeHolder, now: number, delayMs: number): void {
@@ -178,5 +225,11 @@ export class Charge {
     if (!decision) return;
     decision.remaining += cost;
     decision.used -= cost;
+  }
+
+  /** A share has room for one call at least. */
+  private partOf(permits: number): number {
+    const { portion, cost } = this;
+    return portion === 1 ? permits : Math.max(portionOf(permits, portion), Math.min(cost, permits));
   }
 }

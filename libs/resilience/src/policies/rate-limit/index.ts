@@ -1,5 +1,7 @@
 export type {
+  BillingAnchor,
   CalendarWindow,
+  ProviderQuota,
   RateLimitAlgorithm,
   RateLimitDecision,
   RateLimitFunction,

@@ -28,16 +28,11 @@ export class RateLimitPolicy implements Policy<RateLimitSettings, RateLimitStats
     readonly identity: PolicyIdentity,
     public settings: RateLimitSettings,
     readonly quotas: Quotas,
-    private readonly clock: Clock,
+    readonly clock: Clock,
     private readonly onUpdate: () => void,
   ) {
     this.mostRefused = new MostRefused(clock);
     this.definedCost = settings.cost;
-  }
-
-  get windowMs(): number {
-    const period = this.settings.calendar?.periodAt(this.clock.date());
-    return period ? period.end - period.start : this.settings.windowMs;
   }
 
   update(settings: RateLimitSettings): void {

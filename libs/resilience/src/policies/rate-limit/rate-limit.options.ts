@@ -16,10 +16,11 @@ export type RateLimitKey =
   | RateLimitFunction<string | string[] | number | bigint | null | undefined>;
 
 /**
- * A window that resets at midnight, for every key at once.
+ * A window that resets at midnight for every key at once, or with each customer's billing cycle.
  *
  * @example
  * { calendar: 'month', timeZone: 'Europe/Paris' }
+ * { calendar: 'month', anchor: (request) => request.user.subscribedAt }
  */
 export interface CalendarWindow {
   calendar: CalendarUnit;
@@ -27,6 +28,22 @@ export interface CalendarWindow {
   timeZone?: string;
   /** Default: `'monday'`. */
   weekStart?: Weekday;
+  /**
+   * Where the billing cycle starts, or a function that gives each customer's. The 31st becomes a
+   * short month's last day. Default: the start of the calendar's own day, week or month.
+   */
+  anchor?: BillingAnchor | RateLimitFunction<BillingAnchor | null | undefined>;
+}
+
+/** A moment, as a `Date`, milliseconds or ISO text; or a date such as `'2026-01-31'`, for its midnight. */
+export type BillingAnchor = Date | number | string;
+
+/** What a provider's answer says of its quota. */
+export interface ProviderQuota {
+  /** Permits that were left after the call. */
+  remaining: Numeric;
+  /** When there are more: a time from now, or a date. */
+  reset: Duration | Date;
 }
 
 /** One rule: so many permits in a window, for each key. */
@@ -55,12 +72,18 @@ export interface RateLimitOptions {
   // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the result is the app's own
   actualCost?: (result: any) => Numeric | Promise<Numeric>;
   /**
-   * How long a call over the limit may wait for its permit, first come first served. One that
-   * cannot make it is refused at once. Default: none.
+   * How long a call over the limit may wait for its permit, by priority and then in order. One
+   * that cannot make it is refused at once. Default: none.
    */
   wait?: Duration;
-  /** The most calls that wait for one key, on one instance. Default: 10,000. */
+  /** The most calls that wait for one key at one priority, on one instance. Default: 10,000. */
   maxWaiters?: Numeric;
+  /**
+   * Also obeys what the provider's answers say is left, since other programs share the account.
+   * `true` reads the usual headers; a function gets the result or error. Needs `wait`. Default: `false`.
+   */
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the answer is the app's own
+  follow?: Flag | ((answer: any) => ProviderQuota | null | undefined);
   /** Names a client in `topRefused`. Default: its address or user id, or a digest of its key. */
   // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the arguments are the app's own
   label?: (...args: any[]) => string | number | null | undefined;

@@ -7,6 +7,7 @@ import {
   flag,
   oneOf,
   optionsObject,
+  readFlag,
   readFunction,
   readHeaderName,
   readWholeNumber,
@@ -17,41 +18,22 @@ import {
   type Schema,
 } from '../../core/option-schemas.js';
 import { isOptionsObject } from '../../core/policy-reference.js';
-import { Calendar, CALENDAR_UNITS, WEEKDAYS } from './algorithms/calendar.js';
-import type { RateLimitAlgorithm } from './rate-limit.options.js';
+import {
+  ANCHOR_FORMS,
+  Calendar,
+  CALENDAR_UNITS,
+  readAnchor,
+  WEEKDAYS,
+  Zone,
+  type Anchor,
+} from './algorithms/calendar.js';
 
 /** A function option. What it returns is the app's, so it is checked on each call. */
 export type OptionFunction = (...args: unknown[]) => unknown;
 
 export type KeySetting = 'ip' | 'user' | 'global' | { header: string } | OptionFunction;
 
-export interface RateLimitSettings {
-  readonly limit: number | OptionFunction;
-  /** For a calendar, the usual length of its periods. */
-  readonly windowMs: number;
-  readonly calendar: Calendar | undefined;
-  readonly algorithm: RateLimitAlgorithm;
-  readonly burst: number | undefined;
-  /** Unset means by address, or global where there is none. A header's name is in lower case. */
-  readonly key: KeySetting | undefined;
-  /** Unset means 1. */
-  readonly cost: number | OptionFunction | undefined;
-  readonly actualCost: OptionFunction | undefined;
-  /** 0 for none. */
-  readonly waitMs: number;
-  readonly maxWaiters: number;
-  /** Whether a call over the limit is held back, and not refused at once. */
-  readonly paces: boolean;
-  readonly label: OptionFunction | undefined;
-  /** 0 for none. */
-  readonly blockMs: number;
-  readonly count: 'all' | 'failures' | 'successes';
-  readonly skip: OptionFunction | undefined;
-  readonly shadow: boolean;
-  readonly onStoreError: 'local' | 'allow' | 'deny';
-  readonly consistency: 'strong' | 'eventual';
-  readonly early: boolean;
-}
+export type RateLimitSettings = Readonly<v.InferOutput<typeof rateLimitSchema>>;
 
 /** For `limit` as well as `cost`. */
 export const costSchema = accepting<number | OptionFunction>(
@@ -83,28 +65,59 @@ const keySchema = accepting<KeySetting>(
 
 const timeZone = accepting("an IANA time zone such as 'Europe/Paris'", (value) => {
   try {
-    return typeof value === 'string' ? new Calendar('day', value.trim()).timeZone : undefined;
+    return typeof value === 'string' ? new Zone(value.trim()) : undefined;
   } catch {
     return undefined;
   }
 });
+
+const anchor = accepting<Anchor | OptionFunction>(
+  `${ANCHOR_FORMS}, or a function`,
+  (value) => readFunction<OptionFunction>(value) ?? readAnchor(value),
+);
+
+/** Gives a customer's calendar. One with no anchor has the policy's. */
+export function calendarFrom(calendar: Calendar, value: unknown, place: string): Calendar {
+  if (value === undefined || value === null) return calendar;
+  const anchor = readAnchor(value);
+  if (anchor) return calendar.from(anchor);
+  throw new ResilienceConfigError(
+    place,
+    `anchor must give ${ANCHOR_FORMS}, but gave ${show(value)}`,
+  );
+}
+
+const follow = accepting<boolean | OptionFunction>(
+  'true, false or a function',
+  (value) => readFunction<OptionFunction>(value) ?? readFlag(value),
+);
 
 const calendarSchema = v.pipe(
   optionsObject({
     calendar: oneOf(CALENDAR_UNITS),
     timeZone: v.optional(timeZone),
     weekStart: v.optional(oneOf(WEEKDAYS)),
+    anchor: v.optional(anchor),
   }),
   v.check(
     ({ calendar, weekStart }) => weekStart === undefined || calendar === 'week',
     "has a weekStart, which needs calendar 'week'",
   ),
-  v.transform(({ calendar, timeZone, weekStart }) => new Calendar(calendar, timeZone, weekStart)),
+  v.check(
+    ({ weekStart, anchor }) => weekStart === undefined || anchor === undefined,
+    'has a weekStart and an anchor, and only one of them can say where a week starts',
+  ),
+  v.transform(({ calendar: unit, timeZone, weekStart, anchor }) => {
+    const calendar = new Calendar(unit, timeZone, weekStart);
+    return typeof anchor === 'object'
+      ? { calendar: calendar.from(anchor), anchorOf: undefined }
+      : { calendar, anchorOf: anchor };
+  }),
 );
 
 const options = optionsObject({
   limit: costSchema,
-  window: v.lazy<Schema<Calendar | number>>((input) =>
+  window: v.lazy<Schema<v.InferOutput<typeof calendarSchema> | number>>((input) =>
     isOptionsObject(input) ? calendarSchema : duration(),
   ),
   algorithm: v.optional(
@@ -116,6 +129,7 @@ const options = optionsObject({
   actualCost: v.optional(callback<OptionFunction>()),
   wait: v.optional(duration(0), 0),
   maxWaiters: v.optional(wholeNumber(1), 10_000),
+  follow: v.optional(follow, false),
   block: v.optional(duration(0), 0),
   count: v.optional(oneOf(['all', 'failures', 'successes']), 'all'),
   skip: v.optional(callback<OptionFunction>()),
@@ -129,7 +143,7 @@ const options = optionsObject({
 export const METERS_NOTHING =
   "actualCost cannot be used with count 'failures', under which a call that succeeds costs nothing";
 
-export const rateLimitSchema: Schema<RateLimitSettings> = v.pipe(
+export const rateLimitSchema = v.pipe(
   options,
   v.check(
     ({ burst, algorithm }) => burst === undefined || algorithm?.endsWith('-bucket') === true,
@@ -156,23 +170,33 @@ export const rateLimitSchema: Schema<RateLimitSettings> = v.pipe(
     ({ consistency, count }) => consistency === 'strong' || count === 'all',
     "consistency 'eventual' needs count 'all': other counts must be charged before the call runs",
   ),
+  v.check(
+    ({ follow, wait, algorithm }) => !follow || wait > 0 || algorithm === 'leaky-bucket',
+    'follow holds calls back until the provider has room, so it needs wait',
+  ),
   v.check(({ actualCost, count }) => !actualCost || count !== 'failures', METERS_NOTHING),
   // One literal gives every policy's settings one shape, which keeps reading them quick.
   v.transform((given) => {
     const { limit, window, algorithm, key, cost, skip, wait } = given;
-    const hasFunction = [limit, cost, skip].some((value) => typeof value === 'function');
-    const calendar = typeof window === 'number' ? undefined : window;
+    const { calendar, anchorOf } = typeof window === 'number' ? {} : window;
+    const hasFunction = [limit, cost, skip, anchorOf].some((value) => typeof value === 'function');
     return {
       limit,
-      windowMs: typeof window === 'number' ? window : window.usualMs,
+      /** For a calendar, the usual length of its periods. */
+      windowMs: typeof window === 'number' ? window : window.calendar.usualMs,
       calendar,
+      anchorOf,
       algorithm: algorithm ?? (calendar ? 'fixed-window' : 'sliding-window'),
       burst: given.burst,
+      /** Unset means by address, or global where there is none. A header's name is in lower case. */
       key,
+      /** Unset means 1. */
       cost,
       actualCost: given.actualCost,
       waitMs: wait,
       maxWaiters: given.maxWaiters,
+      follow: given.follow === false ? undefined : given.follow,
+      /** Whether a call over the limit is held back, and not refused at once. */
       paces: wait > 0 || algorithm === 'leaky-bucket',
       label: given.label,
       blockMs: given.block,

@@ -10,7 +10,8 @@ import {
 } from '../../core/option-schemas.js';
 import { Charge, type Adjustment, type ChargedPolicy } from './charge.js';
 import { GLOBAL_KEY, keyOfAddress, keyOfAddressOrValue, keyOfValue } from './keys/client-key.js';
-import type { RateLimitDecision } from './rate-limit.options.js';
+import type { BillingAnchor, RateLimitDecision } from './rate-limit.options.js';
+import { calendarFrom } from './rate-limit.settings.js';
 import type { RateLimits } from './rate-limits.js';
 import { keyText } from '../../core/key-text.js';
 
@@ -25,6 +26,8 @@ export interface ConsumeOptions {
   cost?: Numeric;
   /** This key's limit. Default: the policy's; needed when that is a function. */
   limit?: Numeric;
+  /** Where this key's billing cycle starts, or `null` for none. Needed to spend when the policy's is a function. */
+  anchor?: BillingAnchor | null;
 }
 
 /** Permits set aside for work whose cost is not known yet. */
@@ -36,7 +39,7 @@ export interface Reservation extends RateLimitDecision {
   settle(actual: Numeric): Promise<RateLimitDecision>;
 }
 
-type LimitOption = Pick<ConsumeOptions, 'limit'>;
+type LimitOption = Pick<ConsumeOptions, 'limit' | 'anchor'>;
 
 const blockLength = duration();
 
@@ -52,16 +55,16 @@ export class RateLimiter {
   constructor(private readonly limits: RateLimits) {}
 
   /** Spends permits if they fit. Under `wait` or a leaky bucket it answers when its turn has come. */
-  consume(
+  async consume(
     policy: string,
     key: RateLimiterKey,
     cost?: Numeric | ConsumeOptions,
   ): Promise<RateLimitDecision> {
-    try {
-      return this.spend(this.chargeOf(policy, key, cost));
-    } catch (error) {
-      return Promise.reject(error);
-    }
+    const charge = this.chargeToSpend(policy, key, cost);
+    const answer = this.limits.admit([charge]);
+    // In memory the answer is there at once, and waiting for it would cost more than the decision.
+    if (answer instanceof Promise) await answer;
+    return answerOf(charge);
   }
 
   /**
@@ -76,12 +79,18 @@ export class RateLimiter {
     key: RateLimiterKey,
     estimate?: Numeric | ConsumeOptions,
   ): Promise<Reservation> {
-    const charge = this.chargeOf(policy, key, estimate);
+    const charge = this.chargeToSpend(policy, key, estimate);
     charge.actualCost = Number;
-    const decision = { ...(await this.spend(charge)) };
+    charge.isMetered = true;
+    await this.limits.admit([charge]);
+    const decision = { ...answerOf(charge) };
     const settle = async (actual: Numeric): Promise<RateLimitDecision> => {
       this.limits.meter(charge, readAmount(charge.policy, 'the actual cost', actual));
-      return this.adjust(new Charge(charge.policy, charge.key, charge.limit, 0), 'peek');
+      const look = charge.copy();
+      look.turn = undefined;
+      await this.limits.adjust(look, { action: 'peek', amount: 0 });
+      // The cost is recorded when Redis is back, so an error would be untrue.
+      return answerOf(look.denies ? charge : look);
     };
     // Left out of JSON and comparisons, so that a reservation passes for a decision.
     return Object.defineProperty(decision, 'settle', { value: settle }) as Reservation;
@@ -145,7 +154,25 @@ export class RateLimiter {
       throw misuse(name, 'its limit is a function of the request, so pass { limit } after the key');
     }
     const cost = options?.cost ?? (typeof settings.cost === 'number' ? settings.cost : 1);
-    return new Charge(policy, readKey(policy, key), limit, cost);
+    const charge = new Charge(policy, readKey(policy, key), limit, cost);
+    if (options?.anchor !== undefined) {
+      if (!charge.calendar) throw misuse(name, 'anchor needs a calendar window');
+      charge.calendar = calendarFrom(charge.calendar, options.anchor, placeOf(name));
+    }
+    return charge;
+  }
+
+  private chargeToSpend(name: string, key: unknown, given?: Numeric | ConsumeOptions): Charge {
+    const charge = this.chargeOf(name, key, given);
+    if (charge.settings.anchorOf && (given as ConsumeOptions | undefined)?.anchor === undefined) {
+      throw misuse(
+        name,
+        'its anchor is a function of the request, so pass { anchor } after the key',
+      );
+    }
+    // No outcome will follow, so the call counts as settled.
+    charge.refusalBlocks = charge.settings.blockMs > 0;
+    return charge;
   }
 
   private refuseName(name: string): never {
@@ -154,42 +181,25 @@ export class RateLimiter {
     throw misuse(name, `no rate limit has this name (defined: ${names})`);
   }
 
-  private spend(charge: Charge): Promise<RateLimitDecision> {
-    // No outcome will follow, so the call counts as settled.
-    charge.refusalBlocks = charge.settings.blockMs > 0;
-    const answer = this.limits.admit([charge]);
-    return answer instanceof Promise ? answerLater(charge, answer) : answerNow(charge);
-  }
-
   private async adjust(charge: Charge, action: Adjustment['action'], amount = 0) {
     await this.limits.adjust(charge, { action, amount });
     return answerOf(charge);
   }
 }
 
-function answerNow(charge: Charge): Promise<RateLimitDecision> {
-  const { decision } = charge;
-  // Once `allowed` has been read, the compiler knows the object and does not search it for a `then`.
-  // A `?.` would hide that from it.
-  if (decision && decision.allowed) return Promise.resolve(decision);
-  return Promise.resolve(answerOf(charge));
-}
-
-function answerLater(charge: Charge, decided: Promise<unknown>): Promise<RateLimitDecision> {
-  return decided.then(() => answerOf(charge));
-}
-
 /** A shadow rule never refuses, and neither does a failed store under `'allow'`. */
-function answerOf(charge: Charge): RateLimitDecision | Promise<never> {
+function answerOf(charge: Charge): RateLimitDecision {
   const { decision, settings, limit, policy } = charge;
   if (decision && !settings.shadow) return decision;
-  if (charge.denies) return Promise.reject(new StoreUnavailableError(policy.identity.publicName));
+  if (charge.denies) throw new StoreUnavailableError(policy.identity.publicName);
   const counts = decision ?? { limit, used: 0, remaining: charge.capacity, resetMs: 0 };
   return { ...counts, allowed: true, retryAfterMs: 0 };
 }
 
+const placeOf = (policyName: unknown): string => `RateLimiter, policy ${show(policyName)}`;
+
 function misuse(policyName: unknown, cause: string): ResilienceConfigError {
-  return new ResilienceConfigError(`RateLimiter, policy ${show(policyName)}`, cause);
+  return new ResilienceConfigError(placeOf(policyName), cause);
 }
 
 /** The key that a route under this policy would charge. No error quotes it: it may be a secret. */
@@ -219,18 +229,25 @@ function readAmount(policy: ChargedPolicy, name: string, value: unknown): number
   throw misuse(policy.identity.name, cause);
 }
 
-/** Checks a `cost` or `{ cost, limit }` argument. */
-function readOptions(policy: ChargedPolicy, given: unknown): { cost?: number; limit?: number } {
+/** Checks a `cost` or `{ cost, limit, anchor }` argument. */
+function readOptions(
+  policy: ChargedPolicy,
+  given: unknown,
+): { cost?: number; limit?: number; anchor?: unknown } {
   if (typeof given !== 'object' || given === null) {
     return { cost: readAmount(policy, 'cost', given) };
   }
-  const { cost, limit, ...others } = given as Record<string, unknown>;
+  const { cost, limit, anchor, ...others } = given as Record<string, unknown>;
   const [unknown] = Object.keys(others);
   if (unknown !== undefined) {
-    throw misuse(policy.identity.name, `${unknown} is not an option (the options are cost, limit)`);
+    throw misuse(
+      policy.identity.name,
+      `${unknown} is not an option (the options are cost, limit, anchor)`,
+    );
   }
   return {
     cost: cost === undefined ? undefined : readAmount(policy, 'cost', cost),
     limit: limit === undefined ? undefined : readAmount(policy, 'limit', limit),
+    anchor,
   };
 }

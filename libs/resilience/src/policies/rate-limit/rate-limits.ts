@@ -4,11 +4,11 @@ import { isThenable, type MaybePromise } from '../../core/maybe-promise.js';
 import type { PolicyIdentity } from '../../core/policy.js';
 import { RedisStores } from '../../redis/redis-stores.js';
 import { LATEST } from './algorithms/algorithm.js';
-import { Charge, type Adjustment, type QuotaStore } from './charge.js';
-import { shownKeyOf } from './keys/client-key.js';
+import type { Adjustment, Charge, QuotaStore } from './charge.js';
+import { GLOBAL_KEY, shownKeyOf } from './keys/client-key.js';
 import { OpenEstimates } from './open-estimates.js';
 import { RateLimitPolicy } from './rate-limit-policy.js';
-import { permitsFrom, type RateLimitSettings } from './rate-limit.settings.js';
+import { capacityOf, permitsFrom, type RateLimitSettings } from './rate-limit.settings.js';
 import { refusalOf, type Refusal } from './rules/refusal.js';
 import type { Subject } from './rules/subject.js';
 import { MemoryStore } from './stores/memory/memory-store.js';
@@ -37,7 +37,9 @@ export class RateLimits implements LifecycleHooks {
     const { redis } = environment.service(RedisStores);
     const { clock, settings } = environment;
     this.store = redis
-      ? new RedisStore(redis, clock, settings.maxKeys)
+      ? new RedisStore(redis, environment, () => {
+          this.room.wakeAll();
+        })
       : new MemoryStore(clock, settings.maxKeys);
     this.room = new WaitingRoom(this.store);
     this.estimates = new OpenEstimates(clock, settings.maxKeys);
@@ -126,20 +128,24 @@ export class RateLimits implements LifecycleHooks {
   }
 
   /** Makes a change by hand. The charge then has a decision, unless Redis failed it. */
-  adjust(charge: Charge, adjustment: Adjustment): MaybePromise<void> {
+  adjust(charge: Charge, adjustment: Adjustment): Promise<void> {
     const done = charge.policy.quotas.adjust(charge, adjustment);
     if (adjustment.action !== 'peek') this.room.wake(charge);
     return done;
   }
 
-  /** Lets no call with these keys start for a time, on any instance. */
+  /**
+   * Lets no call with these keys start for a time, on any instance. A limit on all tenants together
+   * is left alone if the call had a tenant, since the provider may have meant only that one.
+   */
   pause(charges: readonly Charge[], ms: number): void {
-    this.room.pause(charges);
-    for (const { policy, key, limit, settings } of charges) {
-      if (settings.shadow) continue;
-      policy.counts.pauses++;
-      void this.adjust(new Charge(policy, key, limit, 0), { action: 'block', amount: ms });
+    const enforced = charges.filter(({ settings }) => !settings.shadow);
+    const ofTenant = enforced.filter(({ key }) => key !== GLOBAL_KEY);
+    for (const charge of ofTenant.length > 0 ? ofTenant : enforced) {
+      charge.policy.counts.pauses++;
+      void this.adjust(charge.copy(), { action: 'pause', amount: ms });
     }
+    this.room.pause(charges);
   }
 
   stopWork(): void {
@@ -152,13 +158,13 @@ export class RateLimits implements LifecycleHooks {
     this.stopWork();
     this.estimates.clear();
     for (const { quotas } of this.byName.values()) quotas.close();
-    await this.store.flush?.();
+    await this.store.close?.();
   }
 
   /** Makes an admitted charge's cost `actual`, past the limit if need be. */
   private correct(charge: Charge, given: unknown): void {
     const actual = permitsFrom('actualCost', given, charge.policy.identity.place);
-    const { holder, decision, cost, capacity } = charge;
+    const { holder, decision, cost, settings, limit } = charge;
     if (!holder || actual === cost) return;
     // Part of a leaky bucket's turn has no time of its own.
     if (charge.settings.algorithm === 'leaky-bucket') charge.chargedAt = LATEST;
@@ -166,7 +172,7 @@ export class RateLimits implements LifecycleHooks {
     charge.cost = actual;
     if (decision) {
       decision.used += actual - cost;
-      decision.remaining = Math.max(0, capacity - decision.used);
+      decision.remaining = Math.max(0, capacityOf(settings, limit) - decision.used);
     }
     if (actual < cost) this.room.wake(charge);
   }

@@ -1,10 +1,17 @@
-import { randomBytes } from 'node:crypto';
 import type { Timer } from '../../../core/clock.js';
 import { atEndOfTurn, coalesced } from '../../../core/coalesced.js';
 import { PRIORITIES, type PriorityLevel } from '../../../core/priority.js';
+import { portionOf, type Presence } from '../../../redis/presence.js';
 import type { RedisConnection } from '../../../redis/redis-connection.js';
 import { Outbox, type Claim, type ClaimPool } from './outbox.js';
-import { SLOTS_FORMAT, SLOTS_SCRIPT, type LeaseStep, type SlotsReply } from './slots.lua.js';
+import {
+  CATCH_UP,
+  SLOTS_FORMAT,
+  SLOTS_SCRIPT,
+  type LeaseStep,
+  type Loss,
+  type SlotsReply,
+} from './slots.lua.js';
 
 export type { Claim };
 
@@ -22,6 +29,8 @@ const RENEW_EVERY = 0.2;
 /** One lost reply or connection is no outage, and must not let calls past the limit. */
 const GRACE_MS = 500;
 const RETRY_EVERY_MS = 1000;
+/** When Redis has lost the slots, their holders get two beats to state them again. */
+const RESTATING_MS = 600;
 /** Ids of one length sort in the order in which they were made. */
 const FIRST_ID = 36 ** 8;
 
@@ -33,15 +42,19 @@ export class SharedSlots<Holder> {
   /** While set, Redis is not asked. */
   isDown = false;
   errors = 0;
-  private readonly instance = randomBytes(9).toString('base64url');
+  private readonly presence: Presence;
   private readonly key: string;
   private readonly channel: string;
-  private readonly outbox = new Outbox<Holder>(this.instance);
+  private readonly outbox: Outbox<Holder>;
   private claims = new Map<string, Claim<Holder>>();
   private nextId = FIRST_ID;
   private step: LeaseStep = 'reset';
   /** When the lease ends at the earliest; 0 if there is none. */
   private leaseEndsAt = 0;
+  /** Until then no slot is handed out, since others may not have stated theirs. */
+  private restatingUntil = 0;
+  /** The pools that were last served with less than their whole limit. */
+  private readonly heldBack = new Map<string, ClaimPool>();
   private failingSince: number | undefined;
   private inFlight: Promise<void> | undefined;
   private timer: Timer | undefined;
@@ -56,6 +69,9 @@ export class SharedSlots<Holder> {
   ) {
     this.key = `${redis.prefix}:${SLOTS_FORMAT}:${name}`;
     this.channel = `${redis.prefix}:${SLOTS_FORMAT}:`;
+    this.presence = redis.presence;
+    this.outbox = new Outbox(this.presence.id);
+    this.presence.join();
   }
 
   private get isIdle(): boolean {
@@ -65,7 +81,8 @@ export class SharedSlots<Holder> {
   listen(): void {
     if (this.isListening) return;
     this.isListening = true;
-    this.redis.subscribe(this.channel + this.instance, this.hear, this.catchUp);
+    this.redis.subscribe(this.channel + this.presence.id, this.hear, this.catchUp);
+    this.presence.onBeat(this.check);
     this.redis.onRecovery(() => {
       // A replica or a snapshot may have the lease, and yet lack the last writes under it.
       this.step = 'reset';
@@ -86,9 +103,15 @@ export class SharedSlots<Holder> {
     };
     this.claims.set(claim.id, claim);
     if (this.step !== 'reset') this.outbox.ask(claim);
+    if (this.claims.size === 1) this.presence.stayBusy();
     this.listen();
     this.sendSoon();
     return claim;
+  }
+
+  /** This instance's part of a limit while Redis is down. One that never saw the fleet has one slot. */
+  shareOf(limit: number): number {
+    return portionOf(limit, 1 / (this.presence.fleetSize ?? Infinity));
   }
 
   /** Takes a slot while Redis is down. Redis is told when it is back. */
@@ -118,7 +141,7 @@ export class SharedSlots<Holder> {
     if (this.step !== 'reset') {
       this.step = 'renew';
       for (const claim of this.claims.values()) {
-        if (claim.state === 'sent') this.outbox.report(claim);
+        if (claim.state === 'sent') this.outbox.report(claim.pool);
       }
     }
     this.send();
@@ -133,6 +156,17 @@ export class SharedSlots<Holder> {
     this.leaveIfIdle();
     await (this.inFlight as Promise<void> | undefined);
   }
+
+  /** Runs at each beat, so a lost key or a dead instance is found within moments. */
+  private readonly check = (): void => {
+    if (this.isClosed || this.claims.size + this.heldBack.size === 0) return;
+    this.presence.stayBusy();
+    if (this.failingSince !== undefined) return;
+    this.outbox.check(this.presence.silent);
+    for (const pool of this.heldBack.values()) this.outbox.report(pool);
+    this.heldBack.clear();
+    this.send();
+  };
 
   private readonly sendSoon = coalesced(atEndOfTurn, () => {
     this.send();
@@ -154,21 +188,19 @@ export class SharedSlots<Holder> {
     const { step, redis } = this;
     if (step === 'reset') this.restate();
     this.step = step === 'leave' ? 'reset' : 'use';
-    const { batch, asked } = this.outbox.take();
+    const { batch, asked } = this.outbox.take(this.limitOf);
     const leaseMs = Math.floor(LEASE * this.stallTimeoutMs);
     const sentAt = redis.clock.now();
-    // A message about the new ids can come before the reply, and proves the new lease.
-    if (step === 'reset') this.leaseEndsAt = sentAt + leaseMs;
     let reply: SlotsReply;
     try {
-      const args = [this.instance, step, leaseMs, this.channel, JSON.stringify(batch)];
+      const args = [this.presence.id, step, leaseMs, this.channel, JSON.stringify(batch)];
       reply = (await redis.run(SLOTS_SCRIPT, [this.key], args)) as SlotsReply;
     } catch {
       // The connection has reported it.
       return false;
     }
     this.failingSince = undefined;
-    if (!reply) this.step = 'reset';
+    if (typeof reply === 'string') this.startAfresh(reply);
     else {
       if (step !== 'use') this.leaseEndsAt = step === 'leave' ? 0 : sentAt + leaseMs;
       this.accept(reply, asked);
@@ -176,9 +208,26 @@ export class SharedSlots<Holder> {
     return true;
   }
 
-  private accept([granted, stamp]: NonNullable<SlotsReply>, asked: Claim<Holder>[]): void {
+  /** A lease that is gone before its time means that Redis has lost everybody's slots. */
+  private startAfresh(loss: Loss): void {
+    const now = this.redis.clock.now();
+    this.step = 'reset';
+    if (loss === 'lease' && now < this.leaseEndsAt && this.presence.fleetSize !== 1) {
+      this.restatingUntil = now + RESTATING_MS;
+    }
+  }
+
+  /** The slots of instances that Redis has not heard from since a fault are left free. */
+  private readonly limitOf = (pool: ClaimPool): number => {
+    const isRestating = this.redis.clock.now() < this.restatingUntil;
+    const limit = isRestating ? 0 : portionOf(pool.limit, this.presence.portionBack);
+    if (limit < pool.limit) this.heldBack.set(pool.key, pool);
+    return limit;
+  };
+
+  private accept([granted, stamp]: Exclude<SlotsReply, Loss>, asked: Claim<Holder>[]): void {
     for (const claim of asked) if (claim.place.length === 1) claim.place += stamp;
-    this.hear(granted);
+    this.take(granted);
     if (this.step === 'reset') return;
     for (const claim of asked) {
       if (claim.state !== 'sent') continue;
@@ -190,9 +239,19 @@ export class SharedSlots<Holder> {
     }
   }
 
-  private readonly hear = (ids: string): void => {
+  private readonly hear = (message: string): void => {
+    if (this.step === 'reset') return;
+    for (const id of message.split(' ')) {
+      const claim = this.claims.get(id);
+      if (claim?.state === 'sent') this.outbox.collect(claim);
+      else if (id === CATCH_UP) this.catchUp();
+    }
+    this.send();
+  };
+
+  private take(ids: string): void {
     if (!ids || this.step === 'reset') return;
-    // After a freeze, the slots in an old message may have gone to others since.
+    // After a freeze, the slots in an old reply may have gone to others since.
     if (this.redis.clock.now() >= this.leaseEndsAt) {
       this.step = 'reset';
       this.sendSoon();
@@ -205,7 +264,7 @@ export class SharedSlots<Holder> {
       claim.place = '';
       this.listener.granted(claim);
     }
-  };
+  }
 
   /** New ids make any message about the old ones harmless. Waiters keep their places. */
   private restate(): void {

@@ -38,15 +38,12 @@ export interface Algorithm {
 }
 
 /**
- * An `Algorithm` as pieces of Lua. They are pasted into the script's loop, since Redis would have
- * to build every function anew on each call. They read the key's `expiresAt`, `amount` and `mark`
- * and the arguments above as variables, and set `used`, `ms` or `delay`.
+ * An `Algorithm` in Lua: the body of a function that returns a table of the same five members. Each
+ * gets the `usage` and the step's `terms`, and sees Redis's time as `now`.
  */
-export type LuaAlgorithm = Readonly<Record<keyof Algorithm, string>>;
+export type LuaAlgorithm = string;
 
 export function clearUsage(usage: Usage): void {
   usage.expiresAt = usage.amount = usage.mark = 0;
   usage.extra = undefined;
 }
-
-export const CLEAR_USAGE = 'expiresAt, amount, mark, logged, first, last = 0, 0, 0, 0, 1, 0';

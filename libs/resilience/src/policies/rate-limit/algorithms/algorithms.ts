@@ -1,35 +1,33 @@
-import type { RateLimitSettings } from '../rate-limit.settings.js';
-import type { Algorithm, LuaAlgorithm } from './algorithm.js';
+import type { RateLimitAlgorithm } from '../rate-limit.options.js';
+import type { Algorithm } from './algorithm.js';
 import { LeakyBucket, TokenBucket } from './buckets.js';
 import { LEAKY_BUCKET_LUA, TOKEN_BUCKET_LUA } from './buckets.lua.js';
-import { CalendarWindow, FixedWindow } from './fixed-window.js';
-import { CALENDAR_WINDOW_LUA, FIXED_WINDOW_LUA } from './fixed-window.lua.js';
+import { FixedWindow } from './fixed-window.js';
+import { FIXED_WINDOW_LUA } from './fixed-window.lua.js';
 import { sliceOf, SlidingLog } from './sliding-log.js';
-import { slidingLua } from './sliding-log.lua.js';
+import { SLIDING_LOG_LUA } from './sliding-log.lua.js';
 
 interface AlgorithmEntry {
   /** Names it in Redis keys and in the script. */
   readonly tag: string;
   readonly inMemory: (windowMs: number) => Algorithm;
-  readonly lua: LuaAlgorithm;
 }
 
-export const ALGORITHMS: Record<RateLimitSettings['algorithm'], AlgorithmEntry> = {
-  'sliding-window': {
-    tag: 'sw',
-    inMemory: (ms) => new SlidingLog(ms, sliceOf(ms)),
-    lua: slidingLua('slice'),
-  },
-  'sliding-log': { tag: 'sl', inMemory: (ms) => new SlidingLog(ms), lua: slidingLua('1') },
-  'fixed-window': { tag: 'fw', inMemory: (ms) => new FixedWindow(ms), lua: FIXED_WINDOW_LUA },
-  'token-bucket': { tag: 'tb', inMemory: (ms) => new TokenBucket(ms), lua: TOKEN_BUCKET_LUA },
-  'leaky-bucket': { tag: 'lb', inMemory: (ms) => new LeakyBucket(ms), lua: LEAKY_BUCKET_LUA },
+export const ALGORITHMS: Record<RateLimitAlgorithm, AlgorithmEntry> = {
+  'sliding-window': { tag: 'sw', inMemory: (ms) => new SlidingLog(ms, sliceOf(ms)) },
+  'sliding-log': { tag: 'sl', inMemory: (ms) => new SlidingLog(ms) },
+  'fixed-window': { tag: 'fw', inMemory: (ms) => new FixedWindow(ms) },
+  'token-bucket': { tag: 'tb', inMemory: (ms) => new TokenBucket(ms) },
+  'leaky-bucket': { tag: 'lb', inMemory: (ms) => new LeakyBucket(ms) },
 };
 
-export const CALENDAR = { tag: 'cw', lua: CALENDAR_WINDOW_LUA };
+/** Defines `newAlgorithm(tag)`. Redis builds a script's functions on each call, so only on demand. */
+export const ALGORITHMS_LUA = `
+local function tokenBucket() ${TOKEN_BUCKET_LUA} end
 
-export function algorithmOf({ algorithm, windowMs, calendar }: RateLimitSettings): Algorithm {
-  return calendar
-    ? new CalendarWindow(windowMs, calendar)
-    : ALGORITHMS[algorithm].inMemory(windowMs);
-}
+local function newAlgorithm(tag)
+  if tag == 'sw' or tag == 'sl' then ${SLIDING_LOG_LUA} end
+  if tag == 'fw' then ${FIXED_WINDOW_LUA} end
+  if tag == 'lb' then ${LEAKY_BUCKET_LUA} end
+  return tokenBucket()
+end`;

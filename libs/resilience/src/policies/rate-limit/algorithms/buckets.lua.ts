@@ -1,55 +1,70 @@
-import { CLEAR_USAGE, LATEST, type LuaAlgorithm } from './algorithm.js';
+import { LATEST, type LuaAlgorithm } from './algorithm.js';
 import { LONGEST_REFILL_MS } from './buckets.js';
 
-/** Calling `ceil` and `min` would add a tenth to the cost of a decision. */
-const roundUp = (variable: string, value: string, most = '1e300'): string => `
-  ${variable} = ${value}
-  if ${variable} >= ${most} then ${variable} = ${most} else ${variable} = ${variable} + -${variable} % 1 end`;
+export const TOKEN_BUCKET_LUA: LuaAlgorithm = `
+local bucket = {}
 
-const FIND_DEBT = `
-  local debt = now > mark and amount - (now - mark) * rate or amount
-  if debt < 0 then debt = 0 end`;
+local function debtOf(usage, terms)
+  return max(0, usage.amount - max(0, now - usage.mark) * terms.rate)
+end
 
-const SET_DEBT = `
-  ${roundUp('expiresAt', 'debt / rate', `${LONGEST_REFILL_MS}`)}
-  amount, expiresAt = debt, mark + expiresAt`;
+local function setDebt(usage, terms, mark, debt)
+  usage.amount, usage.mark = debt, mark
+  usage.expiresAt = mark + min(ceil(debt / terms.rate), ${LONGEST_REFILL_MS})
+end
 
-const ADD_DEBT = `
-  -- A mark far ahead is no margin: it was written by another server's clock, before a failover.
-  if debt == 0 then mark = from elseif mark < now or mark > now + 1000 then mark = now end
-  debt = debt + cost * window
-  ${SET_DEBT}`;
+function bucket.msUntilDebt(usage, terms, permits)
+  return ceil((debtOf(usage, terms) - permits * terms.window) / terms.rate)
+end
 
-export const TOKEN_BUCKET_LUA: LuaAlgorithm = {
-  used: `${FIND_DEBT}
-    ${roundUp('used', 'debt / window')}`,
+function bucket.used(usage, terms)
+  return ceil(debtOf(usage, terms) / terms.window)
+end
 
-  msUntil: `${FIND_DEBT}
-    ${roundUp('ms', '(debt - target * window) / rate', 'expiresAt - now')}`,
+function bucket.msUntil(usage, terms, target)
+  return min(bucket.msUntilDebt(usage, terms, target), usage.expiresAt - now)
+end
 
-  msUntilTurn: `${FIND_DEBT}
-    ms = max(0, ceil((debt - (capacity - cost - ahead) * window) / rate))`,
+function bucket.msUntilTurn(usage, terms, ahead)
+  return max(0, bucket.msUntilDebt(usage, terms, terms.capacity - terms.amount - ahead))
+end
 
-  take: `${FIND_DEBT} ${ADD_DEBT}`,
+function bucket.take(usage, terms, from)
+  local debt, mark = debtOf(usage, terms), max(now, usage.mark)
+  if debt == 0 then
+    mark = from
+  elseif mark > now + 1000 then
+    -- A mark far ahead is no margin: it was written by another server's clock, before a failover.
+    mark = now
+  end
+  setDebt(usage, terms, mark, debt + terms.amount * terms.window)
+  return 0
+end
 
-  refund: `${FIND_DEBT}
-    debt, mark = debt - cost * window, now
-    if debt > 0 then ${SET_DEBT} else ${CLEAR_USAGE} end`,
-};
+function bucket.refund(usage, terms)
+  local debt = debtOf(usage, terms) - terms.amount * terms.window
+  if debt > 0 then setDebt(usage, terms, now, debt) else clearUsage(usage) end
+end
 
-export const LEAKY_BUCKET_LUA: LuaAlgorithm = {
-  ...TOKEN_BUCKET_LUA,
+return bucket`;
 
-  msUntilTurn: `${FIND_DEBT}
-    ms = ceil((debt + ahead * window) / rate)`,
+export const LEAKY_BUCKET_LUA: LuaAlgorithm = `
+local bucket = tokenBucket()
+local takeTokens, refundTokens = bucket.take, bucket.refund
 
-  take: `${FIND_DEBT}
-    if debt > 0 then delay = ceil(debt / rate) end
-    ${ADD_DEBT}
-    if delay > 0 then delay = delay + mark - now end`,
+function bucket.msUntilTurn(usage, terms, ahead)
+  return bucket.msUntilDebt(usage, terms, -ahead)
+end
 
-  refund: `
-    if chargedAt == ${LATEST} or chargedAt + ceil(cost * window / rate) >= expiresAt then
-      ${TOKEN_BUCKET_LUA.refund}
-    end`,
-};
+function bucket.take(usage, terms, from)
+  local drainMs = bucket.msUntilDebt(usage, terms, 0)
+  takeTokens(usage, terms, from)
+  return drainMs > 0 and drainMs + usage.mark - now or 0
+end
+
+function bucket.refund(usage, terms, turnAt)
+  local turnEndsAt = turnAt + ceil(terms.amount * terms.window / terms.rate)
+  if turnAt == ${LATEST} or turnEndsAt >= usage.expiresAt then refundTokens(usage, terms) end
+end
+
+return bucket`;

@@ -1,34 +1,50 @@
-import { CLEAR_USAGE, LATEST, type LuaAlgorithm } from './algorithm.js';
+import { LATEST, type LuaAlgorithm } from './algorithm.js';
 
-/** `start` is the present window's; `end` and `begin` are for one that starts with this hit. */
-const fixedLua = (start: string, end: string, begin = ''): LuaAlgorithm => ({
-  used: 'used = amount',
+/** Lua has no time zones, so a calendar's terms have the `boundaries` around now. */
+export const FIXED_WINDOW_LUA: LuaAlgorithm = `
+local fixed = {}
 
-  msUntil: 'ms = expiresAt - now',
+local function startOf(usage, terms)
+  return terms.boundaries and usage.mark or usage.expiresAt - terms.window
+end
 
-  msUntilTurn: `
-    local left, from = max(0, capacity - amount), now
-    if ahead + cost > left then
-      local windows = ceil((ahead + cost - left + left % cost) / (capacity - capacity % cost))
-      ms = (amount > 0 and expiresAt or ${end}) - now + ceil((windows - 1) * window * capacity / rate)
-    end`,
+local function endOf(terms, firstHitAt)
+  if not terms.boundaries then return firstHitAt + terms.window end
+  local periodStart, periodEnd, nextEnd = unpack(terms.boundaries)
+  if now < periodStart then return periodStart end
+  return now < periodEnd and periodEnd or nextEnd
+end
 
-  take: `
-    if amount == 0 then expiresAt = ${end} ${begin} end
-    amount = amount + cost`,
+function fixed.used(usage)
+  return usage.amount
+end
 
-  refund: `
-    if chargedAt == ${LATEST} or chargedAt >= ${start} then
-      amount = amount - cost
-      if amount <= 0 then ${CLEAR_USAGE} end
-    end`,
-});
+function fixed.msUntil(usage)
+  return usage.expiresAt - now
+end
 
-export const FIXED_WINDOW_LUA = fixedLua('expiresAt - window', 'from + window');
+function fixed.msUntilTurn(usage, terms, ahead)
+  local capacity, cost = terms.capacity, terms.amount
+  local left = max(0, capacity - usage.amount)
+  if ahead + cost <= left then return 0 end
+  local windows = ceil((ahead + cost - left + left % cost) / (capacity - capacity % cost))
+  local endsAt = usage.amount > 0 and usage.expiresAt or endOf(terms, now)
+  return endsAt - now + ceil((windows - 1) * terms.window * capacity / terms.rate)
+end
 
-/** Lua has no time zones, so it is given the boundaries around now, and Redis's clock picks one. */
-export const CALENDAR_WINDOW_LUA = fixedLua(
-  'mark',
-  '(now < ends[1] and ends[1] or now < ends[2] and ends[2] or ends[3])',
-  'mark = now',
-);
+function fixed.take(usage, terms, from)
+  if usage.amount == 0 then
+    usage.expiresAt = endOf(terms, from)
+    if terms.boundaries then usage.mark = now end
+  end
+  usage.amount = usage.amount + terms.amount
+  return 0
+end
+
+function fixed.refund(usage, terms, chargedAt)
+  if chargedAt ~= ${LATEST} and chargedAt < startOf(usage, terms) then return end
+  usage.amount = usage.amount - terms.amount
+  if usage.amount <= 0 then clearUsage(usage) end
+end
+
+return fixed`;

@@ -1,101 +1,95 @@
-import { CLEAR_USAGE, LATEST, type LuaAlgorithm } from './algorithm.js';
+import { LATEST, type LuaAlgorithm } from './algorithm.js';
 
-// The log is groups `first` to `last` of the key's own value. Each is two doubles, its expiry and
-// its count, and `logged` is the sum of the counts. The first `held` groups are also in `value`,
-// until one is written.
+/**
+ * The log is the groups `usage.first` to `usage.last`, and `usage.logged` is the sum of their
+ * counts. stores/redis/usage.lua.ts reads and writes them.
+ */
+export const SLIDING_LOG_LUA: LuaAlgorithm = `
+local log = {}
 
-/** The bytes before the first group. */
-export const LOG_START = 48;
+local function isLaterSlice(terms, time, other)
+  local slice = tag == 'sl' and 1 or terms.slice
+  return time - time % slice > other
+end
 
-const offsetOf = (index: string): string => `${LOG_START} + (${index} - 1) * 16`;
+local function logNewest(usage)
+  usage.last = usage.last + 1
+  writeGroups(usage, usage.last, struct.pack('<dd', usage.expiresAt, usage.amount - usage.logged))
+  usage.logged = usage.amount
+end
 
-export const readGroups = (from: string, to: string): string =>
-  `call('GETRANGE', key, format('%d', ${offsetOf(from)}), format('%d', ${offsetOf(to)} + 15))`;
-
-/** Declares `expiry` and `count`. */
-const readGroup = (index: string): string => `
-  local expiry, count = unpackBytes('<dd', ${index} <= held and value or ${readGroups(index, index)},
-    ${index} <= held and ${offsetOf(index)} + 1 or 1)`;
-
-const writeGroups = (from: string, bytes: string): string =>
-  `call('SETRANGE', key, format('%d', ${offsetOf(from)}), ${bytes})`;
-
-const LOG_NEWEST = `
-  last = last + 1
-  ${writeGroups('last', `pack('<dd', expiresAt, amount - logged)`)}
-  logged, held = amount, 0`;
-
-const END_EMPTY_LOG = 'if logged == 0 then mark, first, last = expiresAt, 1, 0 end';
-
-const MS_UNTIL = `
-  local excess = amount - target
-  if excess == 1 then
-    ms = mark - now
+local function markOldest(usage)
+  if usage.logged > 0 then
+    usage.mark = readGroup(usage, usage.first)
   else
-    ms = expiresAt - now
-    for index = first, last do
-      ${readGroup('index')}
-      excess = excess - count
-      if excess <= 0 then ms = expiry - now break end
-    end
-  end`;
+    usage.mark, usage.first, usage.last = usage.expiresAt, 1, 0
+  end
+end
 
-/** `slice` is a Lua expression: hits within one slice of time share a group. */
-export const slidingLua = (slice: string): LuaAlgorithm => ({
-  used: `
-    if logged > 0 and mark <= now then
-      while first <= last do
-        ${readGroup('first')}
-        if expiry > now then mark = expiry break end
-        amount, logged, first = amount - count, logged - count, first + 1
+function log.used(usage)
+  while usage.logged > 0 and usage.mark <= now do
+    local _, count = readGroup(usage, usage.first)
+    usage.amount, usage.logged = usage.amount - count, usage.logged - count
+    usage.first, usage.isChanged = usage.first + 1, true
+    markOldest(usage)
+  end
+  return usage.amount
+end
+
+function log.msUntil(usage, terms, target)
+  local excess = usage.amount - target
+  if excess == 1 then return usage.mark - now end
+  for index = usage.first, usage.last do
+    local expiry, count = readGroup(usage, index)
+    excess = excess - count
+    if excess <= 0 then return expiry - now end
+  end
+  return usage.expiresAt - now
+end
+
+function log.msUntilTurn(usage, terms, ahead)
+  local capacity, cost = terms.capacity, terms.amount
+  if usage.amount + ahead + cost <= capacity then return 0 end
+  local perWindow = capacity - capacity % cost
+  local windows = math.floor((ahead + cost - 1) / perWindow)
+  local target = capacity - (ahead + cost - windows * perWindow)
+  local firstMs = usage.amount > target and log.msUntil(usage, terms, target) or 0
+  return firstMs + ceil(windows * terms.window * capacity / terms.rate)
+end
+
+function log.take(usage, terms, from)
+  local expiresAt = from + terms.window
+  if usage.amount > 0 and isLaterSlice(terms, expiresAt, usage.expiresAt) then logNewest(usage) end
+  -- After a failover, Redis's clock may be behind the one that wrote this key.
+  if expiresAt > usage.expiresAt then usage.expiresAt = expiresAt end
+  usage.amount = usage.amount + terms.amount
+  if usage.logged == 0 then usage.mark = usage.expiresAt end
+  return 0
+end
+
+function log.refund(usage, terms, chargedAt)
+  if usage.amount == 0 then return end
+  logNewest(usage)
+  local owed, expiresAt, isLatest = terms.amount, chargedAt + terms.window, chargedAt == ${LATEST}
+  for index = usage.last, usage.first, -1 do
+    local expiry, count = readGroup(usage, index)
+    if owed == 0 or (not isLatest and expiry < expiresAt) then break end
+    if isLatest or not isLaterSlice(terms, expiry, expiresAt) then
+      local returned = min(owed, count)
+      owed, usage.amount = owed - returned, usage.amount - returned
+      if returned < count then
+        writeGroups(usage, index, struct.pack('<dd', expiry, count - returned))
+      else
+        if index < usage.last then writeGroups(usage, index, fetchGroups(usage, index + 1, usage.last)) end
+        usage.last = usage.last - 1
       end
-      ${END_EMPTY_LOG}
-      changed = true
     end
-    used = amount`,
+  end
+  if usage.amount == 0 then return clearUsage(usage) end
+  -- The newest group is kept outside the log.
+  local expiry, count = readGroup(usage, usage.last)
+  usage.expiresAt, usage.logged, usage.last = expiry, usage.amount - count, usage.last - 1
+  markOldest(usage)
+end
 
-  msUntil: MS_UNTIL,
-
-  msUntilTurn: `
-    if amount + ahead + cost > capacity then
-      local perWindow = capacity - capacity % cost
-      local windows = math.floor((ahead + cost - 1) / perWindow)
-      local target = capacity - (ahead + cost - windows * perWindow)
-      if amount > target then ${MS_UNTIL} end
-      ms = ms + ceil(windows * window * capacity / rate)
-    end`,
-
-  take: `
-    local expiry = from + window
-    if amount > 0 and expiry - expiry % ${slice} > expiresAt then ${LOG_NEWEST} end
-    -- After a failover, Redis's clock may be behind the one that wrote this key.
-    if expiry > expiresAt then expiresAt = expiry end
-    amount = amount + cost
-    if logged == 0 then mark = expiresAt end`,
-
-  refund: `
-    if amount > 0 then ${LOG_NEWEST} end
-    local owed, latest = cost, chargedAt == ${LATEST}
-    for index = last, first, -1 do
-      ${readGroup('index')}
-      if owed == 0 or (not latest and expiry < chargedAt + window) then break end
-      if latest or expiry - expiry % ${slice} <= chargedAt + window then
-        local returned = min(owed, count)
-        owed, amount = owed - returned, amount - returned
-        if returned < count then
-          ${writeGroups('index', `pack('<dd', expiry, count - returned)`)}
-        else
-          if index < last then ${writeGroups('index', readGroups('index + 1', 'last'))} end
-          last = last - 1
-        end
-      end
-    end
-    if amount == 0 then
-      ${CLEAR_USAGE}
-    else
-      ${readGroup('last')}
-      expiresAt, logged, last = expiry, amount - count, last - 1
-      if logged > 0 then ${readGroup('first')} mark = expiry end
-      ${END_EMPTY_LOG}
-    end`,
-});
+return log`;

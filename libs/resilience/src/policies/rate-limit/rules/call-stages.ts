@@ -3,6 +3,7 @@ import { isRefusal, ResilienceError } from '../../../core/errors.js';
 import { isFailureResponse } from '../../../core/failures/failure-response.js';
 import { retryAfterMs } from '../../../core/failures/retry-after.js';
 import { ORDER, type Stage } from '../../../core/policy.js';
+import type { PriorityLevel } from '../../../core/priority.js';
 import type { CallTrace } from '../../../core/tracer.js';
 import type { RateLimits } from '../rate-limits.js';
 import { Ledger } from './ledger.js';
@@ -13,6 +14,8 @@ import type { Subject } from './subject.js';
 /** A call of a provider's method, which has no address or user, only its arguments. */
 class LimitedCall implements Subject {
   readonly origin: Origin | undefined;
+  readonly priority: PriorityLevel | undefined;
+  readonly waitFor: Call['waitFor'];
   private readonly ledger: Ledger;
 
   constructor(
@@ -21,6 +24,8 @@ class LimitedCall implements Subject {
     readonly isPaced: boolean,
   ) {
     this.origin = call.origin;
+    this.priority = call.priority ?? (call.origin === 'job' ? 'low' : undefined);
+    this.waitFor = call.waitFor.bind(call);
     this.ledger = new Ledger(limits, this);
   }
 

@@ -7,6 +7,7 @@ import { Charge, type ChargedPolicy } from '../charge.js';
 import { GLOBAL_KEY, keyOfAddress, keyOfValue } from '../keys/client-key.js';
 import type { RateLimitPolicy } from '../rate-limit-policy.js';
 import {
+  calendarFrom,
   costSchema,
   METERS_NOTHING,
   permitsFrom,
@@ -62,8 +63,10 @@ export class Rule {
   }
 
   get hasFunction(): boolean {
-    const { limit, skip } = this.policy.settings;
-    return [limit, this.cost, this.key, skip].some((option) => typeof option === 'function');
+    const { limit, skip, anchorOf } = this.policy.settings;
+    return [limit, this.cost, this.key, skip, anchorOf].some(
+      (option) => typeof option === 'function',
+    );
   }
 
   /** For a caller whom no guard has seen, and so may not spend a tenant's quota by naming it. */
@@ -90,23 +93,16 @@ export class Rule {
   }
 
   private evaluate(subject: Subject): MaybePromise<Charge | undefined> {
-    const { cost: costOption, key: keyOption } = this;
-    const limitOption = this.policy.settings.limit;
-    const limit =
-      typeof limitOption === 'number' ? limitOption : valueOf(limitOption, subject.args());
-    const cost = typeof costOption === 'number' ? costOption : valueOf(costOption, subject.args());
-    const key = typeof keyOption === 'function' ? valueOf(keyOption, subject.args()) : undefined;
-    return isThenable(limit) || isThenable(cost) || isThenable(key)
-      ? this.toChargeLater([limit, cost, key], subject)
-      : this.toCharge(limit, cost, key, subject);
+    const { limit, anchorOf } = this.policy.settings;
+    const values = [limit, this.cost, this.key, anchorOf].map((option) =>
+      typeof option === 'function' ? valueOf(option, subject.args()) : option,
+    );
+    return values.some(isThenable)
+      ? Promise.all(values).then((given) => this.toCharge(given, subject))
+      : this.toCharge(values, subject);
   }
 
-  private async toChargeLater(values: unknown[], subject: Subject) {
-    const [limit, cost, key] = await Promise.all(values);
-    return this.toCharge(limit, cost, key, subject);
-  }
-
-  private toCharge(limit: unknown, cost: unknown, key: unknown, subject: Subject) {
+  private toCharge([limit, cost, key, anchor]: unknown[], subject: Subject) {
     if (limit === Infinity) return undefined;
     const { policy } = this;
     const { place } = policy.identity;
@@ -116,7 +112,9 @@ export class Rule {
       permitsFrom('limit', limit, place),
       permitsFrom('cost', cost, place),
     );
+    charge.calendar &&= calendarFrom(charge.calendar, anchor, place);
     charge.actualCost = this.actualCost;
+    charge.isMetered = this.actualCost !== undefined;
     return charge;
   }
 

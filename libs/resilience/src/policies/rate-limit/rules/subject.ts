@@ -1,4 +1,5 @@
 import type { Origin } from '../../../core/calls/call.js';
+import type { PriorityLevel } from '../../../core/priority.js';
 import type { CallTrace } from '../../../core/tracer.js';
 
 /** The caller that a rule is applied to: a request, a message or a method call. */
@@ -7,6 +8,8 @@ export interface Subject {
   readonly origin?: Origin | undefined;
   /** Set when the call goes straight to a dependency that enforces the limit too. */
   readonly isPaced?: boolean;
+  /** Its place in a line. Default: `'normal'`. */
+  readonly priority?: PriorityLevel | undefined;
   /** What function options are called with. */
   args(): readonly unknown[];
   address?(): string | undefined;
@@ -14,5 +17,7 @@ export interface Subject {
   header?(name: string): unknown;
   /** Fires when the caller gives up. */
   signal?(): AbortSignal;
+  /** Is given a wait once it is known to be one, and gives what the call then waits for. */
+  readonly waitFor?: <Value>(wait: Promise<Value>, expectedMs: number) => Promise<Value>;
   trace?(): CallTrace | undefined;
 }

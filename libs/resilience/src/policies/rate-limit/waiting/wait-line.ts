@@ -6,17 +6,14 @@ import type { Waiter } from './waiter.js';
 
 /** The first waiter asks at least this often, so it learns of a refund or a new limit. */
 const ASK_EVERY_MS = 1000;
-/** All ask this often, which keeps their places in Redis. */
-const RENEW_EVERY_MS = 10_000;
-/** When the first one's turn has moved by more, so has everyone's. */
-const SLIP_MS = 100;
 /** While turns come when they were expected, a new first waiter checks its own at most this often. */
 const CHECK_EVERY_MS = 250;
 const LONGEST_REACH = 1024;
 
 /**
- * The calls of this instance that wait for the same keys, in order, on one timer. A permit is taken
- * only when its call can go, so a waiter that leaves has spent nothing, and a pause holds them all.
+ * The calls of this instance that wait in one lane for the same keys, on one timer. Only the first
+ * keeps asking, and those whose turn is due. A permit is taken only when its call can go, so a
+ * waiter that leaves has spent nothing, and a pause holds them all.
  */
 export class WaitLine {
   private readonly waiting = new LinkedList<Waiter>();
@@ -29,8 +26,6 @@ export class WaitLine {
   private reach = 0;
   private checkAt = 0;
   private askedAt: number;
-  private renewAt: number;
-  private renewedAt = -Infinity;
   /** The round in which a dependency last asked for a pause. */
   private pausedIn = -1;
 
@@ -41,7 +36,6 @@ export class WaitLine {
     private readonly onEmpty: () => void,
   ) {
     this.askedAt = store.clock.now();
-    this.renewAt = this.askedAt + RENEW_EVERY_MS;
   }
 
   get size(): number {
@@ -75,6 +69,7 @@ export class WaitLine {
   /** Permits that were asked for before now must be asked for again. */
   pause(): void {
     this.pausedIn = this.round;
+    this.wake();
   }
 
   private readonly onTimer = (): void => {
@@ -127,12 +122,10 @@ export class WaitLine {
   }
 
   private askDue(now: number): void {
-    const asksAll = now >= this.renewAt;
     this.askedAt = now;
-    if (asksAll) [this.renewedAt, this.renewAt] = [now, now + RENEW_EVERY_MS];
     const due: Waiter[] = [];
     for (let waiter = this.waiting.first; waiter; waiter = waiter.next) {
-      if (!asksAll && due.length >= (this.reach || 1) && waiter.dueAt > now) break;
+      if (due.length >= (waiter.dueAt > now ? this.reach || 1 : LONGEST_REACH)) break;
       if (waiter.state === 'waiting') due.push(waiter);
     }
     this.round++;
@@ -189,13 +182,14 @@ export class WaitLine {
     if (waiter === this.waiting.first) {
       this.reach = 0;
       if (now + waitMs < waiter.dueAt - 2) this.checkAt = 0;
-      const hasSlipped = waiter.hasWaited && now + waitMs > waiter.dueAt + SLIP_MS;
-      if (hasSlipped && now - this.renewedAt >= ASK_EVERY_MS) this.renewAt = now;
     }
     waiter.state = 'waiting';
     waiter.hasWaited = true;
     waiter.dueAt = now + waitMs;
-    waiter.askAt = Math.min(waiter.dueAt, this.renewAt);
+    waiter.askAt = waiter.dueAt;
+    waiter.onPutOff?.(waitMs);
+    if (waiter !== this.waiting.first || !waiter.blocksOthers) return;
+    for (let held: Waiter | undefined = waiter; held; held = held.next) held.leaveWiderLines();
   }
 
   private undo(waiter: Waiter): void {

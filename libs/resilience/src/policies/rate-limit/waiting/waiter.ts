@@ -1,4 +1,5 @@
 import type { Linked } from '../../../core/linked-list.js';
+import { PRIORITIES } from '../../../core/priority.js';
 import { FRONT, LEAKY_LEAD_MS, type Charge, type Turn } from '../charge.js';
 import { GLOBAL_KEY } from '../keys/client-key.js';
 import type { Subject } from '../rules/subject.js';
@@ -37,6 +38,8 @@ export class Waiter implements Linked<Waiter> {
   /** The round of questions that it was last in. */
   round = 0;
   hasWaited = false;
+  /** Hears how long it is expected to wait, each time that it is told to. */
+  onPutOff: ((waitMs: number) => void) | undefined = undefined;
   /** Set when it enters a line. */
   arrivedAt = 0;
   /** Lines are joined in this order, so nobody holds a place in a wider one that they cannot use. */
@@ -55,6 +58,22 @@ export class Waiter implements Linked<Waiter> {
   /** The charge whose policy counts and bounds this waiter. */
   get first(): Charge {
     return this.wishes[0] as Wish;
+  }
+
+  get rank(): number {
+    return PRIORITIES.indexOf(this.subject?.priority ?? 'normal');
+  }
+
+  /** Waiters in one lane have one priority and one patience, so their waits run out in order. */
+  get lane(): string {
+    return `${this.rank} ${this.subject?.origin !== undefined}`;
+  }
+
+  /** Whether it has a place in a wider line, which it cannot use since its own key is paused. */
+  get blocksOthers(): boolean {
+    const { key } = this.first;
+    const isHeld = this.wishes.some((wish) => wish.key === key && wish.refuses);
+    return isHeld && this.wishes.some((wish) => wish.key !== key && wish.turn.joins);
   }
 
   /** Sets what the store is told. With `mayWait` off, the call passes now or not at all. */
@@ -96,6 +115,16 @@ export class Waiter implements Linked<Waiter> {
     const key = wishes.find(({ turn }) => !turn.joins && turn.ticket !== FRONT)?.key;
     for (const wish of wishes) wish.turn.joins ||= wish.key === key;
     return key !== undefined;
+  }
+
+  leaveWiderLines(): void {
+    for (const charge of this.wishes) {
+      const { key, turn, policy } = charge;
+      if (key === this.first.key || !turn.joins || this.state === 'asking') continue;
+      policy.quotas.leaveLine(charge);
+      turn.joins = false;
+      turn.ticket = turn.localTicket = 0;
+    }
   }
 
   /** On a busy machine a call may start well after its permit was taken, which must then count later. */
@@ -185,7 +214,11 @@ export class Waiter implements Linked<Waiter> {
     }
     const lagMs = this.marginOf(charge, COLD_MARGIN);
     const longestMs = patienceMs + overtimeMs;
-    charge.turn = { patienceMs, longestMs, joins: false, ticket: 0, localTicket: 0, rate, lagMs };
+    // A caller with an address is a client of ours.
+    const isOutbound = charge.settings.paces && !this.subject?.address;
+    const place = { rank: this.rank, joins: false, ticket: 0, localTicket: 0 };
+    const permit = { rate, lagMs, serial: 0, isProbe: false };
+    charge.turn = { patienceMs, longestMs, isOutbound, ...place, ...permit };
     return charge as Wish;
   }
 }

@@ -1,13 +1,17 @@
 import { performance } from 'node:perf_hooks';
 import { onAbort } from '../../../core/calls/signals.js';
 import { SystemClock, type Clock } from '../../../core/clock.js';
+import { deferred, ignore } from '../../../core/promises.js';
 import type { Charge, QuotaStore } from '../charge.js';
+import { refusalOf } from '../rules/refusal.js';
 import type { Subject } from '../rules/subject.js';
 import { WaitLine } from './wait-line.js';
 import { Waiter } from './waiter.js';
 
 /** Over all keys of one policy, unless its `maxWaiters` is higher still. */
 const MOST_WAITERS = 100_000;
+/** The margin of a paced window covers a call that starts this long after its turn. */
+const FRESH_FOR_MS = 5;
 
 /** Under a manual clock or fake timers no time passes on the way, and a window is exactly that. */
 function isReal(clock: Clock): boolean {
@@ -23,7 +27,8 @@ function idOf(charges: readonly Charge[]): string {
 
 /** Every call that waits for a permit. A key that nobody waits for has nothing here. */
 export class WaitingRoom {
-  private readonly lines = new Map<string, WaitLine>();
+  /** By their keys, and then by their lane. */
+  private readonly lines = new Map<string, Map<string, WaitLine>>();
   private readonly enders = new Map<Waiter, (error?: { reason: unknown }) => void>();
 
   constructor(private readonly store: QuotaStore) {}
@@ -35,20 +40,22 @@ export class WaitingRoom {
     if (signal?.aborted) return Promise.reject(signal.reason);
     const waiter = new Waiter(charges, subject, !!subject?.isPaced && isReal(clock));
     if (this.store.isLocal && this.passesNow(waiter)) return undefined;
-    return this.wait(waiter, this.lineOf(idOf(charges)), signal);
+    return subject?.waitFor
+      ? this.waitAside(waiter, subject.waitFor)
+      : this.wait(waiter, waiter.lane);
   }
 
   /** Permits of this key have come back. A line for several rules finds out within a second. */
   wake(charge: Charge): void {
-    if (this.lines.size > 0) this.lines.get(idOf([charge]))?.wake();
+    if (this.lines.size > 0) for (const line of this.linesOf(idOf([charge]))) line.wake();
   }
 
   wakeAll(): void {
-    for (const line of [...this.lines.values()]) line.wake();
+    for (const id of [...this.lines.keys()]) for (const line of this.linesOf(id)) line.wake();
   }
 
   pause(charges: readonly Charge[]): void {
-    this.lines.get(idOf(charges))?.pause();
+    for (const line of this.linesOf(idOf(charges))) line.pause();
   }
 
   /** The last go first, so that nobody moves up. */
@@ -70,9 +77,32 @@ export class WaitingRoom {
     return false;
   }
 
-  private wait(waiter: Waiter, line: WaitLine, signal: AbortSignal | undefined): Promise<void> {
+  /** A job gives its slot away while it waits, and may get it back long after its turn has come. */
+  private async waitAside(waiter: Waiter, waitFor: NonNullable<Subject['waitFor']>): Promise<void> {
+    const { clock } = this.store;
+    const putOff = deferred<number>();
+    waiter.onPutOff = putOff.resolve;
+    const turn = this.wait(waiter, waiter.lane).then(() => clock.now());
+    const expectedMs = await Promise.race([putOff.promise, turn.then(ignore)]);
+    if (expectedMs === undefined) return;
+    try {
+      const turnCameAt = await waitFor(turn, expectedMs);
+      const isStale = waiter.subject?.isPaced && clock.now() - turnCameAt > FRESH_FOR_MS;
+      if (!isStale || refusalOf(waiter.charges)) return;
+    } catch (error) {
+      waiter.release();
+      throw error;
+    }
+    // The provider counts a call when it comes, so this one needs a permit of the present.
+    waiter.stepBack();
+    await this.wait(waiter, 'returning');
+  }
+
+  private wait(waiter: Waiter, lane: string): Promise<void> {
     const { clock } = this.store;
     const { subject } = waiter;
+    const line = this.lineOf(idOf(waiter.charges), lane);
+    const signal = subject?.signal?.();
     const { policy, settings } = waiter.first;
     const { counts } = policy;
     waiter.arrivedAt = clock.now();
@@ -100,15 +130,23 @@ export class WaitingRoom {
     });
   }
 
-  private lineOf(id: string): WaitLine {
-    const known = this.lines.get(id);
+  private linesOf(id: string): WaitLine[] {
+    return [...(this.lines.get(id)?.values() ?? [])];
+  }
+
+  private lineOf(id: string, lane: string): WaitLine {
+    const lanes = this.lines.get(id) ?? new Map<string, WaitLine>();
+    const known = lanes.get(lane);
     if (known) return known;
     const line: WaitLine = new WaitLine(
       this.store,
       (waiter) => this.enders.get(waiter)?.(),
-      () => this.lines.get(id) === line && this.lines.delete(id),
+      () => {
+        if (lanes.get(lane) === line && lanes.delete(lane) && lanes.size === 0)
+          this.lines.delete(id);
+      },
     );
-    this.lines.set(id, line);
+    this.lines.set(id, lanes.set(lane, line));
     return line;
   }
 }

@@ -1,5 +1,6 @@
 import { LinkedList, type Linked } from '../../../../core/linked-list.js';
-import { FRONT } from '../../charge.js';
+import { PRIORITIES } from '../../../../core/priority.js';
+import { FRONT, type Turn } from '../../charge.js';
 
 interface Place extends Linked<Place> {
   readonly ticket: number;
@@ -11,37 +12,43 @@ class Line extends LinkedList<Place> {
   permits = 0;
   /** The last place that was measured. Waiters ask in order, so the next search starts there. */
   known: { place: Place; ahead: number } | undefined;
+
+  aheadOf(own: Place): number {
+    const known = this.known && this.known.place.ticket <= own.ticket ? this.known : undefined;
+    let ahead = known?.ahead ?? 0;
+    for (let place = known?.place ?? this.first; place && place !== own; place = place.next) {
+      ahead += place.cost;
+    }
+    this.known = { place: own, ahead };
+    return ahead;
+  }
 }
 
-/** Who waits for each key, in order. Its twin in Redis is stores/redis/line.lua.ts. */
+/** Who waits for each key, by priority and then in order. Its twin in Redis is stores/redis/line.lua.ts. */
 export class Lines {
-  private readonly byKey = new Map<string, Line>();
+  /** A line for each priority. */
+  private readonly byKey = new Map<string, Line[]>();
   private readonly byTicket = new Map<number, Place>();
   private lastTicket = FRONT;
 
-  /** The permits wanted by those before a ticket, or by all for one that has no place. */
-  ahead(key: string, ticket: number): number {
-    if (ticket === FRONT || this.byKey.size === 0) return 0;
-    const own = this.byTicket.get(ticket);
-    if (!own) return this.byKey.get(key)?.permits ?? 0;
-    const { line } = own;
-    const known = line.known && line.known.place.ticket <= ticket ? line.known : undefined;
-    let ahead = known?.ahead ?? 0;
-    for (let place = known?.place ?? line.first; place && place !== own; place = place.next) {
-      ahead += place.cost;
-    }
-    line.known = { place: own, ahead };
-    return ahead;
+  /** The permits wanted by those before a turn, or before the place that it would get. */
+  ahead(key: string, { localTicket, rank }: Turn): number {
+    const lines = localTicket === FRONT || this.byKey.size === 0 ? undefined : this.byKey.get(key);
+    if (!lines) return 0;
+    const own = this.byTicket.get(localTicket);
+    const before = lines.slice(0, own ? rank : rank + 1);
+    return before.reduce((sum, { permits }) => sum + permits, own?.line.aheadOf(own) ?? 0);
   }
 
-  /** Gives the ticket of a place at the back, unless `ticket` has one already. */
-  join(key: string, ticket: number, cost: number): number {
-    if (this.byTicket.has(ticket)) return ticket;
-    const line = this.byKey.get(key) ?? new Line();
+  /** Gives the ticket of a place at the back, unless the turn has one already. */
+  join(key: string, { localTicket, rank }: Turn, cost: number): number {
+    if (this.byTicket.has(localTicket)) return localTicket;
+    const lines = this.byKey.get(key) ?? PRIORITIES.map(() => new Line());
+    const line = lines[rank] as Line;
     const place = { ticket: ++this.lastTicket, cost, line, previous: undefined, next: undefined };
     line.push(place);
     line.permits += cost;
-    this.byKey.set(key, line);
+    this.byKey.set(key, lines);
     this.byTicket.set(place.ticket, place);
     return place.ticket;
   }
@@ -54,6 +61,6 @@ export class Lines {
     line.remove(place);
     line.permits -= place.cost;
     line.known = undefined;
-    if (line.size === 0) this.byKey.delete(key);
+    if (this.byKey.get(key)?.every(({ size }) => size === 0)) this.byKey.delete(key);
   }
 }

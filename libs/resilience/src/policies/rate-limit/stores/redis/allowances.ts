@@ -2,10 +2,8 @@ import type { Clock, Timer } from '../../../../core/clock.js';
 import { LATEST } from '../../algorithms/algorithm.js';
 import type { Charge, ChargeHolder } from '../../charge.js';
 import type { RateLimitDecision } from '../../rate-limit.options.js';
-import type { RateLimitSettings } from '../../rate-limit.settings.js';
 import { KeyTable } from '../memory/key-table.js';
-import type { StepBatcher } from './step-batcher.js';
-import { Step, type Order, type Terms } from './steps.js';
+import type { Change } from './journal.js';
 
 /** The most of a quota that one instance may have admitted without Redis's answer. */
 const SHARE_OF_QUOTA = 1 / 10;
@@ -20,24 +18,26 @@ export class Allowance {
   resetAt = 0;
 
   constructor(
-    readonly redisKey: string,
-    public settings: RateLimitSettings,
-    public limit: number,
+    /** The latest for the key, which has the settings and limit that this view goes by. */
+    public charge: Charge,
     /** As Redis last said. */
     public remaining: number,
   ) {}
 
+  isFor({ limit, settings }: Charge): boolean {
+    return this.charge.limit === limit && this.charge.settings === settings;
+  }
+
   /** Without a decision nothing is known, so the next call asks Redis. */
   answered(permits: number, decision: RateLimitDecision | undefined, clock: Clock): void {
     this.unanswered -= permits;
-    this.remaining = decision?.limit === this.limit ? decision.remaining : 0;
+    this.remaining = decision?.limit === this.charge.limit ? decision.remaining : 0;
     this.resetAt = Math.floor(clock.now()) + (decision?.resetMs ?? 0);
   }
 }
 
 interface SharedQuotas extends ChargeHolder {
-  redisKeyOf(key: string): string;
-  termsOf(rule: Pick<Charge, 'settings' | 'limit'>, order: Order): Terms;
+  report(charge: Charge, change: Change, onFirstTry: Change['onFirstTry']): void;
 }
 
 /** `consistency: 'eventual'`: admits a share of each quota locally, and tells Redis afterwards. */
@@ -48,7 +48,6 @@ export class Allowances implements ChargeHolder {
 
   constructor(
     private readonly shared: SharedQuotas,
-    private readonly batcher: StepBatcher,
     private readonly clock: Clock,
     maxKeys: number,
   ) {
@@ -60,7 +59,7 @@ export class Allowances implements ChargeHolder {
     const { settings, limit, cost, capacity } = charge;
     const now = this.now();
     const allowance = this.open(charge, now);
-    if (allowance?.limit !== limit || allowance.settings !== settings) return false;
+    if (!allowance?.isFor(charge)) return false;
     const share = Math.ceil(capacity * SHARE_OF_QUOTA);
     const room = Math.min(share, allowance.remaining) - allowance.unanswered;
     if (room < Math.max(1, cost)) return false;
@@ -70,7 +69,7 @@ export class Allowances implements ChargeHolder {
     else this.syncLater(allowance);
     if (allowance.resetAt <= now) {
       const date = this.clock.date();
-      const endsAt = settings.calendar?.periodAt(date).end ?? date + settings.windowMs;
+      const endsAt = charge.calendar?.periodAt(date).end ?? date + settings.windowMs;
       allowance.resetAt = now + endsAt - date;
     }
     const remaining = allowance.remaining - allowance.unanswered;
@@ -82,13 +81,12 @@ export class Allowances implements ChargeHolder {
   }
 
   /** Call before asking Redis about the key, and pass its answer to `answered`. */
-  beforeAsking({ key, settings, limit }: Charge, permits: number): Allowance | undefined {
-    const allowance = this.table.open(key, this.clock.now()).extra;
+  beforeAsking(charge: Charge, permits: number): Allowance | undefined {
+    const allowance = this.table.open(charge.key, this.clock.now()).extra;
     if (!allowance) return undefined;
     this.sync(allowance);
-    if (allowance.limit !== limit || allowance.settings !== settings) allowance.remaining = 0;
-    allowance.settings = settings;
-    allowance.limit = limit;
+    if (!allowance.isFor(charge)) allowance.remaining = 0;
+    allowance.charge = charge;
     allowance.unanswered += permits;
     return allowance;
   }
@@ -115,13 +113,12 @@ export class Allowances implements ChargeHolder {
   }
 
   /** A full table takes no new key, since forgetting a view would grant its share again. */
-  private open({ key, settings, limit, capacity }: Charge, now: number): Allowance | undefined {
+  private open(charge: Charge, now: number): Allowance | undefined {
     const { table } = this;
-    const entry = table.open(key, now);
+    const entry = table.open(charge.key, now);
     if (!entry.extra && table.size >= table.maxKeys) return undefined;
-    entry.extra ??= new Allowance(this.shared.redisKeyOf(key), settings, limit, capacity);
-    const refillMs = settings.windowMs * (capacity > limit ? capacity / limit : 1);
-    entry.expiresAt = now + refillMs + SYNC_EVERY_MS;
+    entry.extra ??= new Allowance(charge, charge.capacity);
+    entry.expiresAt = now + charge.refillMs + SYNC_EVERY_MS;
     table.save(now);
     return entry.extra;
   }
@@ -139,13 +136,11 @@ export class Allowances implements ChargeHolder {
   };
 
   private sync(allowance: Allowance): void {
-    const { unsent, redisKey } = allowance;
+    const { unsent, charge } = allowance;
     if (unsent === 0) return;
     allowance.unsent = 0;
-    const terms = this.shared.termsOf(allowance, { action: 'record', amount: unsent });
-    const step = new Step(redisKey, terms);
-    this.batcher.add([step], () => {
-      allowance.answered(unsent, step.decision, this.clock);
+    this.shared.report(charge, { permits: unsent }, (decision) => {
+      allowance.answered(unsent, decision, this.clock);
     });
   }
 }

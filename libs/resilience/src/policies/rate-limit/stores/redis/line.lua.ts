@@ -1,43 +1,82 @@
+import { PRIORITIES } from '../../../../core/priority.js';
+import { RedisScript } from '../../../../redis/redis-script.js';
+
 // Those who wait for a key, on all instances, are a sorted set beside it: the twin of
-// stores/memory/lines.ts. A score is a ticket. A member is three doubles: when its lease ends, its
-// cost and its ticket. A waiter asks again when its turn is due, which renews the lease.
+// stores/memory/lines.ts. A score is a ticket. A member is three doubles and a text: when its
+// patience ends, its cost, its ticket, and its owner as redis/presence.ts names it.
 
 export const LINE_SUFFIX = ':line1';
 
-export const LONGEST_LEASE_MS = 20_000;
-/** How long a dead instance's waiter can hold the line up. */
+/** A ticket is the time in microseconds, moved by this for each level of priority. */
+const PRIORITY_BAND = 1e14;
+/** How long a place outlasts its waiter's patience. */
 const GRACE_MS = 500;
 /** The costs of more waiters than this are estimated from the first ones'. */
 const SAMPLE = 8;
+/** Keeps one script short, since Redis serves nobody else meanwhile. */
+const PLACES_PER_SWEEP = 3000;
 
-const READ_FRONT = `call('ZRANGE', line, '0', '${SAMPLE - 1}')`;
+/** What a priority adds to its tickets. */
+export function bandOf(rank: number): number {
+  return (rank - PRIORITIES.indexOf('normal')) * PRIORITY_BAND;
+}
 
-/** Sets `ahead`, given `line` and the step's `own` ticket or 0. */
-export const FIND_AHEAD = `
-  local front = ${READ_FRONT}
-  while front[1] and unpackBytes('<d', front[1]) <= now do
-    call('ZREM', line, table.remove(front, 1))
-    if not front[1] then front = ${READ_FRONT} end
+/** The body of a function that returns the functions of a line. */
+export const LINE_LUA = `
+local line = {}
+
+local function endOfBand(turn)
+  return whole(now * 1000 + turn.band + ${PRIORITY_BAND / 2})
+end
+
+local function readFront(key)
+  while true do
+    local front = call('ZRANGE', key, '0', '${SAMPLE - 1}')
+    if not front[1] or struct.unpack('<d', front[1]) > now then return front end
+    call('ZREM', key, front[1])
   end
-  if front[1] then
-    local before = call('ZCOUNT', line, '-inf', own > 0 and format('(%d', own) or '+inf')
-    local sampled = min(before, #front)
-    for index = 1, sampled do ahead = ahead + unpackBytes('<d', front[index], 9) end
-    if sampled > 0 then ahead = ceil(ahead * before / sampled) end
-  end`;
+end
 
-export const LEAVE_LINE = `
-  if own > 0 then
-    local score = format('%d', own)
-    call('ZREMRANGEBYSCORE', line, score, score)
-  end`;
+-- Gives the permits wanted by those before the turn, and the owner of the first of them.
+function line.ahead(quotaKey, turn)
+  local key = quotaKey .. '${LINE_SUFFIX}'
+  local front = readFront(key)
+  if not front[1] then return 0 end
+  local waiters = call('ZCOUNT', key, '-inf', turn.ticket > 0 and '(' .. whole(turn.ticket) or endOfBand(turn))
+  if waiters == 0 then return 0 end
+  local sampled, permits = min(waiters, #front), 0
+  for index = 1, sampled do permits = permits + struct.unpack('<d', front[index], 9) end
+  return ceil(permits * waiters / sampled), string.sub(front[1], 25)
+end
 
-/** Sets `own` if it is 0. A waiter whose lease has ended gets its old place back. */
-export const JOIN_LINE = `
-  if own == 0 then
-    local back = call('ZRANGE', line, '-1', '-1')[1]
-    own = max(now * 1000, back and unpackBytes('<d', back, 17) + 1 or 0)
+function line.leave(quotaKey, turn)
+  if turn.ticket == 0 then return end
+  call('ZREMRANGEBYSCORE', quotaKey .. '${LINE_SUFFIX}', whole(turn.ticket), whole(turn.ticket))
+end
+
+-- Gives the turn's ticket. A waiter whose place was taken away gets it back.
+function line.join(quotaKey, turn, cost)
+  local key, ticket = quotaKey .. '${LINE_SUFFIX}', turn.ticket
+  if ticket == 0 then
+    local back = call('ZREVRANGEBYSCORE', key, endOfBand(turn), '-inf', 'LIMIT', '0', '1')[1]
+    ticket = max(now * 1000 + turn.band, back and struct.unpack('<d', back, 17) + 1 or 0)
   end
-  local lease = min(wait, ${LONGEST_LEASE_MS}) + ${GRACE_MS}
-  call('ZADD', line, format('%d', own), pack('<ddd', now + lease, cost, own))
-  if call('PTTL', line) < lease then call('PEXPIRE', line, format('%d', lease)) end`;
+  local keptMs = turn.patience + ${GRACE_MS}
+  call('ZADD', key, whole(ticket), struct.pack('<ddd', now + keptMs, cost, ticket) .. turn.owner)
+  if call('PTTL', key) < keptMs then call('PEXPIRE', key, whole(keptMs)) end
+  return ticket
+end
+
+return line`;
+
+/** Takes an owner's places out of one stretch of a line. Gives where the next starts, if any does. */
+export const SWEEP_LINE_SCRIPT = new RedisScript(`
+local key, owner, from = KEYS[1], ARGV[1], ARGV[2]
+local places = redis.call('ZRANGEBYSCORE', key, from, '+inf', 'LIMIT', '0', '${PLACES_PER_SWEEP}')
+local owned = {}
+for _, place in ipairs(places) do
+  if string.sub(place, 25) == owner then owned[#owned + 1] = place end
+end
+if owned[1] then redis.call('ZREM', key, unpack(owned)) end
+if #places < ${PLACES_PER_SWEEP} then return false end
+return string.format('(%d', (struct.unpack('<d', places[#places], 17)))`);

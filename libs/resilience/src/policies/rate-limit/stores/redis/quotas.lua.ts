@@ -1,208 +1,213 @@
 import { RedisScript } from '../../../../redis/redis-script.js';
-import { CLEAR_USAGE, type LuaAlgorithm } from '../../algorithms/algorithm.js';
-import { ALGORITHMS, CALENDAR } from '../../algorithms/algorithms.js';
-import { LOG_START, readGroups } from '../../algorithms/sliding-log.lua.js';
+import { LATEST } from '../../algorithms/algorithm.js';
+import { ALGORITHMS_LUA } from '../../algorithms/algorithms.js';
 import { LEAKY_LEAD_MS } from '../../charge.js';
-import { FIND_AHEAD, JOIN_LINE, LEAVE_LINE, LINE_SUFFIX } from './line.lua.js';
+import { ADVICE_LUA } from './advice.lua.js';
+import { LINE_LUA } from './line.lua.js';
+import { LOG_START, USAGE_LUA } from './usage.lua.js';
 
-/** Where the terms start in the script's argument, as Lua counts. */
-export const FIRST_TERMS = 4;
-
-/** The usual answer is one number: the permits in use times this, plus the time to reset. */
+/** The usual answer is one number, which is quick to read: the permits in use times this, plus the time to reset. */
 export const USED_UNIT = 2 ** 32;
 
-// A key's value is four doubles: expiry, amount, mark and end of block. A sliding log follows them
-// with its total, its range and its groups.
-const SHORT = `'<dddd'`;
-const SHORT_SIZE = 32;
-const LONG = `'<dddddI4I4'`;
+/** How long a receipt is kept if its instance never comes back for it. */
+export const RECEIPT_KEPT_MS = 86_400_000;
 
-const BLANK = `'${'\\0'.repeat(SHORT_SIZE)}'`;
+/** The body of a function that returns what a call that may wait does. */
+const TURNS_LUA = `
+local line = (function() ${LINE_LUA} end)()
+local advise = newAdvise()
+local turns = { leave = line.leave }
 
-const LOAD = `
-  local value = saved[key] or answers[step] or ''
-  local size = #value
-  local expiresAt, amount, mark, blockedUntil, logged, first, last =
-    unpackBytes(size < ${LOG_START} and ${SHORT} or ${LONG}, size < ${SHORT_SIZE} and ${BLANK} or value)
-  local held = 0
-  if size < ${LOG_START} then
-    logged, first, last = 0, 1, 0
-  elseif logged > 0 then
-    held = (size - ${LOG_START}) / 16
-  else
-    -- A refund can leave zeros and an unused group behind a short value.
-    first = 1
+function turns.msUntilTurn(quota, terms)
+  local turn, blockedUntil = terms.turn, quota.blockedUntil
+  local ahead, front = line.ahead(quota.key, turn)
+  local wait = quota.algorithm.msUntilTurn(quota, terms, ahead)
+  if terms.tag == 'lb' and wait <= min(${LEAKY_LEAD_MS}, turn.patience) then wait = 0 end
+  quota.front = front
+  if not turn.follows and blockedUntil <= now then return wait end
+
+  local advice = advise.load(quota.key)
+  local heldMs = max(blockedUntil - now, advise.msUntilRoom(advice, ahead + terms.amount))
+  quota.advice = advice
+  quota.isProbe = heldMs > 0 and wait == 0 and ahead == 0 and advise.isProbeDue(advice, blockedUntil)
+  if heldMs == 0 or quota.isProbe then return wait end
+  local behindMs = ceil((ahead - ahead % terms.capacity) * terms.window / terms.rate)
+  return max(wait, heldMs + behindMs)
+end
+
+-- Keeps the call's place in line, or takes it out. Adds what it must know to its answer.
+function turns.conclude(quota, terms, isSpent, answer)
+  local turn, ticket, serial = terms.turn, 0, 0
+  line.leave(quota.key, turn)
+  if not isSpent and turn.joins and canEverFit(terms) and answer[3] <= turn.patience then
+    ticket = line.join(quota.key, turn, terms.amount)
   end
-  local neededUntil = expiresAt > blockedUntil and expiresAt or blockedUntil
-  if expiresAt <= now then ${CLEAR_USAGE} end`;
+  if isSpent and quota.advice then
+    advise.spend(quota.advice, terms.amount, quota.isProbe)
+    serial = quota.advice.spent
+  end
+  answer[6] = { ticket, quota.front or '', serial, isSpent and quota.isProbe and 1 or 0 }
+  quota.front, quota.advice, quota.isProbe = nil, nil, nil
+end
 
-/** A key's expiry is rounded up to a slice, so that most writes can leave it alone. */
-const KEEPS_EXPIRY = 'neededUntil <= keptUntil and neededUntil > keptUntil - slice';
+return turns`;
 
-const FIND_TTL = `if keptUntil ~= ttlEnd then ttlEnd, ttl = keptUntil, format('%d', keptUntil - now) end`;
-
-/** A log is rewritten once half of it has expired. */
-const SAVE = `
-  local keptUntil = expiresAt > blockedUntil and expiresAt or blockedUntil
-  if keptUntil <= now then
-    value = ''
-    call('DEL', key)
-  else
-    keptUntil = keptUntil + -keptUntil % slice
-    if logged == 0 then
-      value = pack(${SHORT}, expiresAt, amount, mark, blockedUntil)
-      if size == ${SHORT_SIZE} and ${KEEPS_EXPIRY} then
-        call('SETRANGE', key, '0', value)
-      else
-        ${FIND_TTL} call('PSETEX', key, ttl, value)
-      end
-    elseif first <= last / 2 + 1 then
-      value = pack(${LONG}, expiresAt, amount, mark, blockedUntil, logged, first, last)
-      call('SETRANGE', key, '0', value)
-      if not (${KEEPS_EXPIRY}) then ${FIND_TTL} call('PEXPIRE', key, ttl) end
+/** The body of a function that makes a change to an open quota, and answers as for a call of cost 1. */
+const ADJUST_LUA = `
+local action, amount, algorithm = terms.action, terms.amount, quota.algorithm
+if action == 'record' or action == 'refund' then
+  -- One that is sent again, since its reply was lost, finds its receipt.
+  if terms.rate > 0 and not (receipt and call('EXISTS', receipt) == 1) then
+    if action == 'record' then
+      algorithm.take(quota, terms, now + (terms.lag or 0))
     else
-      value = pack(${LONG}, expiresAt, amount, mark, blockedUntil, logged, 1, last - first + 1)
-      ${FIND_TTL} call('PSETEX', key, ttl, value .. ${readGroups('first', 'last')})
+      algorithm.refund(quota, terms, terms.chargedAt or ${LATEST})
     end
-  end`;
-
-const adjust = ({ used, take, refund }: LuaAlgorithm): string => `
-  if action == 'reset' then
-    ${CLEAR_USAGE}
-    blockedUntil = 0
-  elseif action == 'refund' then
-    if rate > 0 then ${refund} end
-  elseif action == 'record' then
-    local delay = 0
-    if rate > 0 then ${take} end
-  elseif action == 'block' then
-    blockedUntil = max(blockedUntil, now + cost)
-  elseif action == 'unblock' then
-    blockedUntil = 0
-  elseif action == 'blockIfSpent' and usedBefore + cost > capacity and blockedUntil <= now then
-    blockedUntil = now + block
+    if receipt then writeReceipt(receipt) end
   end
-  changed = changed or action ~= 'peek'
-  ${used}
-  usedBefore, cost = used, 1`;
-
-const measureTurn = ({ msUntilTurn }: LuaAlgorithm): string => `
-  local ahead = 0
-  ${FIND_AHEAD}
-  ${msUntilTurn}
-  if tag ~= '${ALGORITHMS['leaky-bucket'].tag}' or ms > min(${LEAKY_LEAD_MS}, patience) then wait = ms end
-  if blockedUntil > now then
-    wait = max(wait, blockedUntil - now + ceil((ahead - ahead % capacity) * window / rate))
-  end`;
-
-/** Sets `used`, `wait`, `delay`, and in `ms` the time to reset. It is pasted for each algorithm. */
-const decide = (algorithm: LuaAlgorithm): string => `
-  ${algorithm.used}
-  if used > room then
-    if action then ${adjust(algorithm)} end
-    if patience then
-      line, own = key .. '${LINE_SUFFIX}', stageEnd and answers[step][6] > 0 and answers[step][6] or ticket
-    end
-    if rate == 0 or cost > capacity then
-      wait, neverFits = window, true
-    elseif line and cost > 0 then
-      ${measureTurn(algorithm)}
-    elseif used + cost > capacity and cost > 0 then
-      local target = capacity - cost
-      ${algorithm.msUntil}
-      wait = ms
-    end
-    if action or cost == 0 or wait > 0 then spend = false end
-    if block and not action and not neverFits and wait > (patience or 0) and blockedUntil <= now then
-      blockedUntil, changed = now + max(block, wait), true
-    end
-  end
-  if spend and blockedUntil <= now then
-    ${algorithm.take}
-    used, changed = used + cost, true
-  end
-  if blockedUntil > now then
-    wait = max(wait, blockedUntil - now)
-    ms = wait
-  elseif used > 0 then
-    local target = used - 1
-    ${algorithm.msUntil}
-  else
-    ms = 0
-  end`;
-
-const DECIDE = [...Object.values(ALGORITHMS), CALENDAR]
-  .map(({ tag, lua }) => `tag == '${tag}' then ${decide(lua)}`)
-  .join('\nelseif ');
-
-const SPENDS = 'admitted and (place > 0 or stageEnd)';
-
-const ANSWER = `
-  if wait == 0 and delay == 0 and not line and used < ${2 ** 53 / USED_UNIT} and ms < ${USED_UNIT} then
-    answers[step] = used * ${USED_UNIT} + ms
-  else
-    local given = 0
-    if line then
-      ${LEAVE_LINE}
-      if joins and not neverFits and wait <= patience and (wait > 0 or not (${SPENDS})) then
-        ${JOIN_LINE}
-        given, ms = own, wait
-      end
-    end
-    answers[step] = { used, ms, wait, blockedUntil > now and 1 or 0, delay, given }
-    if wait > 0 and not (action or shadow or stageEnd) then admitted = false end
-  end`;
+elseif action == 'undo' then
+  if call('DEL', receipt) == 1 then algorithm.refund(quota, terms, ${LATEST}) end
+elseif action == 'block' or action == 'pause' then
+  quota.blockedUntil = max(quota.blockedUntil, now + amount)
+elseif action == 'blockIfSpent' then
+  if usedBefore + amount > terms.capacity then startBlock(quota, terms, 0) end
+elseif action == 'unblock' or action == 'reset' then
+  quota.blockedUntil = 0
+  if action == 'reset' then clearUsage(quota) end
+elseif action == 'leave' then
+  turns.leave(quota.key, terms.turn)
+end
+if terms.isAdvice then
+  local advise = newAdvise()
+  local advice = advise.load(quota.key)
+  if action == 'pause' then advise.pause(advice, amount)
+  elseif action == 'follow' then advise.follow(advice, terms.serial, terms.remaining, amount)
+  else advise.withdraw(advice) end
+end
+if action ~= 'peek' and action ~= 'leave' and action ~= 'follow' then quota.isChanged = true end
+quota.used = algorithm.used(quota, terms)
+return conclude(quota, terms, msUntilRoom(quota, terms, 1), 0)`;
 
 /**
- * Runs a batch of steps, one for each key: the twin of stores/memory/memory-store.ts. The keys of
- * their lines follow the steps' own. It gives each step's answer, then Redis's time. steps.ts writes
- * the terms and reads the answers.
- *
- * ARGV[1] is JSON: the number of steps; whether any is on a sliding log, which can be too long to
- * read whole; for each step the place of its terms, or none for the first; and then the terms.
- * A place is negative while its stage goes on. Such steps are only checked at first, and run again
- * to spend if the stage's last step passes too.
+ * Runs a batch of steps, one for each of the first keys: the twin of stores/memory/memory-store.ts.
+ * It gives each step's answer, then Redis's time. steps.ts writes the batch and reads the answers.
  */
 export const QUOTAS_SCRIPT = new RedisScript(`
-local now, KEYS, call, pack, unpackBytes = now, KEYS, redis.call, struct.pack, struct.unpack
-local ceil, min, max, format = math.ceil, math.min, math.max, string.format
+local call, ceil, min, max = redis.call, math.ceil, math.min, math.max
+${USAGE_LUA}
+${ALGORITHMS_LUA}
+
+local function canEverFit(terms)
+  return terms.rate > 0 and terms.amount <= terms.capacity
+end
+
+local function newAdvise() ${ADVICE_LUA} end
+local function newTurns() ${TURNS_LUA} end
+
 local batch = cjson.decode(ARGV[1])
-local steps, hasLogs, places = batch[1], batch[2], batch[3]
--- Each key's value gives way to its step's answer, which spares Redis a second list.
-local answers, saved = hasLogs and {} or call('MGET', unpack(KEYS, 1, steps)), {}
-for step = 1, hasLogs and steps or 0 do
-  answers[step] = call('GETRANGE', KEYS[step], '0', '${LOG_START - 1}')
+local turns = batch.hasTurns and newTurns()
+local algorithms = {}
+-- A sliding log can be too long to read whole. A key that comes twice is read from what was saved.
+local stored = batch.hasLogs and {} or call('MGET', unpack(KEYS, 1, batch.steps))
+local saved = {}
+
+local function open(quota, step, terms)
+  local key, tag = KEYS[step], terms.tag
+  local value = saved[key] or stored[step]
+  if value == nil then value = call('GETRANGE', key, '0', '${LOG_START - 1}') end
+  loadUsage(quota, key, value or '')
+  if not algorithms[tag] then algorithms[tag] = newAlgorithm(tag) end
+  quota.algorithm = algorithms[tag]
+  quota.used = quota.algorithm.used(quota, terms)
 end
-local inForce, tag, window, slice, rate, capacity, quantity, block, shadow, action, chargedAt
-local ends, lag, patience, joins, ticket, from, room, usedBefore, ttlEnd, ttl
-local step, admitted, stageStart, stageEnd = 1, true
 
-while step <= steps do
-  local place = places[step] or ${FIRST_TERMS}
-  if place ~= inForce then
-    inForce = place
-    tag, window, slice, rate, capacity, quantity, block, shadow, action, chargedAt,
-      ends, lag, patience, joins, ticket = unpack(batch[place < 0 and -place or place])
-    from = now + (lag or 0)
-    -- With no more than this in use, a plain charge fits.
-    room = (action or patience or rate == 0 or quantity == 0) and -1 or capacity - quantity
+local function msUntilRoom(quota, terms, cost)
+  if terms.rate == 0 or cost > terms.capacity then return terms.window end
+  if cost == 0 or quota.used <= terms.capacity - cost then return 0 end
+  return quota.algorithm.msUntil(quota, terms, terms.capacity - cost)
+end
+
+local function isBlocked(quota)
+  return quota.blockedUntil > now and not quota.isProbe
+end
+
+-- It lasts until the call fits, or a retry in between would start another.
+local function startBlock(quota, terms, wait)
+  if quota.blockedUntil > now then return end
+  quota.blockedUntil, quota.isChanged = now + max(terms.block, wait), true
+end
+
+local function writeReceipt(receipt)
+  call('PSETEX', receipt, '${RECEIPT_KEPT_MS}', '')
+end
+
+-- Saves the quota, and gives the step's answer.
+local function conclude(quota, terms, wait, delay)
+  local used, reset, blocked = quota.used, 0, isBlocked(quota)
+  if blocked then
+    wait = max(wait, quota.blockedUntil - now)
+    reset = wait
+  elseif used > 0 then
+    reset = quota.algorithm.msUntil(quota, terms, used - 1)
   end
-  local key, spend, cost, wait, delay, ms, used, changed, neverFits, line, own =
-    KEYS[step], ${SPENDS}, quantity, 0, 0, 0
-  ${LOAD}
-  if ${DECIDE} end
-  ${ANSWER}
-  if changed then ${SAVE} end
-  saved[key] = value
+  if quota.isChanged then saveUsage(quota, terms.slice) end
+  saved[quota.key] = quota.value
+  if wait == 0 and delay == 0 and not terms.turn and used < ${2 ** 53 / USED_UNIT} and reset < ${USED_UNIT} then
+    return used * ${USED_UNIT} + reset
+  end
+  return { used, reset, wait, blocked and 1 or 0, delay }
+end
 
-  if place < 0 then
-    step, stageStart = step + 1, stageStart or step
-    if step == stageEnd then step, stageStart, stageEnd = step + 1 end
-  elseif stageStart and admitted then
-    step, stageEnd = stageStart, step
+local function fits(quota, terms)
+  if terms.turn and terms.amount > 0 and canEverFit(terms) then
+    quota.wait = turns.msUntilTurn(quota, terms)
   else
-    step, admitted, stageStart = step + 1, true
+    quota.wait = msUntilRoom(quota, terms, terms.amount)
   end
+  quota.fits = quota.wait == 0 and not isBlocked(quota)
+  return quota.fits
 end
-answers[step] = now
+
+local function decide(quota, terms, receipt, isAdmitted)
+  local turn, delay = terms.turn, 0
+  local isSpent = isAdmitted and quota.fits
+  if isSpent and terms.amount > 0 then
+    delay = quota.algorithm.take(quota, terms, now + (terms.lag or 0))
+    quota.used, quota.isChanged = quota.used + terms.amount, true
+    if receipt then writeReceipt(receipt) end
+  elseif terms.block and canEverFit(terms) and quota.wait > (turn and turn.patience or 0) then
+    startBlock(quota, terms, quota.wait)
+  end
+  local answer = conclude(quota, terms, quota.wait, delay)
+  if turn then turns.conclude(quota, terms, isSpent, answer) end
+  return answer
+end
+
+local function adjust(quota, terms, receipt, usedBefore) ${ADJUST_LUA} end
+
+local answers, quotas = {}, {}
+local allTerms, termsAt, stageSizes, receiptAt = batch.terms, batch.termsAt, batch.stageSizes, batch.receiptAt
+local first, stage = 1, 1
+while first <= batch.steps do
+  -- The steps of one stage are all opened before any is decided, since they pass or fail together.
+  local size, isAdmitted = stageSizes[stage] or 1, true
+  for index = 1, size do
+    local step = first + index - 1
+    local quota, terms = quotas[index] or {}, allTerms[termsAt[step] or 1]
+    quotas[index], quota.terms = quota, terms
+    open(quota, step, terms)
+    if not terms.action and not fits(quota, terms) and not terms.shadow then isAdmitted = false end
+  end
+  for index = 1, size do
+    local step, quota = first + index - 1, quotas[index]
+    local terms, receipt = quota.terms, KEYS[receiptAt[step] or 0]
+    if terms.action then
+      answers[step] = adjust(quota, terms, receipt, quotas[1].used)
+    else
+      answers[step] = decide(quota, terms, receipt, isAdmitted)
+    end
+  end
+  first, stage = first + size, stage + 1
+end
+answers[first] = now
 return answers`);

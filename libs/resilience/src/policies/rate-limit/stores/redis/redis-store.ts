@@ -1,10 +1,14 @@
 import type { Clock } from '../../../../core/clock.js';
+import type { Environment } from '../../../../core/environment.js';
+import type { Presence } from '../../../../redis/presence.js';
 import type { RedisConnection } from '../../../../redis/redis-connection.js';
 import type { Charge, QuotaStore } from '../../charge.js';
 import type { RateLimitSettings } from '../../rate-limit.settings.js';
 import { MemoryStore } from '../memory/memory-store.js';
+import { Journal } from './journal.js';
+import { bandOf, LINE_SUFFIX, SWEEP_LINE_SCRIPT } from './line.lua.js';
 import { RedisQuotas, type TakeStep } from './redis-quotas.js';
-import { StepBatcher } from './step-batcher.js';
+import { StepSender } from './steps.js';
 
 /** What an instance remembers of Redis's answers lives on the heap, so it has a lower cap. */
 const MOST_REMEMBERED_KEYS = 100_000;
@@ -16,23 +20,39 @@ const quotasOf = ({ policy }: Charge): RedisQuotas => policy.quotas as RedisQuot
 export class RedisStore implements QuotaStore {
   readonly clock: Clock;
   readonly isLocal = false;
-  private readonly batcher: StepBatcher;
+  private readonly presence: Presence;
+  private readonly sender: StepSender;
+  private readonly journal: Journal;
   private readonly local: MemoryStore;
+  private readonly maxKeys: number;
+  /** The lines and owners whose places are being looked into. */
+  private readonly sweeping = new Set<string>();
+  private lastTicket = 0;
 
+  /** `onRoom` hears that waiters may have moved up. */
   constructor(
     private readonly redis: RedisConnection,
-    appClock: Clock,
-    private readonly maxKeys: number,
+    { clock, settings, events }: Environment,
+    private readonly onRoom: () => void,
   ) {
+    const presence = (this.presence = redis.presence);
     this.clock = redis.clock;
-    this.batcher = new StepBatcher(redis);
-    this.local = new MemoryStore(appClock, maxKeys, (charge) => quotasOf(charge).local);
+    this.sender = new StepSender(redis);
+    this.journal = new Journal(redis, events);
+    this.local = new MemoryStore(clock, settings.maxKeys, (charge) => quotasOf(charge).local);
+    this.maxKeys = Math.min(settings.maxKeys, MOST_REMEMBERED_KEYS);
+    presence.onBeat((someoneLapsed) => {
+      if (someoneLapsed) onRoom();
+    });
   }
 
   open(name: string, settings: RateLimitSettings): RedisQuotas {
-    const { redis, batcher, local } = this;
-    const maxKeys = Math.min(this.maxKeys, MOST_REMEMBERED_KEYS);
-    return new RedisQuotas(name, settings, local.open(name, settings), { redis, batcher, maxKeys });
+    const { redis, presence, sender, journal, local, maxKeys } = this;
+    const context = { redis, sender, journal, maxKeys };
+    const quotas = new RedisQuotas(name, settings, local.open(name, settings), context);
+    presence.join();
+    if (quotas.isLedger) redis.eviction.watch();
+    return quotas;
   }
 
   /** On Cluster, each slot's steps are all or nothing by themselves. */
@@ -47,8 +67,9 @@ export class RedisStore implements QuotaStore {
       : this.ask(steps, charges);
   }
 
-  flush(): Promise<void> {
-    return this.batcher.drain();
+  async close(): Promise<void> {
+    await this.sender.flush();
+    await this.journal.close();
   }
 
   /** Returns the steps that Redis must decide: none if what this instance knows is enough. */
@@ -57,6 +78,7 @@ export class RedisStore implements QuotaStore {
     const { available } = this.redis;
     let isRefused = false;
     for (const charge of charges) {
+      if (charge.isMetered) quotasOf(charge).isLedger = true;
       const mayRepeat = available && !charge.turn;
       charge.decision = mayRepeat ? quotasOf(charge).refusals.recent(charge, charges) : undefined;
       charge.storeFailed = false;
@@ -76,7 +98,7 @@ export class RedisStore implements QuotaStore {
 
   private ask(steps: TakeStep[], stage: readonly Charge[], isWhole = true): Promise<void> {
     return new Promise((done) => {
-      this.batcher.add(steps, (now) => {
+      this.sender.send(steps, (now) => {
         this.hear(steps, stage, now);
         if (isWhole) this.standIn(stage);
         done();
@@ -99,10 +121,29 @@ export class RedisStore implements QuotaStore {
     for (const step of steps) {
       quotasOf(step.charge).hear(step, stage);
       admitted &&= !step.charge.refuses;
+      if (step.turn?.[1]) void this.sweep(step.redisKey + LINE_SUFFIX, step.turn[1]);
     }
     if (!admitted) return;
     for (const { charge, decision, delayMs } of steps) {
       if (decision?.allowed) charge.hold(quotasOf(charge), now, delayMs);
+    }
+  }
+
+  /** Takes an owner's places out of a line, if nobody stands behind them any more. */
+  private async sweep(line: string, owner: string): Promise<void> {
+    const id = `${line} ${owner}`;
+    if (this.sweeping.has(id)) return;
+    this.sweeping.add(id);
+    try {
+      if (!(await this.presence.hasLapsed(owner))) return;
+      let from: string | null = '-inf';
+      while (from)
+        from = (await this.redis.run(SWEEP_LINE_SCRIPT, [line], [owner, from])) as string | null;
+      this.onRoom();
+    } catch {
+      // The connection has reported it, and the next answer will name the owner again.
+    } finally {
+      this.sweeping.delete(id);
     }
   }
 
@@ -111,11 +152,29 @@ export class RedisStore implements QuotaStore {
     let local: Charge[] | undefined;
     for (const charge of charges) {
       if (!charge.storeFailed) continue;
+      const { refusals, standIn } = quotasOf(charge);
       charge.policy.counts.storeErrors++;
+      if (charge.turn) this.presence.disownPlaces();
+      if (charge.settings.onStoreError === 'allow') standIn.hold(charge);
       if (charge.settings.onStoreError !== 'local') continue;
-      charge.decision = quotasOf(charge).refusals.standing(charge, charge.cost);
-      if (!charge.decision) (local ??= []).push(charge);
+      charge.decision = refusals.standing(charge, charge.cost);
+      if (charge.decision) continue;
+      standIn.prepare(charge);
+      (local ??= []).push(charge);
     }
-    if (local) this.local.take(local);
+    if (!local) return;
+    this.local.take(local);
+    for (const charge of local) {
+      const { standIn } = quotasOf(charge);
+      const { turn, holder } = charge;
+      if (holder) standIn.hold(charge);
+      else if (turn?.localTicket) turn.ticket ||= this.newTicket() + bandOf(turn.rank);
+      standIn.describe(charge);
+    }
+  }
+
+  /** For one who joins a line while Redis is down, and is to keep that place afterwards. */
+  private newTicket(): number {
+    return (this.lastTicket = Math.max(this.lastTicket + 1, this.redis.deadline(0) * 1000));
   }
 }
