@@ -82,7 +82,7 @@ it(
     await eventually(async () =>
       expect((await apps[1].request('GET', '/search', flood)).status).toBe(200),
     );
-    await act('tbody:has-text("search: limit")', 'Revert');
+    await act('tbody:has-text("search (limit")', 'Revert');
     await shows(row('rateLimits/search'), '2/1h');
 
     await apps[1].request('POST', '/payments?fail');
@@ -106,7 +106,7 @@ it(
     await eventually(() => expect(apps[2].office.mailed).toEqual(['a']));
     await shows(
       '[aria-label=Timeline]',
-      /Resumed the queue mail, by on-call[^]*Circuit database is open: manual \(3 instances\)/,
+      /Resumed the queue mail after .*, by on-call[^]*Circuit database is open: manual \(3 instances\)/,
     );
 
     await proxy.stop();
@@ -181,6 +181,111 @@ it(
     await refreshes(3);
     const texts = [before, ...(await changes.jsonValue())];
     expect(texts.filter((text, index) => text === texts[index - 1] || /\d/.test(text))).toEqual([]);
+    await page.close();
+  },
+  TEST_MS,
+);
+
+it(
+  'bans only what was meant, and says so beside the button for a while',
+  async () => {
+    const app = await bootWatched();
+    await app.request('GET', '/account');
+    const { page, shows, act } = await open(`${app.url}/dashboard`, 700);
+    await shows(row('account/127.0.0.1'), 'address');
+    expect(await page.locator(`${row('account/127.0.0.1')} button`).allInnerTexts()).toEqual([
+      'Ban',
+    ]);
+
+    const clients = 'section:has([aria-label="Most refused clients"])';
+    await act(clients, 'Ban a client', { user: ' u-1 ', for: '30' });
+    await shows('dialog [role=alert]', 'for needs a unit, as in 30s, 30m, 30h or 30d');
+    await page.fill('[name=for]', '30m');
+    await page.keyboard.press('Enter');
+    await shows('[role=status]', /^Banned user u-1 for 30 min$/);
+    expect(await app.get(ResilienceControl).bans()).toMatchObject([{ user: 'u-1' }]);
+
+    // This action removes its own row, far down the page.
+    const unban = page.locator(row('user/u-1')).getByRole('button');
+    await unban.click();
+    const button = await unban.boundingBox();
+    await page.locator('dialog .primary').click();
+    await shows('[role=status]', /^Lifted the ban on user u-1$/);
+    const notice = await page.locator('.outcome').boundingBox();
+    expect(await page.evaluate('scrollY')).toBeGreaterThan(100);
+    expect(Math.abs(notice.y - button.y)).toBeLessThan(50);
+    expect(Math.abs(notice.x + notice.width - button.x - button.width)).toBeLessThan(50);
+    await shows('[role=status]', /^$/);
+    await page.close();
+  },
+  TEST_MS,
+);
+
+it(
+  "shows today's values in an override, and warns of a limit that varies",
+  async () => {
+    const rateLimits = { plans: { limit: () => 100, window: '1m', block: '10m' } };
+    const app = await bootWatched(undefined, { resilience: { rateLimits } });
+    const { page, shows, act } = await open(`${app.url}/dashboard`);
+    await page.locator(`${row('rateLimits/plans')} button`).click();
+    await shows('dialog', /limit varies today.*replaces it for everyone[^]*block\s+now 10 min/);
+    await page.keyboard.press('Escape');
+
+    await act(row('rateLimits/search'), 'Override', { limit: '7', for: '2h' });
+    await shows('[role=status]', 'Overrode rate limit search (limit 7) for 2 h');
+    await shows(row('rateLimits/search'), '7/1h');
+    await page.locator(`${row('rateLimits/search')} button`).click();
+    await shows('dialog', /limit\s+now 7/);
+    expect(await page.locator('dialog .warn').count()).toBe(0);
+    await page.close();
+  },
+  TEST_MS,
+);
+
+it(
+  'puts new rows in their place under the pointer, and says when it holds the order',
+  async () => {
+    const app = await bootWatched();
+    const control = app.get(ResilienceControl);
+    await control.pause('mail');
+    const { page, shows } = await open(`${app.url}/dashboard`);
+    await page.locator('[aria-label=Timeline] tbody').hover();
+    await control.resume('mail');
+    await shows('[aria-label=Timeline]', /Resumed[^]*Paused/);
+    expect(await page.locator('caption').count()).toBe(0);
+
+    await page
+      .locator(`${row('queues/mail')} button`)
+      .first()
+      .focus();
+    await control.pause('printer');
+    await shows('[aria-label=Queues]', /Rows keep their order[^]*exports[^]*mail[^]*printer/);
+    await page.locator('h1').click();
+    await shows('[aria-label=Queues]', /^Queue[^]*printer[^]*exports[^]*mail/);
+    expect(await page.locator('caption').count()).toBe(0);
+    await page.close();
+  },
+  TEST_MS,
+);
+
+it(
+  'says what it leaves out, and that it is stale however far it is scrolled',
+  async () => {
+    const app = await bootWatched({ public: true });
+    for (let job = 0; job < 25; job++) await app.office.mail('a');
+    const { page, shows } = await open(`${app.url}/dashboard`, 700);
+    await shows('main', 'This page is public, so it lists no clients');
+    await page.getByRole('button', { name: 'Show more' }).click();
+    await eventually(async () =>
+      expect(await page.locator('[aria-label="Failed jobs"] tbody').count()).toBe(25),
+    );
+
+    await page.locator('section').last().scrollIntoViewIfNeeded();
+    await app.close();
+    await shows('h1', 'No answer');
+    expect(await page.evaluate('scrollY')).toBeGreaterThan(500);
+    expect((await page.locator('header').boundingBox()).y).toBe(0);
+    await shows('section:last-child', /As of \d\d:\d\d:\d\d/);
     await page.close();
   },
   TEST_MS,

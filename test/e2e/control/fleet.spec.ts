@@ -9,6 +9,8 @@ import { TcpProxy } from '../../support/tcp-proxy.js';
 import { eventually, sleep } from '../../support/wait.js';
 import { instance, loginLimit } from './incident-app.js';
 
+const HISTORY_KEY = 'shop:ctl1:{control}:history';
+
 let server: RedisServer;
 beforeEach(async () => void (server = await RedisServer.start()));
 afterEach(() => server.stop());
@@ -127,6 +129,27 @@ it.each([
   expect(a.events).toHaveLength(4);
 });
 
+it.each([
+  ['a restart', () => server.kill().then(() => server.launch())],
+  ['a flush', () => server.client.flushall()],
+])('keeps the history through %s of Redis, for later instances too', async (_name, lose) => {
+  const first = await join();
+  for (let limit = 1; limit <= 23; limit++) {
+    await first.control.revert((await first.control.override(loginLimit(limit))).id);
+  }
+  const before = await first.control.history();
+  await first.close();
+  // It saw none of them being made.
+  const second = await join();
+  await lose();
+  await eventually(() => second.control.pause('exports'));
+  await eventually(async () => expect(await server.client.llen(HISTORY_KEY)).toBe(47));
+  await second.close();
+  const [newest, ...rest] = await (await join()).control.history();
+  expect([newest.action, rest.length]).toEqual(['pause', 46]);
+  expect(rest).toEqual(before);
+});
+
 it('learns the changes when Redis was down at its boot', async () => {
   await changeAll(await join());
   server.freeze();
@@ -155,8 +178,8 @@ it('sums the most refused clients, and stores no user', async () => {
   for (let call = 0; call < 4; call++) await b.status('/account', as('eager'));
   await eventually(async () =>
     expect(await a.control.topRefused('account')).toEqual([
-      { client: 'flooder', count: 5 },
-      { client: 'eager', count: 1 },
+      { client: 'flooder', kind: 'user', count: 5 },
+      { client: 'eager', kind: 'user', count: 1 },
     ]),
   );
   await a.control.ban({ user: 'flooder' });

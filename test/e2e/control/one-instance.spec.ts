@@ -31,10 +31,29 @@ describe.each(useStores())('in $name', ({ options }) => {
         by: 'on-call',
         reason: 'Sale',
         until: listed.until,
+        durationMs: 3_600_000,
+        changes: loginLimit('5'),
       },
-      { type: 'control', action: 'revert', target: id },
+      {
+        type: 'control',
+        action: 'revert',
+        target: id,
+        durationMs: expect.any(Number),
+        changes: loginLimit('5'),
+      },
     ]);
     await expect(app.control.revert(id)).rejects.toThrow('no override in force');
+  });
+
+  it('asks for the unit of a duration in text, and trims a user id', async () => {
+    const { control, status } = await instance(options());
+    await expect(control.ban({ user: 'u-1' }, { for: '30' })).rejects.toThrow(
+      'for needs a unit, as in 30s, 30m, 30h or 30d',
+    );
+    await control.ban({ user: ' u-1\t' }, { for: 60_000 });
+    expect(await status('/account', { headers: { 'x-user': 'u-1' } })).toBe(429);
+    expect(await control.unban({ user: 'u-1 ' })).toBe(true);
+    await expect(control.ban({ user: '  ' })).rejects.toThrow('user must have');
   });
 
   it('lets the later override win, and the earlier one return', async () => {

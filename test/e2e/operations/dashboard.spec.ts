@@ -1,9 +1,11 @@
-import { afterEach, describe, expect, it } from '@jest/globals';
+import { afterEach, describe, expect, it, jest } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import { Redis } from 'ioredis';
 import { Backpressure, CircuitRegistry, RateLimit, ResilienceControl } from 'nestjs-breakwater';
 import { ResilienceDashboardModule } from 'nestjs-breakwater/dashboard';
 import { ResilienceHealthIndicator } from 'nestjs-breakwater/health';
+import { Fleet } from '../../../libs/resilience/src/control/fleet.js';
+import { Runtime } from '../../../libs/resilience/src/nest/runtime.js';
 import { ADAPTERS } from '../../support/app.js';
 import { statusesOf } from '../../support/http-client.js';
 import { bootShop, fillQueue, Shop } from '../../support/observed-app.js';
@@ -104,6 +106,18 @@ describe('the headline and health', () => {
       app.office.printerMayGoOn.resolve();
     }
   });
+
+  it('both go by the last ten calls, however many went well before', async () => {
+    const app = await bootWatched();
+    const health = async () => (await app.get(ResilienceHealthIndicator).check()).resilience;
+    const problems = ['Some calls of circuit bank fail'];
+    await times(1000, () => app.office.charge('ok'));
+    await times(4, () => app.office.charge('fail'));
+    expect(await app.view()).toMatchObject({ headline: 'Degraded', problems });
+    expect(await health()).toMatchObject({ status: 'degraded', problems });
+    await times(10, () => app.office.charge('ok'));
+    expect((await app.view()).headline).toBe('All clear');
+  });
 });
 
 it('lists every policy from the start, with its settings', async () => {
@@ -182,14 +196,88 @@ it('shows a public page no client, operator, job id or error text', async () => 
   }
 });
 
-it('offers to ban a user as a user, whatever the id looks like', async () => {
+it('offers to ban a user as a user, and an anonymous client by its address', async () => {
   const app = await bootWatched();
-  for (const id of ['u-1', '10.0.0.5'])
-    await app.request('GET', '/account', { headers: { 'x-user': id } });
+  for (const headers of [{ 'x-user': 'u-1' }, { 'x-user': '10.0.0.5' }, {}]) {
+    await app.request('GET', '/account', { headers });
+  }
+  const { rows } = (await app.view()).panel('Most refused clients');
+  expect(rows.map(({ actions }) => actions.map(({ request }) => request))).toEqual([
+    [{ action: 'ban', user: 'u-1' }],
+    [{ action: 'ban', user: '10.0.0.5' }],
+    [{ action: 'ban', address: '127.0.0.1' }],
+  ]);
+});
+
+it('gives settings by their public names, with units, and only where they apply', async () => {
+  const resilience: any = {
+    rateLimits: {
+      monthly: { limit: () => 5, window: { calendar: 'month', timeZone: 'Europe/Paris' } },
+      paced: { limit: '1000', window: 1000, wait: 2500, block: ' 1 minute', shadow: 'TRUE' },
+    },
+    queues: { tenants: { key: () => 'a', concurrency: () => 2, timeout: 500, keep: '2d' } },
+    circuits: { slow: { timeout: false, slowCall: { after: 800, thresholdPercentage: '40' } } },
+    retries: { eager: { backoff: { min: 0, max: '5s' }, budget: false } },
+  };
+  const app = await bootWatched(undefined, { resilience });
+  await app.get(ResilienceControl).override({ queues: { printer: { maxWait: 90_000 } } });
   const { row } = await app.view();
-  const offers = (id: string) => row(`account/${id}`).actions.map(({ request }) => request);
-  expect(offers('u-1')).toEqual([{ action: 'ban', user: 'u-1' }]);
-  expect(offers('10.0.0.5')).toMatchObject([{ address: '10.0.0.5' }, { user: '10.0.0.5' }]);
+  const expected = {
+    'rateLimits/monthly':
+      'algorithm fixed-window, limit (function), window.calendar month, window.timeZone Europe/Paris',
+    'rateLimits/paced':
+      'algorithm sliding-window, limit 1,000, window 1 s, wait 2.5 s, block 1 min, shadow',
+    'queues/tenants':
+      'concurrency (function), maxDepth 1,000, key (function), timeout 500 ms, keep 2 d',
+    'queues/mail': 'concurrency 8, maxDepth 1,000, durable off',
+    'queues/printer': 'concurrency 1, maxDepth 100, maxWait 1.5 min',
+    'circuits/slow': expect.stringMatching(
+      /^timeout off, errorThresholdPercentage 50%, .*slowCall.after 800 ms, slowCall.thresholdPercentage 40%$/,
+    ),
+    'retries/eager': 'attempts 3, backoff.min 0 ms, backoff.max 5 s, budget off',
+  };
+  const shown = Object.keys(expected).map((key) => [key, row(key).settings]);
+  expect(Object.fromEntries(shown)).toEqual(expected);
+});
+
+it('tells what each change was, in the timeline and the log', async () => {
+  const logged: string[] = [];
+  const write = ({ event, message }) => event === 'control' && logged.push(message);
+  const appOptions = { logger: { log: write, warn: write, error: write } };
+  const app = await bootWatched(undefined, { appOptions });
+  const control = app.get(ResilienceControl);
+  const changes = {
+    rateLimits: { products: { limit: 5000 } },
+    queues: { mail: { timeout: 1500 } },
+  };
+  const { id } = await control.override(changes, { for: '30m', by: 'on-call', reason: 'Sale' });
+  await control.revert(id, { by: 'on-call' });
+  await control.override({ circuits: { bank: { timeout: '2s' } } }, { for: '20ms' });
+  await eventually(() => expect(logged).toHaveLength(4));
+  const both = 'rate limit products (limit 5,000) and queue mail (timeout 1.5 s)';
+  expect(logged.map((line) => line.replace(/after .*s,/, 'after a moment,'))).toEqual([
+    `Overrode ${both} for 30 min, by on-call: Sale`,
+    `Reverted the override of ${both} after a moment, by on-call`,
+    'Overrode circuit bank (timeout 2 s) for 20 ms',
+    'The override of circuit bank (timeout 2 s) lapsed after 20 ms',
+  ]);
+  const { rows } = (await app.view()).panel('Timeline');
+  expect(rows.map(({ cells }) => cells[1]).reverse()).toEqual(logged);
+});
+
+it('lists every failed job, or says that there are more', async () => {
+  const app = await bootWatched();
+  const failedJobs = async (query = '') => (await app.view(query)).panel('Failed jobs');
+  await times(11, () => app.office.mail('a'));
+  await eventually(async () => expect((await failedJobs('?all')).rows).toHaveLength(11));
+  expect([(await failedJobs()).isCut, (await failedJobs('?all')).notice]).toEqual([
+    true,
+    undefined,
+  ]);
+  await times(200, () => app.office.mail('a'));
+  await eventually(async () =>
+    expect((await failedJobs('?all')).notice).toContain('Only the newest 200 of each queue'),
+  );
 });
 
 describe('an action', () => {
@@ -219,6 +307,9 @@ describe('an action', () => {
     [{ action: 'override', kind: 'rateLimits', target: 'search', key: 'user' }, 'key'],
     [{ action: 'ban', address: '0.0.0.0/0' }, 'everybody'],
     [{ action: 'ban' }, 'address'],
+    [{ action: 'ban', user: 'u-1', for: '30' }, 'for needs a unit'],
+    [{ action: 'override', kind: 'queues', target: 'mail', timeout: '30' }, 'timeout needs a unit'],
+    [{ action: 'unban', user: 'u-1' }, 'user u-1 is not banned'],
     [{ action: 'retry-job', target: 'mail', jobId: '9' }, 'no failed job'],
   ])('%j is refused with its cause', async (action, cause) => {
     const { status, body } = await (await bootWatched()).act(action);
@@ -240,7 +331,12 @@ describe('a fleet', () => {
         expect(row('rateLimits/search').cells.at(-1)).toBe('10');
         expect(row('circuits/payments').cells[1]).toBe('open on 1 of 3');
         expect(problems).toContain('Circuit payments is open (on 1 of 3)');
-        expect(panel('Most refused clients').rows[0].cells).toEqual(['127.0.0.1', 'search', '10']);
+        expect(panel('Most refused clients').rows[0].cells).toEqual([
+          '127.0.0.1',
+          'address',
+          'search',
+          '10',
+        ]);
       });
     }
 
@@ -251,6 +347,17 @@ describe('a fleet', () => {
       expect(panel('Instances').rows.map(({ cells }) => cells[1])).toEqual(['silent', 'ready']);
       expect([tone, problems[0]]).toEqual(['bad', 'No answer from 1 instance']);
     });
+  });
+
+  it('is not all clear while an instance gives no figures', async () => {
+    const { apps } = await bootFleet();
+    // As an instance of another release does, it hears the question and has no answer.
+    jest
+      .spyOn(apps[1].get(Runtime).environment.service(Fleet) as any, 'respond')
+      .mockReturnValue(undefined);
+    await eventually(async () =>
+      expect((await apps[0].view()).problems).toEqual(['No figures from 1 instance']),
+    );
   });
 
   it('runs a failed job again on the instance that has it', async () => {

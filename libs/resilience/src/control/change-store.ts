@@ -3,7 +3,9 @@ import type { RedisConnection } from '../redis/redis-connection.js';
 import { RedisScript } from '../redis/redis-script.js';
 import {
   decodeChange,
+  encodeChange,
   encodeDraft,
+  HISTORY_KEPT_MS,
   HISTORY_LENGTH,
   type Change,
   type ChangeDraft,
@@ -11,16 +13,17 @@ import {
 
 /** Changes in force, and those that ended one early. */
 export const MOST_STORED = 25_000;
-const HISTORY_KEPT_MS = 7 * 24 * 3_600_000;
 const SUBSCRIBE_WITHIN_MS = 500;
 const RESTORED_AT_ONCE = 500;
 /** A full list takes longer than a rate decision. */
 const LEAST_TIMEOUT_MS = 2000;
 
-const WRITING = `
+const VERSION_OF = `
+local function versionOf(text) return text and tonumber(string.match(text, '^%d+')) or 0 end`;
+
+const WRITING = `${VERSION_OF}
 local changes, expiries, history, channel = KEYS[1], KEYS[2], KEYS[3], ARGV[1]
 local previous = redis.call('HGET', changes, '#version') or '0'
-local function versionOf(text) return text and tonumber(string.match(text, '^%d+')) or 0 end
 local function nextVersion(above)
   return string.format('%.0f', math.max(now * 1000, previous + 1, above + 1))
 end
@@ -74,6 +77,21 @@ redis.pcall('PUBLISH', ARGV[2], '0 0')
 return { version, {} }`);
 
 const READ_HISTORY = new RedisScript(`return redis.call('LRANGE', KEYS[1], 0, -1)`);
+
+const COUNT_HISTORY = new RedisScript(`return redis.call('LLEN', KEYS[1])`);
+
+/** Several instances may write back the same entries at once, so it merges by version. */
+const RESTORE_HISTORY = new RedisScript(`${VERSION_OF}
+local history = KEYS[1]
+local texts, isListed = redis.call('LRANGE', history, 0, -1), {}
+for _, text in ipairs(texts) do isListed[versionOf(text)] = true end
+for _, text in ipairs(ARGV) do
+  if not isListed[versionOf(text)] then table.insert(texts, text) end
+end
+table.sort(texts, function(a, b) return versionOf(a) > versionOf(b) end)
+redis.call('DEL', history)
+redis.call('RPUSH', history, unpack(texts, 1, math.min(#texts, ${HISTORY_LENGTH})))
+redis.call('PEXPIRE', history, ${HISTORY_KEPT_MS})`);
 
 /** The keys share a slot. */
 export function controlKey({ prefix }: RedisConnection, name: string): string {
@@ -158,7 +176,7 @@ export class ChangeStore {
     for (let from = 0; from < changes.length; from += RESTORED_AT_ONCE) {
       const args = changes.slice(from, from + RESTORED_AT_ONCE).flatMap((change) => {
         const { key, keepUntil = '+inf' } = change;
-        return [key, `${change.version} ${encodeDraft(change)}`, keepUntil];
+        return [key, encodeChange(change), keepUntil];
       });
       await this.run(RESTORE, this.keys, [this.channel, ...args]);
     }
@@ -168,6 +186,14 @@ export class ChangeStore {
   /** The newest first. */
   async history(): Promise<Change[]> {
     return this.decode((await this.run(READ_HISTORY, [this.keys[2]], [])) as string[]);
+  }
+
+  async historyLength(): Promise<number> {
+    return (await this.run(COUNT_HISTORY, [this.keys[2]], [])) as number;
+  }
+
+  async restoreHistory(changes: readonly Change[]): Promise<void> {
+    await this.run(RESTORE_HISTORY, [this.keys[2]], changes.map(encodeChange));
   }
 
   private get channel(): string {

@@ -16,7 +16,7 @@ const changeSchema = v.object({
   until: v.optional(v.number()),
   /** When it may be forgotten: not while an instance could still hold what it replaced. */
   keepUntil: v.optional(v.number()),
-  /** An override's options, by kind of policy and by name. */
+  /** The options of an override, or of the one that a revert ends, by kind of policy and by name. */
   options: v.optional(v.record(v.string(), v.record(v.string(), options))),
 });
 
@@ -35,9 +35,18 @@ export interface HistoryEntry extends ControlEvent {
 }
 
 export const HISTORY_LENGTH = 200;
+/** From the last change. */
+export const HISTORY_KEPT_MS = 7 * 24 * 3_600_000;
+
+/** The actions that stay in force. Each of the others ends one of these, or is only noted. */
+export const LASTING = new Set<Change['action']>(['override', 'ban', 'force-open', 'pause']);
 
 export function encodeDraft(draft: ChangeDraft): string {
   return JSON.stringify(v.parse(changeSchema, draft));
+}
+
+export function encodeChange(change: Change): string {
+  return `${change.version} ${encodeDraft(change)}`;
 }
 
 /** Reads `<version> <JSON>`. */
@@ -47,24 +56,25 @@ export function decodeChange(text: string): Change {
   return { ...v.parse(changeSchema, JSON.parse(text.slice(space))), version };
 }
 
-export function eventOf({ action, target, by, reason, until }: Change): ControlEvent {
-  const details = Object.entries({ by, reason, until }).filter(([, value]) => value !== undefined);
-  return { type: 'control', action, target, ...Object.fromEntries(details) };
+/** `replaced` is the change to the same key before it, if that is known. */
+export function eventOf(change: Change, replaced?: Change): ControlEvent {
+  const { action, target, by, reason, at, until, options = replaced?.options } = change;
+  const details = {
+    ...{ by, reason, until },
+    durationMs: until === undefined ? timeInForce(replaced, change) : until - at,
+    changes: structuredClone(options),
+  };
+  const given = Object.entries(details).filter(([, value]) => value !== undefined);
+  return { type: 'control', action, target, ...Object.fromEntries(given) };
 }
 
-export function lapseOf({ target }: Change): ControlEvent {
-  return { type: 'control', action: 'lapse', target };
+export function lapseOf(change: Change): ControlEvent {
+  const { target, durationMs, changes } = eventOf(change);
+  return { type: 'control', action: 'lapse', target, durationMs, ...(changes && { changes }) };
 }
 
-/** Takes and gives the newest first. Nobody stores a lapse: it follows from the change. */
-export function historyOf(changes: readonly Change[], now: number): HistoryEntry[] {
-  const replacedAt = new Map<string, number>();
-  const entries = changes.flatMap((change) => {
-    const { key, at, until = Infinity } = change;
-    const hasLapsed = until <= (replacedAt.get(key) ?? now);
-    replacedAt.set(key, at);
-    const lapse = hasLapsed ? [{ ...lapseOf(change), at: until }] : [];
-    return [...lapse, { ...eventOf(change), at }];
-  });
-  return entries.sort((a, b) => b.at - a.at).slice(0, HISTORY_LENGTH);
+/** Unset unless `ending` put an end to a change that was in force. */
+function timeInForce(change: Change | undefined, ending: Change): number | undefined {
+  if (!change || !LASTING.has(change.action) || LASTING.has(ending.action)) return undefined;
+  return Math.max(0, Math.min(ending.at, change.until ?? Infinity) - change.at);
 }

@@ -5,15 +5,8 @@ import { StoreUnavailableError } from '../core/errors.js';
 import type { RedisConnection } from '../redis/redis-connection.js';
 import { RedisStores } from '../redis/redis-stores.js';
 import { ChangeStore, MOST_STORED } from './change-store.js';
-import {
-  eventOf,
-  HISTORY_LENGTH,
-  historyOf,
-  lapseOf,
-  type Change,
-  type ChangeDraft,
-  type HistoryEntry,
-} from './change.js';
+import { eventOf, lapseOf, LASTING, type Change, type ChangeDraft } from './change.js';
+import { History } from './history.js';
 
 /** Finds a Redis that lost its data with no connection being lost. */
 const POLL_EVERY_MS = 60_000;
@@ -22,8 +15,6 @@ const KEPT_AT_LEAST_MS = 60_000;
 const ENDING_KEPT_MS = 7 * 24 * 3_600_000;
 /** A sweep looks at every change, so sweeps are rarer when there are many. */
 const CHANGES_SWEPT_PER_MS = 50;
-
-const LASTING = new Set<Change['action']>(['override', 'ban', 'force-open', 'pause']);
 
 export interface ChangeRequest extends Omit<ChangeDraft, 'at' | 'until' | 'keepUntil'> {
   readonly forMs?: number | undefined;
@@ -35,6 +26,7 @@ export type ChangeListener = (change: Change, isInForce: boolean) => void;
 
 /** Every instance's full copy of the operators' changes: the latest one for each key. */
 export class Changes implements LifecycleHooks {
+  readonly history: History;
   private readonly redis: RedisConnection | undefined;
   private readonly store: ChangeStore | undefined;
   private readonly clock: Clock;
@@ -43,7 +35,6 @@ export class Changes implements LifecycleHooks {
   private readonly latest = new Map<string, Change>();
   private readonly inForce = new Map<string, Change>();
   private readonly listeners: ChangeListener[] = [];
-  private readonly recent: Change[] = [];
   private lastVersion = 0;
 
   private isClosed = false;
@@ -58,6 +49,7 @@ export class Changes implements LifecycleHooks {
     this.redis = environment.service(RedisStores).redis;
     this.store = this.redis && new ChangeStore(this.redis, environment.events);
     this.clock = this.redis?.clock ?? environment.clock;
+    this.history = new History(this.store, () => this.now());
     this.bootedAt = this.clock.now();
     this.startOfClock = this.clock.date() - this.bootedAt;
   }
@@ -85,11 +77,6 @@ export class Changes implements LifecycleHooks {
       .sort((a, b) => a.version - b.version);
   }
 
-  async history(): Promise<HistoryEntry[]> {
-    const stored = await this.store?.history().catch(() => undefined);
-    return historyOf(stored?.length ? stored : this.recent, this.now());
-  }
-
   /**
    * With Redis, the change is made there or nowhere. Changes go one at a time, so that a long list
    * of bans holds up no rate decision. `check` runs when it is this one's turn.
@@ -114,7 +101,7 @@ export class Changes implements LifecycleHooks {
     await this.redis?.start();
     await this.store.subscribe(
       (change) => {
-        this.learn(change, true);
+        this.hear(change);
       },
       () => this.sync(),
     );
@@ -146,7 +133,13 @@ export class Changes implements LifecycleHooks {
       const cause = `Redis already holds ${MOST_STORED} changes, counting those that were ended early`;
       throw new ResilienceConfigError(place, cause);
     }
-    this.learn({ ...draft, version, user }, true);
+    this.hear({ ...draft, version, user });
+  }
+
+  /** Takes a change that has just been made, here or on another instance. */
+  private hear(change: Change): void {
+    this.history.add([change]);
+    this.learn(change, true);
   }
 
   private poll(): Promise<void> {
@@ -155,11 +148,15 @@ export class Changes implements LifecycleHooks {
   }
 
   private async exchange(): Promise<void> {
+    if (this.isClosed) return;
     // The connection reports a failure itself, and calls for another try when it recovers.
-    const stored = this.isClosed
-      ? undefined
-      : await this.store?.readIfBehind().catch(() => undefined);
-    if (!stored) return;
+    const stored = await this.store?.readIfBehind().catch(() => undefined);
+    if (stored) await this.reconcile(stored);
+    await (stored ? this.history.exchange() : this.history.mendLoss());
+  }
+
+  /** Learns what Redis has, and writes back what it has lost. */
+  private async reconcile(stored: Change[]): Promise<void> {
     const now = this.now();
     const bootTime = now - (this.clock.now() - this.bootedAt);
     for (const change of stored.sort((a, b) => a.version - b.version)) {
@@ -184,11 +181,11 @@ export class Changes implements LifecycleHooks {
     const ended = this.inForce.delete(key);
     this.latest.set(key, change);
     if (isInForce) this.inForce.set(key, change);
-    if (this.recent.unshift(change) > HISTORY_LENGTH) this.recent.pop();
     this.sweepBy(isInForce ? until : keepUntil);
     if (isNews || isInForce || ended) this.tell(change, isInForce);
     // Thousands of bans would drown the log of a boot.
-    if (isNews || (isInForce && action !== 'ban')) this.environment.events.emit(eventOf(change));
+    if (isNews || (isInForce && action !== 'ban'))
+      this.environment.events.emit(eventOf(change, known));
   }
 
   private tell(change: Change, isInForce: boolean): void {

@@ -1,6 +1,13 @@
 import * as v from 'valibot';
 import { ResilienceConfigError } from '../core/config-error.js';
-import { accepting, duration, optionsObject, parseOptions, show } from '../core/option-schemas.js';
+import {
+  accepting,
+  duration,
+  optionsObject,
+  parseOptions,
+  readNumber,
+  show,
+} from '../core/option-schemas.js';
 import { isOptionsObject } from '../core/policy-reference.js';
 import type { RawOptions } from '../core/policy.js';
 import { digestOfText } from '../policies/rate-limit/keys/client-key.js';
@@ -17,9 +24,21 @@ function text(longest: number) {
   return v.optional(schema);
 }
 
+/** Whoever types `30` in an incident does not mean milliseconds, and may mean minutes or days. */
+export const withUnit = v.pipe(
+  v.unknown(),
+  v.check(
+    (value) => typeof value !== 'string' || !readNumber(value),
+    ({ input }) => {
+      const number = String(input).trim();
+      return `needs a unit, as in ${number}s, ${number}m, ${number}h or ${number}d`;
+    },
+  ),
+);
+
 const note = { by: text(200), reason: text(500) };
 const noteSchema = optionsObject(note);
-const timedSchema = optionsObject({ ...note, for: v.optional(duration(), '1h') });
+const timedSchema = optionsObject({ ...note, for: v.optional(v.pipe(withUnit, duration()), '1h') });
 
 export function readNote(options: unknown = {}, place: string) {
   return parseOptions(noteSchema, options, place);
@@ -48,7 +67,7 @@ export function readClient(client: unknown, place: string): Client {
     throw new ResilienceConfigError(place, 'takes either { address } or { user }');
   }
   if (user !== undefined) {
-    const id = keyText(user, place);
+    const id = keyText(typeof user === 'string' ? user.trim() : user, place);
     if (id && id.length <= LONGEST_USER_ID) return { target: digestOfText(id), user: id };
     throw new ResilienceConfigError(place, `user must have 1 to ${LONGEST_USER_ID} characters`);
   }

@@ -21,7 +21,7 @@ export interface ChangeOptions {
 
 /** The options of a change that lapses. */
 export interface TimedChangeOptions extends ChangeOptions {
-  /** How long it holds. Default: `'1h'`. */
+  /** How long it holds: milliseconds, or text with a unit. Default: `'1h'`. */
   for?: Duration | undefined;
 }
 
@@ -41,9 +41,3 @@ export interface Override extends ChangeOptions {
 export type Ban = ChangeOptions & { at: number; until: number } & (
     { address: string; user?: undefined } | { user: string; address?: undefined }
   );
-
-/** A client, and how often a rule refused it in the last minutes. */
-export interface RefusedClient {
-  client: string;
-  count: number;
-}

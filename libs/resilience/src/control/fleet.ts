@@ -22,8 +22,8 @@ export interface Answer<Value> {
 export interface FleetAnswers<Value> {
   /** From the instances that have an answer on the topic, this one first. */
   readonly answers: Answer<Value>[];
-  /** Enrolled instances that did not reply. */
-  readonly silent: { instance: Instance; lastSeenAt: number }[];
+  /** Enrolled instances that gave no answer. One that replied had none on the topic. */
+  readonly silent: { instance: Instance; lastSeenAt: number; hasReplied: boolean }[];
   /** False when only this instance could be asked. */
   readonly isFleetWide: boolean;
 }
@@ -165,7 +165,9 @@ export class Fleet implements LifecycleHooks {
       };
       gathering.onReply();
     });
-    return enrolled.filter(({ instance }) => !replies.has(instance.id));
+    return enrolled
+      .filter(({ instance }) => replies.get(instance.id)?.value === undefined)
+      .map((one) => ({ ...one, hasReplied: replies.has(one.instance.id) }));
   }
 
   private async hear(redis: RedisConnection, asked: Question): Promise<void> {

@@ -1,3 +1,4 @@
+export type { RefusedClient } from '../policies/rate-limit/most-refused.js';
 export type { HistoryEntry } from './change.js';
 export type {
   Ban,
@@ -5,7 +6,6 @@ export type {
   ChangeOptions,
   Override,
   OverrideChanges,
-  RefusedClient,
   TimedChangeOptions,
 } from './control.options.js';
 export { ResilienceControl } from './resilience-control.js';

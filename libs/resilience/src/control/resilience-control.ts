@@ -4,6 +4,7 @@ import type { Environment } from '../core/environment.js';
 import { show } from '../core/option-schemas.js';
 import type { PolicyCatalogs } from '../core/policy-catalog.js';
 import { rateLimit } from '../policies/rate-limit/rate-limit.kind.js';
+import { mostOf, type RefusedClient } from '../policies/rate-limit/most-refused.js';
 import { Bans } from './bans.js';
 import type { Change, HistoryEntry } from './change.js';
 import { Changes, type ChangeRequest } from './changes.js';
@@ -20,7 +21,6 @@ import type {
   ChangeOptions,
   Override,
   OverrideChanges,
-  RefusedClient,
   TimedChangeOptions,
 } from './control.options.js';
 import { Fleet } from './fleet.js';
@@ -105,7 +105,8 @@ export class ResilienceControl {
     const target = readName(id, place);
     const override = await this.find(`override:${target}`);
     if (!override) throw new ResilienceConfigError(place, `no override in force is ${show(id)}`);
-    await this.changes.make({ key: override.key, action: 'revert', target, ...note }, place);
+    const { key, options: ended } = override;
+    await this.changes.make({ key, action: 'revert', target, options: ended, ...note }, place);
   }
 
   /**
@@ -191,18 +192,15 @@ export class ResilienceControl {
     const name = readName(policy, place);
     const { answers } = await this.fleet.ask<RefusedClient[]>('top-refused', name);
     if (answers.length === 0) await this.policies.check({ kind: rateLimit.key, name, place });
-    const totals = new Map<string, number>();
-    for (const { client, count } of answers.flatMap(({ value }) => value)) {
-      totals.set(client, (totals.get(client) ?? 0) + count);
-    }
-    return Array.from(totals, ([client, count]) => ({ client, count }))
-      .sort((a, b) => b.count - a.count)
-      .slice(0, TOP_CLIENTS);
+    return mostOf(
+      answers.flatMap(({ value }) => value),
+      TOP_CLIENTS,
+    );
   }
 
   /** The last 200 changes and lapses of the whole fleet, the newest first. */
   history(): Promise<HistoryEntry[]> {
-    return this.changes.history();
+    return this.changes.history.entries();
   }
 
   /** @internal Announces and records an action that was taken by other means. */

@@ -82,6 +82,10 @@ export interface ControlEvent {
   reason?: string;
   /** When it lapses, in milliseconds since 1970. */
   until?: number;
+  /** How long it is to last. For a change that ends another, or a lapse, how long that one lasted. */
+  durationMs?: number;
+  /** For an override, its revert and its lapse: the options, by kind of policy and by name. */
+  changes?: Record<string, Record<string, Record<string, unknown>>>;
 }
 
 /** Something failed where no caller could be told. */

@@ -15,6 +15,8 @@ interface Definition {
 export class PolicyCatalog<P extends Policy = Policy> {
   private readonly inModule = new Map<string, RawOptions>();
   private readonly onDecorators = new Map<string, Definition>();
+  /** By name, what overrides have changed. */
+  private readonly changed = new Map<string, RawOptions>();
   private readonly created = new Map<string, { policy: P; options: RawOptions }>();
   /** Whether `{ name }` alone is enough to define a policy. */
   private readonly hasDefaults: boolean;
@@ -53,7 +55,15 @@ export class PolicyCatalog<P extends Policy = Policy> {
       throw new ResilienceConfigError(place, cause);
     }
     const settings = parseOptions(schema, { ...options, ...withoutUnset(changes) }, place);
-    return () => policy.update?.(settings);
+    return () => {
+      this.changed.set(name, withoutUnset(changes));
+      policy.update?.(settings);
+    };
+  }
+
+  /** The options that a policy runs with, as they were given: with overrides, and no defaults. */
+  optionsOf(name: string): RawOptions {
+    return { ...this.created.get(name)?.options, ...this.changed.get(name) };
   }
 
   /** Notes a decorator's argument, in case it defines or mentions a name. */

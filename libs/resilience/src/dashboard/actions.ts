@@ -1,4 +1,6 @@
 import * as v from 'valibot';
+import { readClient, readTimedNote, withUnit } from '../control/control.arguments.js';
+import type { BannedClient } from '../control/control.options.js';
 import { Fleet } from '../control/fleet.js';
 import { findPolicy } from '../control/policy-changes.js';
 import { ResilienceConfigError } from '../core/config-error.js';
@@ -6,6 +8,8 @@ import { CONTROL_ACTIONS } from '../core/events.js';
 import { oneOf, parseOptions, show } from '../core/option-schemas.js';
 import { backpressure } from '../jobs/backpressure.kind.js';
 import type { Runtime } from '../nest/runtime.js';
+import { isDurationOption } from '../telemetry/format.js';
+import { describeControl } from '../telemetry/log-entries.js';
 
 const RETRY_TOPIC = 'dashboard:retry-job:v1';
 const PLACE = 'The action';
@@ -47,32 +51,44 @@ export class Actions {
     });
   }
 
-  run(body: unknown, by: string): Promise<unknown> {
+  /** Gives a sentence that says what was done. */
+  async run(body: unknown, by: string): Promise<string> {
     const { control } = this.runtime;
     const fields = parseOptions(actionSchema, body, PLACE);
     const { action, target, kind, jobId, instance, for: duration, reason, ...rest } = fields;
     const author = { by, reason };
-    const client = rest as Parameters<typeof control.ban>[0];
+    const timed = { ...author, for: duration };
+    const { forMs } = readTimedNote(timed, PLACE);
+    const client = rest as BannedClient;
+    const done = (details = {}) => describeControl({ action, target, ...details });
     switch (action) {
-      case 'override':
-        return control.override({ [kind]: { [target]: rest } }, { ...author, for: duration });
-      case 'revert':
-        return control.revert(target, author);
+      case 'override': {
+        requireUnits(rest);
+        const changes = { [kind]: { [target]: rest } };
+        await control.override(changes, timed);
+        return done({ changes, durationMs: forMs });
+      }
+      case 'revert': {
+        const override = (await control.overrides()).find(({ id }) => id === target);
+        await control.revert(target, author);
+        return done({ changes: override?.changes });
+      }
       case 'ban':
-        return control.ban(client, { ...author, for: duration });
+        await control.ban(client, timed);
+        return done({ target: nameOf(client), durationMs: forMs });
       case 'unban':
-        return control.unban(client, author);
-      case 'force-open':
-        return control.forceOpen(target, author);
+        if (await control.unban(client, author)) return done({ target: nameOf(client) });
+        throw new ResilienceConfigError(PLACE, `${nameOf(client)} is not banned`);
       case 'retry-job':
-        return this.retryJob({ queue: target, jobId, instance }, author);
+        return done({ target: await this.retryJob({ queue: target, jobId, instance }, author) });
       default:
-        return control[action](target, author);
+        await control[action === 'force-open' ? 'forceOpen' : action](target, author);
+        return done();
     }
   }
 
-  /** A job in memory can be run again only by the instance that has it. */
-  private async retryJob(job: JobAddress, author: { by: string }): Promise<void> {
+  /** A job in memory can be run again only by the instance that has it. Gives the job's name. */
+  private async retryJob(job: JobAddress, author: { by: string }): Promise<string> {
     const isRetried = job.instance
       ? (await this.fleet.ask<boolean>(RETRY_TOPIC, job)).answers.some(({ value }) => value)
       : await this.retryOwnJob(job);
@@ -80,11 +96,25 @@ export class Actions {
       const cause = `queue ${show(job.queue)} has no failed job ${show(job.jobId)}`;
       throw new ResilienceConfigError(PLACE, cause);
     }
-    await this.runtime.control.note('retry-job', `${job.jobId} of ${job.queue}`, author);
+    const name = `${job.jobId} of ${job.queue}`;
+    await this.runtime.control.note('retry-job', name, author);
+    return name;
   }
 
   private async retryOwnJob({ queue, jobId }: JobAddress): Promise<boolean> {
     const own = findPolicy(this.runtime.catalogs.of(backpressure), queue);
     return (await own?.retry(jobId)) ?? false;
   }
+}
+
+function requireUnits(options: object): void {
+  const durations = Object.keys(options).filter(isDurationOption);
+  const schema = v.object(Object.fromEntries(durations.map((name) => [name, withUnit])));
+  parseOptions(schema, options, PLACE);
+}
+
+/** As the ban has it, so that an operator sees the range that an IPv6 address stands for. */
+function nameOf(client: BannedClient): string {
+  const { user, target } = readClient(client, PLACE);
+  return user === undefined ? target : `user ${user}`;
 }

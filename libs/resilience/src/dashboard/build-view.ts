@@ -1,7 +1,7 @@
 import { SAMPLE_INTERVAL_MS } from '../nest/operations/status-monitor.js';
 import { worstFirst, type Problem, type Severity } from '../telemetry/problems.js';
 import type { FleetReading } from './fleet-reader.js';
-import { instances, outOf } from './format.js';
+import { instances, outOf } from '../telemetry/format.js';
 import {
   clientsPanel,
   controlsPanel,
@@ -33,9 +33,8 @@ export function buildView(reading: FleetReading, audience: Audience): View {
     ...[circuitsPanel(reading, audience), queuesPanel(reading), rateLimitsPanel(reading)].map(
       policies,
     ),
-    ...(audience.isPublic ? [] : [others(clientsPanel(reading))]),
-    ...[instancesPanel, controlsPanel, failedJobsPanel, timelinePanel].map((panelOf) =>
-      others(panelOf(reading, audience)),
+    ...[clientsPanel, instancesPanel, controlsPanel, failedJobsPanel, timelinePanel].map(
+      (panelOf) => others(panelOf(reading, audience)),
     ),
     ...[retriesPanel(reading)].filter(({ rows }) => rows.length > 0).map(policies),
   ];
@@ -67,8 +66,11 @@ function fleetProblems({
     const isPartial = count < all.length && severity !== 'refusing';
     return { severity, text: isPartial ? `${text} (on ${outOf(count, all.length)})` : text };
   });
-  if (silent.length > 0) {
-    problems.push({ severity: 'failing', text: `No answer from ${instances(silent.length)}` });
+  const unread = silent.filter(({ hasReplied }) => hasReplied).length;
+  const lost = silent.length - unread;
+  if (lost > 0) problems.push({ severity: 'failing', text: `No answer from ${instances(lost)}` });
+  if (unread > 0) {
+    problems.push({ severity: 'degraded', text: `No figures from ${instances(unread)}` });
   }
   if (isCutOff) problems.push({ severity: 'degraded', text: 'Only this instance is shown' });
   return problems.sort(worstFirst);

@@ -43,8 +43,9 @@ export class Dashboard implements ContentSource, OnApplicationBootstrap {
     }
     if (!isRead) return this.act(request);
     const { public: isPublic, actions: hasActions } = this.settings;
-    const reading = await this.reader.read();
-    return json(200, buildView(reading, { isPublic, hasActions, showsAll: 'all' in query }));
+    const showsAll = 'all' in query;
+    const reading = await this.reader.read(showsAll);
+    return json(200, buildView(reading, { isPublic, hasActions, showsAll }));
   }
 
   private async act(request: RouteRequest): Promise<Content> {
@@ -56,11 +57,11 @@ export class Dashboard implements ContentSource, OnApplicationBootstrap {
     if (request.body === undefined)
       return refusal(400, 'The app has no JSON parser for this route');
     try {
-      await this.actions.run(
+      const done = await this.actions.run(
         request.body,
         this.settings.operator?.(request) ?? operatorOf(request),
       );
-      return json(200, { done: true });
+      return json(200, { done });
     } catch (error) {
       if (error instanceof ResilienceConfigError) return refusal(400, error.message);
       if (!(error instanceof StoreUnavailableError)) throw error;

@@ -1,11 +1,9 @@
-import { isIP } from 'node:net';
-import { changeEntry, controlEntry } from '../telemetry/log-entries.js';
+import type { ControlEvent } from '../core/events.js';
+import { count, duration, instances, mebibytes, percent, rate } from '../telemetry/format.js';
+import { changeEntry, controlEntry, describeOverride } from '../telemetry/log-entries.js';
 import type { FleetReading } from './fleet-reader.js';
-import { count, describeOptions, duration, instances, mebibytes, percent, rate } from './format.js';
-import { button, toneOf, type Audience, type Panel, type Row } from './view.js';
+import { button, HOW_LONG, toneOf, type Audience, type Panel, type Row } from './view.js';
 
-const MOST_CLIENTS = 10;
-const MOST_EVENTS = 100;
 const MOST_PROBLEMS = 3;
 /** The same change on several instances, this close together, is one line. */
 const TOGETHER_MS = 3000;
@@ -13,14 +11,17 @@ const MISSING = 'Redis is down, so this list may be incomplete.';
 const HIDDEN = '(hidden)';
 
 export function instancesPanel(reading: FleetReading, { isPublic }: Audience): Panel {
-  const silent = reading.silent.map(({ id, name, lastSeenAt }): Row => ({
-    key: id,
-    tone: 'bad',
-    cells: [name, 'silent', '–', '–', '–'],
-    notes: [
-      `Last heard ${duration(Math.max(0, reading.at - lastSeenAt))} ago. Its figures are not in the totals.`,
-    ],
-  }));
+  const silent = reading.silent.map(({ id, name, lastSeenAt, hasReplied }): Row => {
+    const cause = hasReplied
+      ? 'It runs another release of this library, or its log says why it cannot report.'
+      : `Last heard ${duration(Math.max(0, reading.at - lastSeenAt))} ago.`;
+    return {
+      key: id,
+      tone: hasReplied ? 'warn' : 'bad',
+      cells: [name, hasReplied ? 'unknown' : 'silent', '–', '–', '–'],
+      notes: [`${cause} Its figures are not in the totals.`],
+    };
+  });
   const answering = reading.instances.map(({ id, name, startedAt, status, problems }): Row => {
     const { eventLoop, memory, stores, rateLimits, gates } = status;
     const wrong = problems.filter(({ severity }) => severity !== 'refusing');
@@ -50,35 +51,34 @@ export function instancesPanel(reading: FleetReading, { isPublic }: Audience): P
   };
 }
 
-export function clientsPanel({ clients, instances }: FleetReading): Panel {
-  const rows = clients.slice(0, MOST_CLIENTS).map(({ policy, client, count: refusals }): Row => {
-    const kinds = instances.find(({ quotas }) => quotas[policy])?.quotas[policy]?.clients ?? [];
-    // A user's id may look like an address, and then the operator must say which it is.
-    const fields = kinds.filter((kind) => kind === 'user' || isIP(client.replace(/\/\d+$/, '')));
+export function clientsPanel({ clients }: FleetReading, { isPublic }: Audience): Panel {
+  const rows = clients.map(({ policy, client, kind, count: refusals }): Row => {
     const ban = (field: string) =>
       button(
-        fields.length > 1 ? `Ban ${field}` : 'Ban',
+        'Ban',
         `Ban ${field} ${client} on every instance?`,
         { action: 'ban', [field]: client },
-        ['for'],
+        [HOW_LONG],
       );
     return {
-      key: `${policy}/${client}`,
+      key: `${policy}/${client}/${kind ?? 'other'}`,
       tone: 'none',
-      cells: [client, policy, count(refusals)],
-      actions: fields.map(ban),
+      cells: [client, kind ?? '–', policy, count(refusals)],
+      actions: kind ? [ban(kind)] : [],
     };
   });
   return {
     title: 'Most refused clients',
-    columns: ['Client', 'Policy', 'Refusals'],
+    columns: ['Client', 'Kind', 'Policy', 'Refusals'],
     rows,
-    whenEmpty: 'No client has been refused in the last minutes.',
+    whenEmpty: isPublic
+      ? 'This page is public, so it lists no clients. Give the dashboard a guard to see them.'
+      : 'No client has been refused in the last minutes.',
     actions: [
       button('Ban a client', 'Ban an address or a user on every instance?', { action: 'ban' }, [
-        'address',
-        'user',
-        'for',
+        { name: 'address' },
+        { name: 'user' },
+        HOW_LONG,
       ]),
     ],
   };
@@ -92,12 +92,7 @@ export function controlsPanel(
     isPublic ? [] : [[by && `By ${by}`, reason].filter(Boolean).join(': ')].filter(Boolean);
   const overrideRows = (overrides ?? []).map((override): Row => {
     const { id, changes, until } = override;
-    const policies = Object.values(changes as Record<string, Record<string, object>>).flatMap(
-      (byName) => Object.entries(byName),
-    );
-    const text = policies
-      .map(([name, options]) => `${name}: ${describeOptions(options, { asGiven: true })}`)
-      .join('; ');
+    const text = describeOverride(changes as NonNullable<ControlEvent['changes']>);
     return {
       key: id,
       tone: 'none',
@@ -128,8 +123,8 @@ export function controlsPanel(
 }
 
 export function failedJobsPanel(
-  { instances, durableFailedJobs }: FleetReading,
-  { isPublic }: Audience,
+  { instances, durableFailedJobs, failedJobsOfAQueue }: FleetReading,
+  { isPublic, showsAll }: Audience,
 ): Panel {
   const jobs = [
     ...(durableFailedJobs ?? []).map((job) => ({ ...job, instance: '' })),
@@ -138,8 +133,15 @@ export function failedJobsPanel(
     ),
   ];
   // Each worker of a durable queue reports the same jobs.
-  const rows = [...new Map(jobs.map((job) => [`${job.queue}/${job.jobId}`, job])).values()]
+  const distinct = new Map(jobs.map((job) => [`${job.queue}/${job.jobId}`, job]));
+  const countOfQueue = new Map<string, number>();
+  const rows = [...distinct.values()]
     .sort((a, b) => b.failedAt - a.failedAt)
+    .filter(({ queue }) => {
+      const place = (countOfQueue.get(queue) ?? 0) + 1;
+      countOfQueue.set(queue, place);
+      return place <= failedJobsOfAQueue;
+    })
     .map(({ queue, jobId, failedAt, error, instance }, index): Row => {
       // Whoever knows a job's id may be able to read its result.
       if (isPublic)
@@ -153,12 +155,15 @@ export function failedJobsPanel(
         actions: [button('Retry', `Run job ${jobId} of queue ${queue} again?`, request)],
       };
     });
+  const isCut = rows.length < distinct.size;
+  const cutNotice = `Only the newest ${failedJobsOfAQueue} of each queue are listed, and there are more.`;
   return {
     title: 'Failed jobs',
     columns: ['Queue', 'Job', 'Failed at'],
     rows,
     whenEmpty: durableFailedJobs ? 'No failed job is kept.' : '',
-    notice: durableFailedJobs ? undefined : MISSING,
+    isCut: isCut && !showsAll,
+    notice: !durableFailedJobs ? MISSING : isCut && showsAll ? cutNotice : undefined,
   };
 }
 
@@ -176,8 +181,7 @@ export function timelinePanel(reading: FleetReading, { isPublic }: Audience): Pa
     else changes.push({ at, text, seenBy: new Set([id]) });
   }
   for (const { at, ...event } of (reading.history ?? []).toReversed()) {
-    const shown = isPublic ? { type: event.type, action: event.action, target: HIDDEN } : event;
-    changes.push({ at, text: controlEntry(shown).message });
+    changes.push({ at, text: controlEntry(isPublic ? publicPartOf(event) : event).message });
   }
   const rows = changes
     .sort((a, b) => a.at - b.at)
@@ -189,8 +193,14 @@ export function timelinePanel(reading: FleetReading, { isPublic }: Audience): Pa
   return {
     title: 'Timeline',
     columns: ['When', 'Change'],
-    rows: rows.slice(-MOST_EVENTS).reverse(),
+    rows: rows.reverse(),
     whenEmpty: 'Nothing has changed.',
     notice: reading.history ? undefined : MISSING,
   };
+}
+
+/** A policy's name and options are on the public page anyway. Clients, jobs and operators are not. */
+function publicPartOf({ type, action, target, changes, durationMs }: ControlEvent): ControlEvent {
+  const namesPolicy = ['force-open', 'reset', 'pause', 'resume'].includes(action);
+  return { type, action, target: namesPolicy ? target : HIDDEN, changes, durationMs };
 }

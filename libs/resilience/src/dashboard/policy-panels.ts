@@ -9,8 +9,17 @@ import {
 import { addCounts, failingShare, type Activity } from '../telemetry/trend.js';
 import { mergeSeries, type ChartName } from './charts.js';
 import type { FleetReading, InstanceReport } from './fleet-reader.js';
-import { count, duration, outOf, percent, rate } from './format.js';
-import { button, toneOf, type Audience, type Panel, type Row } from './view.js';
+import { count, duration, outOf, percent, rate, VARIES } from '../telemetry/format.js';
+import type { PolicyOptions } from './policy-options.js';
+import {
+  button,
+  HOW_LONG,
+  toneOf,
+  type Action,
+  type Audience,
+  type Panel,
+  type Row,
+} from './view.js';
 
 /** One policy, over the instances that have it. */
 interface FleetPolicy<One> extends Activity {
@@ -23,8 +32,6 @@ interface FleetPolicy<One> extends Activity {
 
 type RowParts = Pick<Row, 'cells' | 'notes' | 'actions'>;
 
-const NESTED_OPTIONS = ['slowCall', 'backoff', 'budget'];
-
 const OPEN_REASONS: Partial<Record<string, string>> = {
   'failure-rate': 'too large a share of its calls failed',
   'consecutive-failures': 'too many calls failed in a row',
@@ -36,7 +43,7 @@ const OPEN_REASONS: Partial<Record<string, string>> = {
 };
 
 function rowsOf<Key extends Section>(
-  { instances, liveOptions }: FleetReading,
+  { instances }: FleetReading,
   section: Key,
   describe: (policy: FleetPolicy<Status[Key][number]>) => RowParts,
 ): Row[] {
@@ -59,24 +66,37 @@ function rowsOf<Key extends Section>(
       notes = [],
       actions = [],
     } = describe({ name, each, instance, problems: own, ...activity });
-    const variants = new Set(instances.flatMap(({ settings }) => settings[key] ?? []));
-    // A text field cannot hold an object.
-    const options = liveOptions[section]?.filter((option) => !NESTED_OPTIONS.includes(option));
-    const request = { action: 'override', kind: section, target: name };
+    const variants = new Set(instances.flatMap(({ options }) => options[key]?.summary ?? []));
+    const options = instance.options[key];
+    const warnings = variants.size > 1 ? ['Its settings differ between instances.'] : [];
     return {
       key,
       tone: toneOf(own),
       cells: [name, ...cells],
-      notes: variants.size > 1 ? [...notes, 'Its settings differ between instances.'] : notes,
-      settings: instance.settings[key],
-      actions: options
-        ? [
-            ...actions,
-            button('Override', `Override ${name} on every instance?`, request, [...options, 'for']),
-          ]
-        : actions,
+      notes: [...notes, ...warnings],
+      settings: options?.summary,
+      actions: options ? [...actions, overrideButton(section, name, options, warnings)] : actions,
     };
   }).sort((a, b) => a.key.localeCompare(b.key));
+}
+
+function overrideButton(
+  kind: Section,
+  target: string,
+  { live }: PolicyOptions,
+  warnings: readonly string[],
+): Action {
+  const fields = Object.entries(live).map(([name, current]) => ({ name, current }));
+  const flattened = fields.flatMap(({ name, current }) => {
+    if (current === 'adaptive') return `${name} adapts by itself today. A number here fixes it.`;
+    if (current !== VARIES) return [];
+    return `${name} varies today: a function works it out, as by plan. A number here replaces it for everyone.`;
+  });
+  const question = `Override ${target} on every instance?`;
+  return {
+    ...button('Override', question, { action: 'override', kind, target }, [...fields, HOW_LONG]),
+    warnings: [...flattened, ...warnings],
+  };
 }
 
 function chartOf({ instances }: FleetReading, name: ChartName, title: string) {
@@ -103,7 +123,7 @@ function timeoutNotes({ totals: { timeouts } }: Activity): string[] {
 export function rateLimitsPanel(reading: FleetReading): Panel {
   const limits = rowsOf(reading, 'rateLimits', ({ name, instance, rates, totals }) => ({
     cells: [
-      instance.quotas[name]?.text ?? '',
+      instance.quotas[name] ?? '',
       rate(rates.calls),
       rate(rates.refused),
       count(totals.refused),

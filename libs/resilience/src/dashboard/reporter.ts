@@ -1,22 +1,16 @@
-import { isDeepStrictEqual } from 'node:util';
-import * as v from 'valibot';
 import type { StatusMonitor } from '../nest/operations/status-monitor.js';
 import { backpressure } from '../jobs/backpressure.kind.js';
 import type { Runtime } from '../nest/runtime.js';
 import { rateLimit } from '../policies/rate-limit/rate-limit.kind.js';
 import { windowText } from '../policies/rate-limit/rate-limit.settings.js';
-import { errorText } from '../telemetry/error-text.js';
+import { errorText } from '../core/error-text.js';
+import { count } from '../telemetry/format.js';
 import type { Change } from '../telemetry/log-entries.js';
 import type { Status } from '../telemetry/status.js';
 import { ChartHistory, type Charts } from './charts.js';
-import { count, describeOptions } from './format.js';
+import { optionsOfPolicies, type PolicyOptions } from './policy-options.js';
 
 const KEPT_CHANGES = 20;
-const FAILED_JOBS_OF_A_QUEUE = 10;
-const MAIN_OPTIONS = [
-  ...['algorithm', 'limit', 'windowMs', 'concurrency', 'maxDepth', 'maxWaitMs', 'timeout'],
-  ...['errorThresholdPercentage', 'consecutiveFailures', 'resetTimeout', 'attempts', 'backoff'],
-];
 
 export interface FailedJob {
   readonly queue: string;
@@ -25,13 +19,19 @@ export interface FailedJob {
   readonly error: string;
 }
 
+export interface ReportRequest {
+  /** The durable queues whose failed jobs the asking instance reads for itself. */
+  readonly askersQueues: readonly string[];
+  readonly jobsOfAQueue: number;
+}
+
 /** What one instance tells the instance that serves the page. */
 export interface Report {
   readonly status: Status;
-  /** Each policy's settings as text, by subject. */
-  readonly settings: Readonly<Record<string, string>>;
-  /** For each rate limit, such as `5/1m`, and what its most refused clients can be. */
-  readonly quotas: Readonly<Record<string, { text: string; clients: readonly string[] }>>;
+  /** By subject. */
+  readonly options: Readonly<Record<string, PolicyOptions>>;
+  /** For each rate limit, such as `5/1m`. */
+  readonly quotas: Readonly<Record<string, string>>;
   readonly charts: Charts;
   readonly changes: readonly { readonly at: number; readonly change: Change }[];
   /** Those of the queues that the asking instance cannot read for itself. */
@@ -66,45 +66,33 @@ export class Reporter {
       .map(({ identity }) => identity.name);
   }
 
-  async report(askersQueues: readonly string[]): Promise<Report> {
+  async report({ askersQueues, jobsOfAQueue }: ReportRequest): Promise<Report> {
     const { catalogs } = this.runtime;
-    const settings = catalogs.all.flatMap((catalog) => {
-      const { key, schema } = catalog.kind;
-      const defaults = v.safeParse(schema, key === rateLimit.key ? { limit: 1, window: 1 } : {});
-      return catalog.all().map(({ identity, settings }) => {
-        const shown = notableOptions(settings as object, defaults.success ? defaults.output : {});
-        return [`${key}/${identity.name}`, describeOptions(shown)] as const;
-      });
-    });
+    const isOwn = (queue: string) => !askersQueues.includes(queue);
     const quotas = catalogs
       .of(rateLimit)
       .all()
       .map(({ identity, settings }) => {
         const limit = typeof settings.limit === 'number' ? count(settings.limit) : 'varies';
-        const clients = settings.label
-          ? []
-          : settings.key === 'user'
-            ? ['address', 'user']
-            : ['address'];
-        return [identity.name, { text: `${limit}/${windowText(settings)}`, clients }] as const;
+        return [identity.name, `${limit}/${windowText(settings)}`] as const;
       });
     return {
       status: this.monitor.status(),
-      settings: Object.fromEntries(settings),
+      options: optionsOfPolicies(catalogs),
       quotas: Object.fromEntries(quotas),
       charts: this.history.charts(),
       changes: [...this.changes],
-      failedJobs: await this.failedJobs((queue) => !askersQueues.includes(queue)).catch(() => []),
+      failedJobs: await this.failedJobs(isOwn, jobsOfAQueue).catch(() => []),
     };
   }
 
-  async failedJobs(isWanted: (queue: string) => boolean): Promise<FailedJob[]> {
+  async failedJobs(isWanted: (queue: string) => boolean, most: number): Promise<FailedJob[]> {
     const queues = this.runtime.catalogs
       .of(backpressure)
       .all()
       .filter(({ identity }) => isWanted(identity.name));
     const lists = queues.map(async (queue) =>
-      (await queue.failed(FAILED_JOBS_OF_A_QUEUE)).map(({ jobId, failedAt, error }) => ({
+      (await queue.failed(most)).map(({ jobId, failedAt, error }) => ({
         queue: queue.identity.name,
         jobId,
         failedAt,
@@ -113,14 +101,4 @@ export class Reporter {
     );
     return (await Promise.all(lists)).flat();
   }
-}
-
-/** The main options, and then any other that is not at its default. */
-function notableOptions(settings: object, defaults: unknown): object {
-  const main = MAIN_OPTIONS.map((name) => [name, Reflect.get(settings, name) as unknown] as const);
-  const changed = Object.entries(settings).filter(
-    ([name, value]) => !isDeepStrictEqual(value, Reflect.get(defaults as object, name)),
-  );
-  // A stated `maxWait` is in the settings twice.
-  return { ...Object.fromEntries([...main, ...changed]), jobMaxWaitMs: undefined };
 }

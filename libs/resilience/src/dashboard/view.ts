@@ -8,12 +8,20 @@ export type Tone = 'none' | 'ok' | 'warn' | 'bad';
 /** Text, or a moment in milliseconds since 1970, which the page shows by its own clock. */
 export type Cell = string | { readonly at: number };
 
+export interface Field {
+  readonly name: string;
+  /** The value that holds today, for an option that can be overridden. */
+  readonly current?: string | undefined;
+}
+
 /** A button. The page asks `question`, and posts `request` with the fields that were filled in. */
 export interface Action {
   readonly label: string;
   readonly question: string;
   readonly request: Readonly<Record<string, string>>;
-  readonly fields: readonly string[];
+  readonly fields: readonly Field[];
+  /** What the operator may not expect of it. */
+  readonly warnings?: readonly string[];
 }
 
 export interface Row {
@@ -38,7 +46,9 @@ export interface Panel {
   readonly whenEmpty: string;
   /** How many more rows there are, which `?all` shows. */
   readonly hidden?: number;
-  /** Why its figures are not current. */
+  /** Set if there are more rows still, which were not read. */
+  readonly isCut?: boolean;
+  /** Why its figures are not current, or not all. */
   readonly notice?: string | undefined;
   readonly chart?: { readonly title: string; readonly series: readonly Series[] };
   readonly actions?: readonly Action[];
@@ -77,11 +87,13 @@ export function toneOf(problems: readonly Pick<Problem, 'severity'>[]): Tone {
   return worst ? TONES[worst.severity] : 'ok';
 }
 
+export const HOW_LONG: Field = { name: 'for' };
+
 export function button(
   label: string,
   question: string,
   request: Action['request'],
-  fields: readonly string[] = [],
+  fields: readonly Field[] = [],
 ): Action {
-  return { label, question, request, fields: [...fields, 'reason'] };
+  return { label, question, request, fields: [...fields, { name: 'reason' }] };
 }

@@ -33,6 +33,8 @@ const listLimit = wholeNumber(1, 1000);
 
 /** One queue, of either kind, and the methods that it protects. */
 export class QueuePolicy {
+  /** Whether any method has callers that wait for its result. */
+  isAwaited = false;
   private readonly members: Member[] = [];
 
   constructor(
@@ -45,6 +47,7 @@ export class QueuePolicy {
   stage(use: RawOptions, method: ProtectedMethod): Stage {
     const { queue } = this;
     const { priority, respond } = parseUseSettings(this.settings, use, method.name);
+    this.isAwaited ||= respond === 'result' && !method.unattended;
     const place = placeBy(priority, this, method);
     let target: QueuedMethod;
 

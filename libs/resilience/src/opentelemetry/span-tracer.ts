@@ -1,6 +1,6 @@
 import type * as OpenTelemetry from '@opentelemetry/api';
 import type { CallTrace, TraceHeaders, Tracer } from '../core/tracer.js';
-import { errorText } from '../telemetry/error-text.js';
+import { errorText } from '../core/error-text.js';
 
 /** Writes what policies do to a call into the span of its caller. */
 class SpanTrace implements CallTrace {

@@ -7,7 +7,8 @@ import type {
   StoreEvent,
   UnrecordedEvent,
 } from '../core/events.js';
-import { errorText } from './error-text.js';
+import { errorText } from '../core/error-text.js';
+import { describeOptions, duration } from './format.js';
 import type { HeldBack } from './log-budget.js';
 
 export type Change = CircuitEvent | StoreEvent;
@@ -37,9 +38,9 @@ export function changeEntry(change: Change): LogEntry {
   return entryOf(`${subjectOf(change)} is ${stateAfter(change)}${cause}`, change);
 }
 
-const CONTROL_PHRASES: Record<ControlEvent['action'], string> = {
+const CONTROL_PHRASES: Record<Exclude<ControlEvent['action'], 'lapse'>, string> = {
   override: 'Overrode',
-  revert: 'Reverted the override',
+  revert: 'Reverted the override of',
   ban: 'Banned',
   unban: 'Lifted the ban on',
   'force-open': 'Opened the circuit',
@@ -47,12 +48,40 @@ const CONTROL_PHRASES: Record<ControlEvent['action'], string> = {
   pause: 'Paused the queue',
   resume: 'Resumed the queue',
   'retry-job': 'Retried the job',
-  lapse: 'Lapsed:',
 };
 
+const POLICY_NOUNS: Partial<Record<string, string>> = {
+  rateLimits: 'rate limit',
+  circuits: 'circuit',
+  retries: 'retry',
+  queues: 'queue',
+};
+
+/** Such as `rate limit login (limit 5) and queue mail (concurrency 2)`. */
+export function describeOverride(changes: NonNullable<ControlEvent['changes']>): string {
+  const policies = Object.entries(changes).flatMap(([kind, byName]) =>
+    Object.entries(byName).map(
+      ([name, options]) => `${POLICY_NOUNS[kind] ?? kind} ${name} (${describeOptions(options)})`,
+    ),
+  );
+  return policies.join(' and ');
+}
+
+/** What was done, to what, and for how long. */
+export function describeControl(event: Omit<ControlEvent, 'type'>): string {
+  const { action, target, changes, durationMs } = event;
+  const what = changes ? describeOverride(changes) : target;
+  const deed =
+    action === 'lapse'
+      ? `The ${changes ? 'override of' : 'ban on'} ${what} lapsed`
+      : `${CONTROL_PHRASES[action]} ${what}`;
+  if (durationMs === undefined) return deed;
+  return `${deed} ${action === 'override' || action === 'ban' ? 'for' : 'after'} ${duration(durationMs)}`;
+}
+
 export function controlEntry(event: ControlEvent): LogEntry {
-  const { action, target, by, reason } = event;
-  const message = `${CONTROL_PHRASES[action]} ${target}${by ? `, by ${by}` : ''}`;
+  const { by, reason } = event;
+  const message = describeControl(event) + (by ? `, by ${by}` : '');
   return entryOf(reason ? `${message}: ${reason}` : message, event);
 }
 
@@ -104,5 +133,7 @@ export function summary<Subject>(
 function entryOf(message: string, event: object): LogEntry {
   const { type, ...fields } = event as { type: string };
   const given = Object.entries<unknown>(fields).filter(([, value]) => value !== undefined);
-  return { message: message.replace(/\p{Cc}+/gu, ' '), event: type, ...Object.fromEntries(given) };
+  // A search of the log would not find a space that does not break.
+  const line = message.replace(/[\p{Cc}\u00a0]+/gu, ' ');
+  return { message: line, event: type, ...Object.fromEntries(given) };
 }

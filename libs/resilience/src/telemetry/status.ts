@@ -41,12 +41,17 @@ export const subjectOf = (section: Section, name: string): string => `${section}
 
 export function statusOf(
   snapshot: Snapshot,
-  activityOf: (subject: string, totals: Counts) => Activity,
+  activityOf: (subject: string, totals: Counts, lastCalls?: readonly boolean[]) => Activity,
 ): Status {
   const { phase, stores, overload, eventLoop, memory } = snapshot;
-  const track = (section: Section, name: string, totals: Counts): PolicyStatus => ({
+  const track = (
+    section: Section,
+    name: string,
+    totals: Counts,
+    lastCalls?: readonly boolean[],
+  ): PolicyStatus => ({
     name,
-    ...activityOf(subjectOf(section, name), totals),
+    ...activityOf(subjectOf(section, name), totals, lastCalls),
   });
   const { rateLimits, circuits, retries, queues } = snapshot;
   const listed = new Set([rateLimits, circuits, retries, queues].flat().map(({ name }) => name));
@@ -62,7 +67,7 @@ export function statusOf(
     gates: Array.from(gates, ([name, refused]) => track('gates', name, { refused })),
     circuits: circuits.map((circuit) => ({
       ...pick(circuit, CIRCUIT_FIGURES),
-      ...track('circuits', circuit.name, circuitCounts(circuit)),
+      ...track('circuits', circuit.name, circuitCounts(circuit), circuit.lastCalls),
     })),
     retries: retries.map(({ name, calls, retries, budgetExhausted }) =>
       track('retries', name, { calls, retries, retriesWithheld: budgetExhausted }),

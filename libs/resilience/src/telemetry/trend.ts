@@ -1,3 +1,5 @@
+import { LAST_CALLS } from '../core/last-calls.js';
+
 export type Counter =
   | 'calls'
   | 'failures'
@@ -22,9 +24,8 @@ export interface Activity {
 }
 
 const WINDOW_MS = 10_000;
-/** With little traffic, the verdict reaches further back for this many calls. */
-const FEWEST_CALLS = 10;
 const LONGEST_MEMORY_MS = 300_000;
+const WORRYING_STREAK = 3;
 
 export function addCounts(all: readonly Counts[], factor = 1): Counts {
   const sum: Counts = {};
@@ -45,47 +46,63 @@ interface Sample {
 
 /** Turns one policy's totals into what it has done lately. */
 export class Trend {
+  /** The first is where the last ten seconds begin. */
   private readonly samples: Sample[];
-  /** Only the samples that followed a call. The first is where the verdict begins. */
-  private judged: Sample[];
+  /** Only the samples that followed a call. Calls before the first are too old to judge by. */
+  private readonly busy: Sample[];
+  /** The totals when its circuit was last seen to have closed again. */
+  private recovered: Counts = {};
 
   constructor(startMs: number) {
     this.samples = [{ atMs: startMs, totals: {} }];
-    this.judged = [...this.samples];
+    this.busy = [...this.samples];
   }
 
   record(totals: Counts, atMs: number): void {
     this.samples.push({ atMs, totals });
     this.forget(totals, atMs);
-    if (since(this.judged.at(-1), totals).calls) this.judged.push({ atMs, totals });
+    if (since(this.busy.at(-1)?.totals, totals).calls) this.busy.push({ atMs, totals });
   }
 
-  read(totals: Counts, atMs: number): Activity {
+  /** `lastCalls` says whether each of the last ten calls failed, the oldest first. */
+  read(totals: Counts, atMs: number, lastCalls: readonly boolean[] = []): Activity {
     this.forget(totals, atMs);
     const [start] = this.samples;
     const seconds = Math.max(1, (atMs - (start?.atMs ?? atMs)) / 1000);
-    const { calls = 0, failures = 0 } = since(this.judged[0], totals);
+    const inWindow = since(start?.totals, totals);
+    // The failures that opened a circuit say nothing once it has closed again.
+    const judged = inWindow.recoveries ? since(this.recovered, totals) : inWindow;
+    const { calls: remembered = 0 } = since(this.busy[0]?.totals, totals);
     return {
       totals: addCounts([totals]),
-      rates: addCounts([since(start, totals)], 1 / seconds),
-      latest: { calls, failures },
+      rates: addCounts([inWindow], 1 / seconds),
+      latest: judgedCalls(judged, lastCalls.slice(Math.max(0, lastCalls.length - remembered))),
     };
   }
 
   private forget(totals: Counts, atMs: number): void {
     const isOver = (sample: Sample | undefined, ageMs: number) =>
       sample !== undefined && atMs - sample.atMs >= ageMs;
+    const isNeedless = (next: Sample | undefined) =>
+      next !== undefined && (since(next.totals, totals).calls ?? 0) >= LAST_CALLS;
     while (isOver(this.samples[1], WINDOW_MS)) this.samples.shift();
-    // The failures that opened a circuit say nothing once it has closed again.
-    if ((since(this.judged[0], totals).recoveries ?? 0) > 0) this.judged = [{ atMs, totals }];
-    for (let next = this.judged[1]; isOver(next, WINDOW_MS); next = this.judged[1]) {
-      const hasEnough = (since(next, totals).calls ?? 0) >= FEWEST_CALLS;
-      if (!hasEnough && !isOver(next, LONGEST_MEMORY_MS)) break;
-      this.judged.shift();
-    }
+    while (isOver(this.busy[1], LONGEST_MEMORY_MS) || isNeedless(this.busy[1])) this.busy.shift();
+    if (totals.recoveries !== this.recovered.recoveries) this.recovered = totals;
   }
 }
 
-function since(start: Sample | undefined, totals: Counts): Counts {
-  return addCounts([totals, addCounts([start?.totals ?? {}], -1)]);
+/**
+ * Ten seconds give a steady verdict under traffic. The last ten calls stand in when those seconds
+ * had fewer, and when a run of failures has begun that the seconds would drown.
+ */
+function judgedCalls({ calls = 0, failures = 0 }: Counts, lastCalls: readonly boolean[]): Counts {
+  const inWindow = { calls, failures };
+  const last = { calls: lastCalls.length, failures: lastCalls.filter(Boolean).length };
+  const streak = lastCalls.length - 1 - lastCalls.lastIndexOf(false);
+  const isWorsening = streak >= WORRYING_STREAK && failingShare(last) > failingShare(inWindow);
+  return calls < last.calls || isWorsening ? last : inWindow;
+}
+
+function since(start: Counts = {}, totals: Counts): Counts {
+  return addCounts([totals, addCounts([start], -1)]);
 }

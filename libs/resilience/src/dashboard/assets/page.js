@@ -1,5 +1,5 @@
-/* global document, getSelection, location, uPlot */
-/** @import { Action, Cell, Panel, Row, View } from '../view.js' */
+/* global document, getSelection, innerHeight, location, uPlot */
+/** @import { Action, Cell, Field, Panel, Row, View } from '../view.js' */
 
 // Preact writes every value as a text node, so a client's text is never read as markup.
 /** @type {typeof import('htm/preact')} */
@@ -10,12 +10,14 @@ const { html, render, useEffect, useLayoutEffect, useRef, useState } = Reflect.g
 
 const RETRY_MS = 1000;
 const PATIENCE_MS = 5000;
+const OUTCOME_SHOWN_MS = 6000;
+const OUTCOME_WIDTH = 340;
 const CHART_HEIGHT = 130;
 const COLOURS = ['#2f7ed8', '#e8710a', '#9b59d0', '#12a4a4', '#d6409f', '#7f9a1c'];
 const AXIS = { stroke: '#7d8896', grid: { stroke: '#8882', width: 1 }, ticks: { show: false } };
 const TONES = { none: '', ok: 'Fine', warn: 'Warning', bad: 'Trouble' };
 /** @type {Record<string, string>} */
-const HINTS = { for: '1h', reason: '', address: 'or a range', user: 'its id' };
+const HINTS = { for: '1h, or 30m, 2d…', reason: '', address: 'or a range', user: 'its id' };
 
 /** @param {number} at */
 const clock = (at) => new Date(at).toTimeString().slice(0, 8);
@@ -71,14 +73,17 @@ function Text({ value }) {
   return html`<span ref=${element}>${shown.current}</span>`;
 }
 
-/** @typedef {(action: Action) => void} Choose */
+/** @typedef {(action: Action, button: Element) => void} Choose */
 
 /** @param {{ actions?: readonly Action[], choose: Choose }} props */
 function Buttons({ actions = [], choose }) {
   // Keyed by place, so that the focus stays when Pause becomes Resume.
   const buttons = actions.map(
     (action) =>
-      html`<button title=${action.question} onClick=${() => choose(action)}>
+      html`<button
+        title=${action.question}
+        onClick=${(/** @type {{ currentTarget: Element }} */ event) => choose(action, event.currentTarget)}
+      >
         ${action.label}
       </button>`,
   );
@@ -122,18 +127,38 @@ function TableRow({ row, columns, choose }) {
   </tbody>`;
 }
 
+/**
+ * The rows that were there keep their order, and each new one goes before the row that follows it.
+ * @param {readonly Row[]} rows
+ * @param {string[]} earlierKeys
+ */
+function inEarlierOrder(rows, earlierKeys) {
+  const byKey = new Map(rows.map((row) => [row.key, row]));
+  const ordered = earlierKeys.flatMap((key) => byKey.get(key) ?? []);
+  let next = ordered.length;
+  for (const row of [...rows].reverse()) {
+    if (ordered.includes(row)) next = ordered.indexOf(row);
+    else ordered.splice(next, 0, row);
+  }
+  return ordered;
+}
+
 /** @param {{ panel: Panel, choose: Choose }} props */
 function Table({ panel: { title, columns, rows }, choose }) {
   const table = useRef(/** @type {HTMLElement | null} */ (null));
   const order = useRef(/** @type {string[]} */ ([]));
   // A row that moves loses its focus and selection, and slips from under the pointer.
   const isInUse = table.current?.matches(':hover, :focus-within') || isSelected(table.current);
-  /** @param {Row} row */
-  const placeOf = ({ key }) =>
-    order.current.includes(key) ? order.current.indexOf(key) : order.current.length;
-  const shown = isInUse ? [...rows].sort((a, b) => placeOf(a) - placeOf(b)) : rows;
+  const shown = isInUse ? inEarlierOrder(rows, order.current) : rows;
+  const isHeld = shown.some((row, index) => row !== rows[index]);
   order.current = shown.map(({ key }) => key);
   return html`<table ref=${table} aria-label=${title}>
+    ${
+      isHeld &&
+      html`<caption>
+        Rows keep their order while the pointer or the focus is on them.
+      </caption>`
+    }
     <thead>
       <tr>
         ${columns.map((column) => html`<th scope="col">${column}</th>`)}
@@ -210,23 +235,32 @@ function Chart({ chart: { title, series }, view: { at, stepMs } }) {
   </figure>`;
 }
 
-/** @param {{ panel: Panel, view: View, choose: Choose, showAll(): void }} props */
-function Section({ panel, view, choose, showAll }) {
-  const { title, rows, whenEmpty, hidden, notice, chart, actions } = panel;
+/** @param {{ panel: Panel, view: View, isStale: boolean, choose: Choose, showAll(): void }} props */
+function Section({ panel, view, isStale, choose, showAll }) {
+  const { title, rows, whenEmpty, hidden, isCut, notice, chart, actions } = panel;
   return html`<section>
     <div class="details">
       <h2>${title}</h2>
+      ${isStale && html`<p class="notice bad">As of ${moment(view.at)}</p>`}
       <${Buttons} actions=${actions} choose=${choose} />
     </div>
     ${!!notice && html`<p class="notice warn">${notice}</p>`}
     ${rows.length > 0 ? html`<${Table} ...${{ panel, choose }} />` : html`<small>${whenEmpty}</small>`}
-    ${!!hidden && html`<button onClick=${showAll}>Show ${hidden} more</button>`}
+    ${(isCut || !!hidden) && html`<button onClick=${showAll}>Show ${isCut ? '' : hidden} more</button>`}
     ${!!chart?.series.length && html`<${Chart} ...${{ chart, view }} />`}
   </section>`;
 }
 
+/** @param {{ field: Field }} props */
+function Input({ field: { name, current } }) {
+  return html`<label>
+    <span>${name}${current && html`<small>now ${current}</small>`}</span>
+    <input name=${name} placeholder=${HINTS[name] ?? 'unchanged'} />
+  </label>`;
+}
+
 /** @param {{ action: Action, close(outcome?: string): void }} props */
-function Confirmation({ action: { label, question, request, fields }, close }) {
+function Confirmation({ action: { label, question, request, fields, warnings = [] }, close }) {
   const dialog = useRef(/** @type {HTMLDialogElement | null} */ (null));
   const [state, setState] = useState({ isSending: false, error: '' });
   useLayoutEffect(() => dialog.current?.showModal(), []);
@@ -238,8 +272,9 @@ function Confirmation({ action: { label, question, request, fields }, close }) {
     const body = JSON.stringify({ ...Object.fromEntries(filled), ...request });
     setState({ isSending: true, error: '' });
     try {
-      await ask({ method: 'POST', headers: { 'content-type': 'application/json' }, body });
-      dialog.current?.close(`Done: ${question.replace(/\?.*/, '')}`);
+      const headers = { 'content-type': 'application/json' };
+      const { done } = await ask({ method: 'POST', headers, body });
+      dialog.current?.close(done);
     } catch (error) {
       setState({ isSending: false, error: /** @type {Error} */ (error).message });
     }
@@ -252,12 +287,8 @@ function Confirmation({ action: { label, question, request, fields }, close }) {
   >
     <form onSubmit=${submit} autocomplete="off">
       <h2 id="question">${question}</h2>
-      ${fields.map(
-        (name) =>
-          html`<label
-            >${name}<input name=${name} placeholder=${HINTS[name] ?? 'unchanged'}
-          /></label>`,
-      )}
+      ${warnings.map((warning) => html`<p class="warn">${warning}</p>`)}
+      ${fields.map((field) => html`<${Input} field=${field} />`)}
       <p role="alert" class="bad">${state.error}</p>
       <div class="buttons">
         <button type="button" onClick=${() => dialog.current?.close()}>Cancel</button>
@@ -265,6 +296,33 @@ function Confirmation({ action: { label, question, request, fields }, close }) {
       </div>
     </form>
   </dialog>`;
+}
+
+/**
+ * Says what was done, where its button was. It is not in the row, which the action may remove.
+ * @param {{ outcome?: { text: string, place: DOMRect }, dismiss(): void }} props
+ */
+function Outcome({ outcome, dismiss }) {
+  useEffect(() => {
+    const timer = setTimeout(dismiss, OUTCOME_SHOWN_MS);
+    return () => clearTimeout(timer);
+  }, [outcome]);
+  return html`<div role="status">
+    ${outcome && html`<p class="outcome ok" style=${styleBeside(outcome.place)}>${outcome.text}</p>`}
+  </div>`;
+}
+
+/**
+ * Below a button or above it, whichever has more room, and within the window.
+ * @param {DOMRect} button
+ */
+function styleBeside({ top, bottom, right }) {
+  const { clientWidth } = document.documentElement;
+  return {
+    maxWidth: `${OUTCOME_WIDTH}px`,
+    right: `${Math.max(0, clientWidth - Math.max(right, OUTCOME_WIDTH))}px`,
+    ...(top < innerHeight / 2 ? { top: `${bottom}px` } : { bottom: `${innerHeight - top}px` }),
+  };
 }
 
 /** @param {boolean} all */
@@ -293,10 +351,14 @@ function useView(all) {
 
 function Page() {
   const [all, setAll] = useState(false);
-  const [action, choose] = useState(/** @type {Action | undefined} */ (undefined));
-  const [outcome, setOutcome] = useState('');
+  const [choice, setChoice] = useState(
+    /** @type {{ action: Action, place: DOMRect } | undefined} */ (undefined),
+  );
+  const [outcome, setOutcome] = useState(
+    /** @type {{ text: string, place: DOMRect } | undefined} */ (undefined),
+  );
   const { view, cause } = useView(all);
-  const causes = [cause, view && `The figures below are from ${clock(view.at)}`].filter(Boolean);
+  const causes = [cause, view && `The figures below are from ${moment(view.at)}`].filter(Boolean);
   const { tone, headline, findings } = cause
     ? {
         tone: 'bad',
@@ -307,10 +369,13 @@ function Page() {
   useEffect(() => void (document.title = `${headline} · Resilience dashboard`), [headline]);
 
   const showAll = () => setAll(true);
-  const close = (result = '') => {
-    choose(undefined);
-    setOutcome(result);
+  /** @type {Choose} */
+  const choose = (action, button) => setChoice({ action, place: button.getBoundingClientRect() });
+  const close = (text = '') => {
+    if (text && choice) setOutcome({ text, place: choice.place });
+    setChoice(undefined);
   };
+  const isStale = !!cause;
   // The live regions hold no figure that moves, so a screen reader hears only changes.
   return html`<header class=${tone}>
       <div aria-live="polite">
@@ -321,11 +386,11 @@ function Page() {
       </div>
       <small>${view && `${view.scope} · ${clock(view.at)}`}</small>
     </header>
-    <p role="status" class="notice ok">${outcome}</p>
-    <main class=${cause ? 'stale' : ''}>
-      ${view?.panels.map((panel) => html`<${Section} key=${panel.title} ...${{ panel, view, choose, showAll }} />`)}
+    <${Outcome} outcome=${outcome} dismiss=${() => setOutcome(undefined)} />
+    <main class=${isStale ? 'stale' : ''}>
+      ${view?.panels.map((panel) => html`<${Section} key=${panel.title} ...${{ panel, view, isStale, choose, showAll }} />`)}
     </main>
-    ${action && html`<${Confirmation} ...${{ action, close }} />`}`;
+    ${choice && html`<${Confirmation} action=${choice.action} close=${close} />`}`;
 }
 
 render(html`<${Page} />`, document.body);

@@ -34,11 +34,11 @@ export class StatusMonitor implements OnApplicationBootstrap, OnApplicationShutd
 
   status(isSample = false): Status {
     const nowMs = this.clock.now();
-    return statusOf(this.observer.read(), (subject, totals) => {
+    return statusOf(this.observer.read(), (subject, totals, lastCalls) => {
       const trend = this.trends.get(subject) ?? new Trend(this.sampledAt);
       this.trends.set(subject, trend);
       if (isSample) trend.record(totals, nowMs);
-      return trend.read(totals, nowMs);
+      return trend.read(totals, nowMs, lastCalls);
     });
   }
 

@@ -1,4 +1,6 @@
-import type { CircuitState } from '../../core/events.js';
+import { messageOf } from '../../core/error-text.js';
+import type { CircuitEvent, CircuitState } from '../../core/events.js';
+import { LastCalls } from '../../core/last-calls.js';
 import type { LatencyHistogram } from '../../core/metric.js';
 import type { AttemptOutcome } from './circuit.js';
 
@@ -26,6 +28,8 @@ export interface CircuitStats extends CircuitStatus {
   critical: boolean;
   /** The start of the last failure's message. */
   lastError: string | undefined;
+  /** Whether each of the last ten calls since it closed failed, the oldest first. */
+  lastCalls: boolean[];
   /** Changes into each state. */
   transitions: Record<CircuitState, number>;
   successes: number;
@@ -43,27 +47,18 @@ export interface CircuitStats extends CircuitStatus {
 const LATENCY_BOUNDS_MS = [1, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000];
 const LONGEST_MESSAGE = 200;
 
-function messageOf(error: unknown): string {
-  try {
-    const message = (error as { message?: unknown } | undefined)?.message ?? error;
-    if (typeof message === 'string') return message;
-  } catch {
-    // Its getter threw, which must not keep the call from ending.
-  }
-  return 'An error with no message';
-}
-
 export function zeroByState(): Record<CircuitState, number> {
   return { closed: 0, open: 0, 'half-open': 0 };
 }
 
 /** A policy's totals since boot, over all of its keys. */
 export class CircuitCounters {
-  readonly transitions = zeroByState();
   timeouts = 0;
   shortCircuited = 0;
   fallbacks = 0;
   probes = 0;
+  private readonly transitions = zeroByState();
+  private readonly lastCalls = new LastCalls();
   private lastError: string | undefined;
   private successes = 0;
   private failures = 0;
@@ -76,16 +71,24 @@ export class CircuitCounters {
     if (outcome === 'success') this.successes++;
     else if (outcome === 'failure') this.failures++;
     else this.ignored++;
+    this.lastCalls.record(outcome === 'failure');
     let bucket = 0;
     while (latencyMs > (LATENCY_BOUNDS_MS[bucket] ?? Infinity)) bucket++;
     this.latencies[bucket] = (this.latencies[bucket] ?? 0) + 1;
     this.latencySumMs += latencyMs;
   }
 
+  recordChange({ to, key }: Pick<CircuitEvent, 'to' | 'key'>): void {
+    this.transitions[to]++;
+    // The failures that opened it say nothing now. One key's recovery says nothing of the others.
+    if (to === 'closed' && key === undefined) this.lastCalls.forget();
+  }
+
   snapshot(): Omit<CircuitStats, 'name' | 'critical' | keyof CircuitStatus> {
     const { successes, failures, timeouts, ignored, shortCircuited, fallbacks, probes } = this;
     return {
       lastError: this.lastError,
+      lastCalls: this.lastCalls.list(),
       transitions: { ...this.transitions },
       successes,
       failures,

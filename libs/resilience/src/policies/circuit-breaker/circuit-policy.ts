@@ -144,7 +144,7 @@ export class CircuitPolicy
   }
 
   announce(change: Parameters<CircuitHost['announce']>[0]): void {
-    this.counters.transitions[change.to]++;
+    this.counters.recordChange(change);
     this.environment.events.emit({ type: 'circuit', policy: this.name, ...change });
   }
 

@@ -11,18 +11,20 @@ function refusing(options = {}) {
 }
 
 it.each([
-  ['ip', '::ffff:203.0.113.7', '203.0.113.7'],
-  ['ip', '2001:DB8::7', '2001:db8:0:0::/64'],
-  ['user', '42', '42'],
-  ['user', '=ann', '=ann'],
-  ['user', { address: '203.0.113.7' }, '203.0.113.7'],
-  ['global', 'anyone', 'global'],
-  [{ header: 'x-api-key' }, '1-secret', expect.stringMatching(/^#[\w-]{22}$/)],
-  [() => '', 'secret', expect.stringMatching(/^#[\w-]{22}$/)],
-])('shows a client of key %j given as %j', (key, given, client) => {
+  ['ip', '::ffff:203.0.113.7', '203.0.113.7', 'address'],
+  ['ip', '2001:DB8::7', '2001:db8:0:0::/64', 'address'],
+  ['user', '42', '42', 'user'],
+  ['user', '=ann', '=ann', 'user'],
+  ['user', ' ann', ' ann', undefined],
+  ['user', 'a'.repeat(101), 'a'.repeat(100), undefined],
+  ['user', { address: '203.0.113.7' }, '203.0.113.7', 'address'],
+  ['global', 'anyone', 'global', undefined],
+  [{ header: 'x-api-key' }, '1-secret', expect.stringMatching(/^#[\w-]{22}$/), undefined],
+  [() => '', 'secret', expect.stringMatching(/^#[\w-]{22}$/), undefined],
+])('shows a client of key %j given as %j', (key, given, client, kind) => {
   const { policy, refuse } = refusing({ key });
   refuse(given, 3);
-  expect(policy.topRefused()).toEqual([{ client, count: 3 }]);
+  expect(policy.topRefused()).toEqual([{ client, kind, count: 3 }]);
 });
 
 it('asks for a label once, and reports one that throws', () => {
@@ -62,7 +64,7 @@ it('forgets within five minutes', () => {
   refuse('bob');
   expect(policy.topRefused().map(({ count }) => count)).toEqual([5, 1]);
   clock.advanceSync('1m');
-  expect(policy.topRefused()).toEqual([{ client: 'bob', count: 1 }]);
+  expect(policy.topRefused()).toEqual([{ client: 'bob', kind: 'user', count: 1 }]);
   clock.advanceSync('1h');
   expect(policy.topRefused()).toEqual([]);
 });

@@ -6,13 +6,28 @@ const HALF_MS = 150_000;
 const MOST_CLIENTS = 256;
 const MOST_LISTED = 50;
 
+/** A client, and how often a rule refused it in the last minutes. */
 export interface RefusedClient {
   client: string;
+  /** The field of a ban that takes `client`. Unset for a label or a digest, which none takes. */
+  kind?: 'address' | 'user' | undefined;
   count: number;
 }
 
+export type ClientName = Omit<RefusedClient, 'count'>;
+
+/** Adds up the counts of each client, and gives the `most` highest. */
+export function mostOf(counts: readonly RefusedClient[], most: number): RefusedClient[] {
+  const totals = new Map<string, RefusedClient>();
+  for (const { count, ...name } of counts) {
+    const id = JSON.stringify([name.kind, name.client]);
+    totals.set(id, { ...name, count: count + (totals.get(id)?.count ?? 0) });
+  }
+  return [...totals.values()].sort((a, b) => b.count - a.count).slice(0, most);
+}
+
 interface Tally {
-  readonly client: string;
+  readonly name: ClientName;
   recent: number;
   earlier: number;
   /** Its claim to stay, which every clear-out wears down, so a newcomer can outgrow it. */
@@ -40,20 +55,18 @@ export class MostRefused {
     return true;
   }
 
-  add(key: string, client: string): void {
+  add(key: string, name: ClientName): void {
     if (this.tallies.size >= MOST_CLIENTS) this.clearOut();
-    this.tallies.set(this.idOf(key), { client, recent: 1, earlier: 0, weight: 1 });
+    this.tallies.set(this.idOf(key), { name, recent: 1, earlier: 0, weight: 1 });
   }
 
   top(): RefusedClient[] {
     this.age();
-    const counts = new Map<string, number>();
-    for (const { client, recent, earlier } of this.tallies.values()) {
-      counts.set(client, (counts.get(client) ?? 0) + recent + earlier);
-    }
-    return Array.from(counts, ([client, count]) => ({ client, count }))
-      .sort((a, b) => b.count - a.count)
-      .slice(0, MOST_LISTED);
+    const counts = Array.from(this.tallies.values(), ({ name, recent, earlier }) => ({
+      ...name,
+      count: recent + earlier,
+    }));
+    return mostOf(counts, MOST_LISTED);
   }
 
   /** A key may be a secret, so it is not kept. */

@@ -5,7 +5,8 @@ import type { PolicyIdentity } from '../../core/policy.js';
 import { RedisStores } from '../../redis/redis-stores.js';
 import { LATEST } from './algorithms/algorithm.js';
 import type { Adjustment, Charge, QuotaStore } from './charge.js';
-import { GLOBAL_KEY, shownKeyOf } from './keys/client-key.js';
+import { GLOBAL_KEY, kindOfKey, shownKeyOf } from './keys/client-key.js';
+import type { ClientName } from './most-refused.js';
 import { OpenEstimates } from './open-estimates.js';
 import { RateLimitPolicy } from './rate-limit-policy.js';
 import { capacityOf, permitsFrom, type RateLimitSettings } from './rate-limit.settings.js';
@@ -251,7 +252,7 @@ export class RateLimits implements LifecycleHooks {
     return refusal;
   }
 
-  private nameOf({ key, settings, policy }: Charge, subject: Subject | undefined): string {
+  private nameOf({ key, settings, policy }: Charge, subject: Subject | undefined): ClientName {
     let label: unknown;
     try {
       if (subject) label = settings.label?.(...subject.args());
@@ -259,7 +260,11 @@ export class RateLimits implements LifecycleHooks {
       this.environment.events.failed(policy.identity.name, error);
     }
     const hasLabel = typeof label === 'number' || (typeof label === 'string' && label !== '');
-    const name = hasLabel ? String(label) : shownKeyOf(key, settings.key === 'user');
-    return name.slice(0, LONGEST_LABEL);
+    const isUserId = settings.key === 'user';
+    const name = hasLabel ? String(label) : shownKeyOf(key, isUserId);
+    const client = name.slice(0, LONGEST_LABEL);
+    // A ban on a label, or on an id that was cut or would be trimmed, would ban somebody else.
+    const kind = hasLabel || client.trim() !== name ? undefined : kindOfKey(key, isUserId);
+    return kind ? { client, kind } : { client };
   }
 }

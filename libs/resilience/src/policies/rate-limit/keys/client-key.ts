@@ -74,6 +74,13 @@ export function shownKeyOf(key: string, isUserId: boolean): string {
   return isUserId ? key.replace(/^=/, '') : digestOfText(key);
 }
 
+/** What `shownKeyOf` shows, if it is a client that can be named again. */
+export function kindOfKey(key: string, isUserId: boolean): 'address' | 'user' | undefined {
+  if (key === GLOBAL_KEY || key.startsWith('<')) return undefined;
+  if (key.charCodeAt(0) <= NINE) return 'address';
+  return isUserId ? 'user' : undefined;
+}
+
 /** The key as it may leave the process: an address as it is, any other text as a digest. */
 export function storedKeyOf(key: string): string {
   return key.charCodeAt(0) <= NINE ? key : digestOfText(key);

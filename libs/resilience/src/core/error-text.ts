@@ -19,8 +19,17 @@ export function errorText(error: unknown): ErrorText {
   };
 }
 
-function messageOf(error: unknown): string {
-  const { message, name, code } = Object(error) as Record<string, unknown>;
-  const text = [error, message, code, name].find((value) => value && typeof value === 'string');
-  return ((text as string | undefined) ?? inspect(error, { depth: 0 })).slice(0, LONGEST_MESSAGE);
+export function messageOf(error: unknown): string {
+  try {
+    const { message, name, code } = Object(error) as Record<string, unknown>;
+    const text = [error, message, code, name].find((value) => value && typeof value === 'string');
+    // An object's other fields stay out, as they may hold secrets.
+    return ((text as string | undefined) ?? inspect(error, { depth: -1 })).slice(
+      0,
+      LONGEST_MESSAGE,
+    );
+  } catch {
+    // A getter threw, which must not keep a call from ending.
+    return 'An error with no message';
+  }
 }
