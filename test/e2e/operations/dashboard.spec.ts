@@ -1,7 +1,13 @@
 import { afterEach, describe, expect, it, jest } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import { Redis } from 'ioredis';
-import { Backpressure, CircuitRegistry, RateLimit, ResilienceControl } from 'nestjs-breakwater';
+import {
+  Backpressure,
+  CircuitRegistry,
+  QueueRegistry,
+  RateLimit,
+  ResilienceControl,
+} from 'nestjs-breakwater';
 import { ResilienceDashboardModule } from 'nestjs-breakwater/dashboard';
 import { ResilienceHealthIndicator } from 'nestjs-breakwater/health';
 import { Fleet } from '../../../libs/resilience/src/control/fleet.js';
@@ -107,15 +113,30 @@ describe('the headline and health', () => {
     }
   });
 
-  it('both go by the last ten calls, however many went well before', async () => {
+  it.each(['circuit bank', 'queue mail'])('both go by the last ten calls of %s', async (policy) => {
     const app = await bootWatched();
+    const call = (fails: boolean) => {
+      app.office.mailError = fails ? 'Away' : undefined;
+      return policy === 'queue mail'
+        ? app.office.mail('a')
+        : app.office.charge(fails ? 'fail' : 'ok');
+    };
+    const play = async (count: number, fails: boolean) => {
+      await times(count, () => call(fails));
+      await eventually(async () =>
+        expect(await app.get(QueueRegistry).get('mail').stats()).toMatchObject({
+          depth: 0,
+          running: 0,
+        }),
+      );
+    };
     const health = async () => (await app.get(ResilienceHealthIndicator).check()).resilience;
-    const problems = ['Some calls of circuit bank fail'];
-    await times(1000, () => app.office.charge('ok'));
-    await times(4, () => app.office.charge('fail'));
+    const problems = [`Some calls of ${policy} fail`];
+    await play(1000, false);
+    await play(4, true);
     expect(await app.view()).toMatchObject({ headline: 'Degraded', problems });
     expect(await health()).toMatchObject({ status: 'degraded', problems });
-    await times(10, () => app.office.charge('ok'));
+    await play(10, false);
     expect((await app.view()).headline).toBe('All clear');
   });
 });

@@ -45,7 +45,11 @@ export function optionsOfPolicies(catalogs: PolicyCatalogs): Record<string, Poli
   return Object.fromEntries([
     ...describe(rateLimit, ({ settings: { algorithm, limit, maxWaiters } }) => ({
       main: { algorithm },
-      other: { burst: algorithm.endsWith('-bucket') && limit, cost: '1, unless a method states its own', maxWaiters },
+      other: {
+        burst: algorithm.endsWith('-bucket') && limit,
+        cost: '1, unless a method states its own',
+        maxWaiters,
+      },
     })),
     ...describe(backpressure, ({ settings, isAwaited }) => ({
       main: {

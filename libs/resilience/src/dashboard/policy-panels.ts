@@ -236,6 +236,7 @@ export function queuesPanel(reading: FleetReading): Panel {
           ? ['Frozen: Redis is down, and these are the last figures read.']
           : []),
         ...(total('deferred') > 0 ? [`Deferred: ${count(total('deferred'))}.`] : []),
+        ...(total('delayed') > 0 ? [`Waiting for their time: ${count(total('delayed'))}.`] : []),
         ...timeoutNotes(queue),
       ],
       actions: [
@@ -263,7 +264,7 @@ export function queuesPanel(reading: FleetReading): Panel {
 
 type QueueFigure = keyof Pick<
   QueueStatus,
-  'depth' | 'maxDepth' | 'deferred' | 'running' | 'concurrency' | 'oldestAgeMs'
+  'depth' | 'maxDepth' | 'deferred' | 'delayed' | 'running' | 'concurrency' | 'oldestAgeMs'
 >;
 
 export function retriesPanel(reading: FleetReading): Panel {

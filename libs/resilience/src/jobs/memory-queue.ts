@@ -10,7 +10,8 @@ import type { TraceHeaders } from '../core/tracer.js';
 import type { QueueSettings } from '../policies/backpressure/backpressure.settings.js';
 import { abandonedWorkEnded } from '../policies/backpressure/outcome.js';
 import { QueueEntry, type EntryJob } from '../policies/backpressure/queue-entry.js';
-import type { Placement, QueueCounts, QueueStats } from '../policies/backpressure/queue.js';
+import type { QueueCounters } from '../policies/backpressure/outcome.js';
+import type { Placement, QueueStats } from '../policies/backpressure/queue.js';
 import { Scheduler } from '../policies/backpressure/scheduler.js';
 import { SharedScheduler } from '../policies/backpressure/shared-scheduler.js';
 import { RedisStores } from '../redis/redis-stores.js';
@@ -46,7 +47,7 @@ type Job = JobRecord<Work>;
 
 /** A queue whose calls and jobs wait and run in this process. */
 export class MemoryQueue implements Queue, JobHost {
-  readonly counts: QueueCounts;
+  readonly counts: QueueCounters;
   readonly waits: JobWaits;
   private readonly scheduler: Scheduler;
   private readonly jobs: JobResultStore<Work>;

@@ -62,7 +62,7 @@ export class QueuePolicy {
       // A call that finds a free slot starts at once, so that its caller can be given its stream.
       const placement = place(call);
       const placed = placement instanceof Promise ? await placement : placement;
-      if (call.signal.aborted) queue.counts.cancelled++;
+      if (call.signal.aborted) queue.counts.add('cancelled');
       call.signal.throwIfAborted();
       return queue.submit(target, call, placed);
     };

@@ -3,7 +3,8 @@ import type { ResilienceError } from '../core/errors.js';
 import type { ProtectedMethod } from '../core/policy.js';
 import type { PriorityLevel } from '../core/priority.js';
 import type { QueueSettings } from '../policies/backpressure/backpressure.settings.js';
-import type { Placement, QueueCounts, QueueStats } from '../policies/backpressure/queue.js';
+import type { QueueCounters } from '../policies/backpressure/outcome.js';
+import type { Placement, QueueStats } from '../policies/backpressure/queue.js';
 import type { FailedJob, JobView } from './job.js';
 
 /** A method that a queue protects. */
@@ -33,7 +34,7 @@ export interface StoredJob extends JobView {
 /** One bounded queue with its workers: in this process, or on BullMQ. */
 export interface Queue {
   /** This instance's totals. A call adds to exactly one of them. */
-  readonly counts: QueueCounts;
+  readonly counts: QueueCounters;
   /** Whether this process has work that `drain` would wait for. */
   readonly busy: boolean;
   /** Called once for each method. Throws if the queue cannot serve it. */

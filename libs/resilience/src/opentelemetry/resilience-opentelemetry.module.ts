@@ -2,7 +2,6 @@ import {
   Inject,
   Logger,
   Module,
-  Optional,
   type DynamicModule,
   type OnApplicationBootstrap,
   type OnApplicationShutdown,
@@ -52,7 +51,13 @@ const schema = optionsObject({
  * export class AppModule {}
  * ```
  */
-@Module({ imports: [ObserverModule], providers: [{ provide: API, useFactory: loadApi }] })
+@Module({
+  imports: [ObserverModule],
+  providers: [
+    { provide: API, useFactory: loadApi },
+    { provide: OPTIONS, useValue: {} },
+  ],
+})
 export class ResilienceOpenTelemetryModule
   implements OnApplicationBootstrap, OnApplicationShutdown
 {
@@ -62,9 +67,9 @@ export class ResilienceOpenTelemetryModule
   constructor(
     @Inject(Observer) private readonly observer: Observer,
     @Inject(API) private readonly api: Awaited<ReturnType<typeof loadApi>>,
-    @Optional() @Inject(OPTIONS) private readonly options?: OpenTelemetryOptions,
+    @Inject(OPTIONS) private readonly options: OpenTelemetryOptions,
   ) {
-    const tracer = (options?.tracerProvider ?? api.trace).getTracer(SCOPE);
+    const tracer = (options.tracerProvider ?? api.trace).getTracer(SCOPE);
     observer.runtime.environment.tracer = new SpanTracer(api, tracer);
   }
 
@@ -75,7 +80,7 @@ export class ResilienceOpenTelemetryModule
   }
 
   onApplicationBootstrap(): void {
-    const meter = (this.options?.meterProvider ?? this.api.metrics).getMeter(SCOPE);
+    const meter = (this.options.meterProvider ?? this.api.metrics).getMeter(SCOPE);
     if (meter === this.api.createNoopMeter()) {
       new Logger('Resilience').warn(
         `${PLACE} exports no metrics: start the OpenTelemetry SDK before the app, or give meterProvider`,

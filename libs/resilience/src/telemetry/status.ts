@@ -13,7 +13,16 @@ const CIRCUIT_FIGURES = [
 ];
 const QUEUE_FIGURES = [
   ...(['depth', 'maxDepth', 'deferred', 'running', 'concurrency', 'oldestAgeMs'] as const),
-  ...(['keys', 'durable', 'shared', 'paused', 'stale', 'stalledMs', 'meanRunMs'] as const),
+  ...([
+    'delayed',
+    'keys',
+    'durable',
+    'shared',
+    'paused',
+    'stale',
+    'stalledMs',
+    'meanRunMs',
+  ] as const),
 ];
 
 export type CircuitStatus = PolicyStatus & Pick<CircuitStats, (typeof CIRCUIT_FIGURES)[number]>;
@@ -74,7 +83,7 @@ export function statusOf(
     ),
     queues: queues.map((queue) => ({
       ...pick(queue, QUEUE_FIGURES),
-      ...track('queues', queue.name, queueCounts(queue)),
+      ...track('queues', queue.name, queueCounts(queue), queue.lastCalls),
     })),
     background: snapshot.failures.map(({ source, count }) =>
       track('background', source, { failures: count }),

@@ -5,7 +5,7 @@ import { loadPeer } from '../../core/optional-peer.js';
 import { unlessAborted } from '../../core/calls/signals.js';
 import { ignore } from '../../core/promises.js';
 import type { QueueSettings } from '../../policies/backpressure/backpressure.settings.js';
-import type { QueueCounts } from '../../policies/backpressure/queue.js';
+import type { QueueCounters } from '../../policies/backpressure/outcome.js';
 import { Heartbeat } from '../../redis/heartbeat.js';
 import { isCluster, isConnected, reconnect, type RedisClient } from '../../redis/redis-clients.js';
 import type { RedisConnection } from '../../redis/redis-connection.js';
@@ -27,7 +27,7 @@ const LONGEST_TRIAL_MS = 3000;
 /** What the parts of one durable queue share. */
 export interface QueueContext extends JobHost {
   readonly backend: BullMqBackend;
-  readonly counts: QueueCounts;
+  readonly counts: QueueCounters;
   readonly store: JobStore;
   settings: QueueSettings;
   phase: 'serving' | 'draining' | 'closed';

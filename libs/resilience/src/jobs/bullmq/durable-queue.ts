@@ -6,7 +6,7 @@ import { StoreUnavailableError } from '../../core/errors.js';
 import type { PolicyIdentity, ProtectedMethod } from '../../core/policy.js';
 import { ignore } from '../../core/promises.js';
 import type { QueueSettings } from '../../policies/backpressure/backpressure.settings.js';
-import { newQueueCounts, outcomeOfError } from '../../policies/backpressure/outcome.js';
+import { outcomeOfError, QueueCounters } from '../../policies/backpressure/outcome.js';
 import type { Placement, QueueStats } from '../../policies/backpressure/queue.js';
 import { RedisStores } from '../../redis/redis-stores.js';
 import { JobWaits } from '../job-waits.js';
@@ -30,7 +30,7 @@ const JOB_ID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
 
 /** A queue whose calls are BullMQ jobs. */
 export class DurableQueue implements Queue {
-  readonly counts = newQueueCounts();
+  readonly counts = new QueueCounters();
   private readonly context: QueueContext;
   private readonly producer: Producer;
   private readonly callers: AwaitingCallers;
@@ -91,8 +91,12 @@ export class DurableQueue implements Queue {
     if (slot) {
       const result = slot.lend(run, call);
       result.then(
-        () => this.counts.completed++,
-        (error: unknown) => this.counts[outcomeOfError(call, error)]++,
+        () => {
+          this.counts.add('completed');
+        },
+        (error: unknown) => {
+          this.counts.add(outcomeOfError(call, error));
+        },
       );
       return result;
     }
@@ -182,7 +186,7 @@ export class DurableQueue implements Queue {
       maxDepth: settings.maxDepth,
       stale: !store.reachable,
       ...store.figures,
-      ...this.counts,
+      ...this.counts.snapshot(),
     };
   }
 
@@ -274,7 +278,7 @@ export class DurableQueue implements Queue {
 
   private readonly retired = ([jobId, state, heard]: RetiredJob): void => {
     const { environment, identity } = this.context;
-    this.counts[state]++;
+    this.counts.add(state);
     if (state === 'cancelled') return;
     environment.events.refused(identity.name, state === 'expired' ? 'queue_timeout' : state);
     if (heard) return;

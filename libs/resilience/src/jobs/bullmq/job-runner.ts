@@ -133,7 +133,7 @@ export class JobRunner {
   stored({ id = '', data }: TakenJob, step: NextStep): void {
     const { environment, identity, counts } = this.context;
     if (step.kind === 'completed') {
-      counts.completed++;
+      counts.add('completed');
       // A caller in this process need not wait for the message.
       if (this.callers.has(id)) this.reportSoon(['completed', id, 'told']);
       else this.events.add([['completed', id, '']]);
@@ -144,7 +144,7 @@ export class JobRunner {
       const report = (): void => {
         environment.events.emit({ type: 'job', policy: identity.name, jobId: id, state, error });
       };
-      counts[count]++;
+      counts.add(count);
       if (count === 'expired') environment.events.refused(identity.name, 'queue_timeout');
       const mayBeHeard = (data as Payload | null)?.awaited;
       if (!mayBeHeard && count !== 'cancelled') report();

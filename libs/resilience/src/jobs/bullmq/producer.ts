@@ -170,7 +170,7 @@ export class Producer {
     };
     await call.waitFor(this.inTurn(line, call.signal, offerUntilTaken));
     if (outcome !== undefined && !mustWait(outcome)) return outcome;
-    this.context.counts.cancelled++;
+    this.context.counts.add('cancelled');
     throw call.signal.reason;
   }
 
@@ -225,7 +225,7 @@ export class Producer {
   private idOrRefusal(outcome: Outcome): string {
     if (typeof outcome === 'string') return outcome;
     const { counts, environment, identity } = this.context;
-    counts.refused++;
+    counts.add('refused');
     environment.events.refused(identity.name, outcome.code);
     throw outcome;
   }

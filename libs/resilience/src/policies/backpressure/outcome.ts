@@ -1,11 +1,32 @@
 import type { Call } from '../../core/calls/call.js';
 import { CallTimeoutError } from '../../core/errors.js';
-import type { QueueCounts } from './queue.js';
+import { LastCalls } from '../../core/last-calls.js';
+import type { QueueCounts, QueueStats } from './queue.js';
 
 export type RunOutcome = 'completed' | 'failed' | 'timedOut' | 'cancelled';
 
-export function newQueueCounts(): QueueCounts {
-  return { completed: 0, failed: 0, refused: 0, dropped: 0, expired: 0, cancelled: 0, timedOut: 0 };
+/** How a queue's calls have ended on this instance. */
+export class QueueCounters {
+  private readonly lastCalls = new LastCalls();
+  readonly totals: QueueCounts = {
+    completed: 0,
+    failed: 0,
+    refused: 0,
+    dropped: 0,
+    expired: 0,
+    cancelled: 0,
+    timedOut: 0,
+  };
+
+  add(ending: keyof QueueCounts): void {
+    this.totals[ending]++;
+    const hasFailed = ending === 'failed' || ending === 'timedOut';
+    if (hasFailed || ending === 'completed') this.lastCalls.record(hasFailed);
+  }
+
+  snapshot(): QueueCounts & Pick<QueueStats, 'lastCalls'> {
+    return { ...this.totals, lastCalls: this.lastCalls.list() };
+  }
 }
 
 /** Which count a run that rejected adds to. */

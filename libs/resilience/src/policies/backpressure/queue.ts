@@ -16,6 +16,8 @@ export interface QueueCounts {
 /** A queue's figures. Those of the calls that wait and run are the fleet's in a durable queue only. */
 export interface QueueStats extends QueueCounts {
   name: string;
+  /** Whether each of the last ten calls that ran on this instance failed, the oldest first. */
+  lastCalls: boolean[];
   durable: boolean;
   shared: boolean;
   paused: boolean;

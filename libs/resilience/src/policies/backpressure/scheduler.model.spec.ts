@@ -180,8 +180,8 @@ it('gives every call and job one outcome and leaks no slot, whatever happens', a
       if (plan.isJob && plan.ending === 'refusal') continue;
       expect(runs.get(plan) ?? 0).toBeLessThanOrEqual(turnedAway ? 0 : 1);
     }
-    const { refused, dropped, expired, timedOut } = queue.counts;
-    expect(total(queue.counts)).toBe(script.length);
+    const { refused, dropped, expired, timedOut } = queue.counts.totals;
+    expect(total(queue.counts.totals)).toBe(script.length);
     expect(refusalEvents).toBe(refused + dropped + expired + timedOut);
     expect(mostWorking).toBeLessThanOrEqual(limits.concurrency);
     expect(queue.lastKnownStats()).toMatchObject({ running: 0, depth: 0, deferred: 0 });

@@ -16,7 +16,7 @@ import { Timetable } from '../../core/timetable.js';
 import { AdaptiveLimit } from './adaptive/adaptive-limit.js';
 import type { QueueSettings } from './backpressure.settings.js';
 import { drainTimeMs } from './drain-rate.js';
-import { abandonedWorkEnded, newQueueCounts, outcomeOfError, type RunOutcome } from './outcome.js';
+import { abandonedWorkEnded, outcomeOfError, QueueCounters, type RunOutcome } from './outcome.js';
 import { QueueEntry, type Eviction, type SlotPool } from './queue-entry.js';
 import type { QueueCounts, QueueStats } from './queue.js';
 import { SlotPools } from './slot-pools.js';
@@ -36,7 +36,7 @@ const WORTH_DRAINING_MS = 10_000;
  * inside another takes a free slot, or else borrows its caller's, unless it is recursive.
  */
 export class Scheduler {
-  readonly counts = newQueueCounts();
+  readonly counts = new QueueCounters();
   readonly idle = new IdleWaiters(this);
   protected readonly pools: SlotPools;
   protected paused = false;
@@ -113,7 +113,7 @@ export class Scheduler {
       isSample &&= !isRefusal(error);
       throw error;
     } finally {
-      if (!entry.isPutBack) this.counts[outcome]++;
+      if (!entry.isPutBack) this.counts.add(outcome);
       if (isSample) this.slots.measure(entry, outcome, this.environment.clock.now());
       const finish = this.finish.bind(this, entry, hold, isSample);
       if (call.abandoned) void abandonedWorkEnded(call).then(finish);
@@ -197,7 +197,7 @@ export class Scheduler {
       stalledMs: Math.round(now - Math.max(oldest, slots.lastStartAt)),
       meanRunMs: slots.drainRate.meanRunMs,
       ...(key && { keys: pools.keys }),
-      ...this.counts,
+      ...this.counts.snapshot(),
     };
   }
 
@@ -428,7 +428,7 @@ export class Scheduler {
   }
 
   private refuse(code: Refusal, pool?: SlotPool): ResilienceError {
-    this.counts.refused++;
+    this.counts.add('refused');
     return this.refusal(code, pool);
   }
 
@@ -444,7 +444,7 @@ export class Scheduler {
     entry.turn?.reject(error);
     // One that has begun is counted, and leaves, when its run ends.
     if (entry.hasBegun) return;
-    this.counts[count]++;
+    this.counts.add(count);
     this.leave(entry);
   }
 

@@ -57,7 +57,7 @@ describe('a standing backlog', () => {
     const queue = service({ concurrency: 8, maxWait }, () => 40);
     for (let n = 0; n < 450; n++) queue.clock.setTimer(queue.send, (1500 * n) / 450);
     await queue.clock.advance('5s');
-    expect(queue.queue.counts.completed).toBe(450);
+    expect(queue.queue.counts.totals.completed).toBe(450);
   });
 
   it.each([
@@ -103,7 +103,7 @@ describe('a burst that fits is served whole and in order', () => {
     queue.burst(900);
     await queue.clock.advance('30s');
     queue.expectBurstServedInOrder(900);
-    expect(queue.queue.counts.completed).toBe(queue.answers.length);
+    expect(queue.queue.counts.totals.completed).toBe(queue.answers.length);
   });
 
   it('when it takes half a second to arrive', async () => {
@@ -131,7 +131,7 @@ describe('a burst that fits is served whole and in order', () => {
     await queue.clock.advance('3s');
     queue.burst(200);
     await queue.clock.advance('20s');
-    expect(queue.queue.counts.refused).toBeGreaterThan(0);
+    expect(queue.queue.counts.totals.refused).toBeGreaterThan(0);
     queue.expectBurstServedInOrder(200);
   });
 });
