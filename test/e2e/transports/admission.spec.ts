@@ -13,7 +13,14 @@ import {
   UseInterceptors,
 } from '@nestjs/common';
 import { FileInterceptor } from '@nestjs/platform-express';
-import { Backpressure, CircuitBreaker, CircuitRegistry, QueueRegistry } from 'nestjs-breakwater';
+import {
+  Backpressure,
+  CircuitBreaker,
+  CircuitRegistry,
+  QueueRegistry,
+  RateLimit,
+  RateLimiter,
+} from 'nestjs-breakwater';
 import { concat, defer, of, Subject } from 'rxjs';
 import { ADAPTERS, bootApp, type TestApp } from '../../support/app.js';
 import { RawClient } from '../../support/raw-client.js';
@@ -141,6 +148,7 @@ describe.each(ADAPTERS)('an event stream with a queue, on %s', (adapter) => {
 
 describe.each(ADAPTERS)('an upload, on %s', (adapter) => {
   const MULTIPART = { 'content-type': 'multipart/form-data; boundary=x', 'content-length': 5000 };
+  const CHUNKED = { json: { text: 'x' }, headers: { 'transfer-encoding': 'chunked' } };
 
   /** The queue's one slot is taken until `finish` is called. */
   async function boot(queue: object, ...more: MethodDecorator[]) {
@@ -165,6 +173,20 @@ describe.each(ADAPTERS)('an upload, on %s', (adapter) => {
     return client.answer().finally(() => client.close());
   }
 
+  it.each([MULTIPART, { 'content-length': 900_000 }, { 'transfer-encoding': 'chunked' }])(
+    'is refused unread, at no charge, when the queue is full: %j',
+    async (headers) => {
+      const limit = RateLimit({ name: 'saves', limit: 5, window: '1h', count: 'failures' });
+      const { app, finish } = await boot({ maxDepth: 0 }, limit);
+      expect(await answerToHead(app, headers)).toMatch(/^HTTP\/1.1 503[^]*retry-after: \d/i);
+      await untilQueue(app, { refused: 1 });
+      await finish();
+      await eventually(async () =>
+        expect((await app.get(RateLimiter).peek('saves', '127.0.0.1')).remaining).toBe(5),
+      );
+    },
+  );
+
   it('is refused unread when the circuit is open', async () => {
     const { app, finish } = await boot({}, CircuitBreaker({ name: 'disk' }));
     app.get(CircuitRegistry).get('disk').forceOpen();
@@ -173,9 +195,8 @@ describe.each(ADAPTERS)('an upload, on %s', (adapter) => {
   });
 
   it('is read if it can wait, or a fallback will answer', async () => {
-    const large = { json: { text: 'x' }, headers: { 'transfer-encoding': 'chunked' } };
     const roomy = await boot({ maxDepth: 1 });
-    const waiting = roomy.app.request('POST', '/', large);
+    const waiting = roomy.app.request('POST', '/', CHUNKED);
     await untilQueue(roomy.app, { depth: 1 });
     await roomy.finish();
     expect((await waiting).status).toBe(201);
@@ -185,8 +206,19 @@ describe.each(ADAPTERS)('an upload, on %s', (adapter) => {
       CircuitBreaker({ name: 'disk', fallback: () => 'later' }),
     );
     full.app.get(CircuitRegistry).get('disk').forceOpen();
-    expect((await full.app.request('POST', '/', large)).text).toBe('later');
+    expect((await full.app.request('POST', '/', CHUNKED)).text).toBe('later');
     await full.finish();
+  });
+
+  it('is stored as a job while the circuit is open', async () => {
+    const { app, finish } = await boot(
+      { respond: 'accepted', durable: false },
+      CircuitBreaker({ name: 'disk' }),
+    );
+    app.get(CircuitRegistry).get('disk').forceOpen();
+    expect((await app.request('POST', '/', CHUNKED)).status).toBe(202);
+    app.get(CircuitRegistry).get('disk').reset();
+    await finish();
   });
 
   if (adapter === 'express') {

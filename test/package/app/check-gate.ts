@@ -1,7 +1,9 @@
 import assert from 'node:assert/strict';
-import type { ServerResponse } from 'node:http';
-import { Controller, Module, Post, type MiddlewareConsumer } from '@nestjs/common';
-import { RateLimit, ResilienceModule } from 'nestjs-breakwater';
+import { once } from 'node:events';
+import { get, type ServerResponse } from 'node:http';
+import { Controller, Module, Post, Sse, type MiddlewareConsumer } from '@nestjs/common';
+import { Backpressure, RateLimit, ResilienceModule } from 'nestjs-breakwater';
+import { concat, NEVER, of } from 'rxjs';
 import { clientOf, createApp } from './check-shop.js';
 
 const ORIGIN = 'https://shop.example';
@@ -16,7 +18,16 @@ export async function checkGate({ signsIn }: { signsIn: boolean }): Promise<void
     order() {}
   }
 
-  @Module({ controllers: [Orders] })
+  @Controller('feed')
+  class Feed {
+    @Sse()
+    @Backpressure({ concurrency: 1, maxWait: '20ms' })
+    feed() {
+      return concat(of({ data: 'open' }), NEVER);
+    }
+  }
+
+  @Module({ controllers: [Orders, Feed] })
   class OrdersModule {
     configure(consumer: MiddlewareConsumer) {
       const refuse = (_request: unknown, response: ServerResponse) => response.writeHead(401).end();
@@ -47,5 +58,10 @@ export async function checkGate({ signsIn }: { signsIn: boolean }): Promise<void
       assert.deepEqual([status, allowedOrigin], [429, ORIGIN]);
     }
   }
+
+  // Versions of Nest differ in how soon they answer an event stream with 200.
+  const [first] = await once(get(`${await app.getUrl()}/feed`), 'response');
+  assert.deepEqual([first.statusCode, (await call('GET /feed')).status], [200, 503]);
+  first.destroy();
   await app.close();
 }

@@ -94,7 +94,7 @@ export class Admission {
     const { method } = this;
     const [queue] = usesOf(backpressure, method.uses);
     const [circuit] = usesOf(circuitBreaker, method.uses);
-    if (!circuit?.policy.isRefusing) return undefined;
+    if (!circuit?.policy.isRefusing) return queue?.policy.refusalAhead(queue.options, method);
     const hasFallback =
       (circuit.options.fallback ?? circuit.policy.settings.fallback) !== undefined;
     // A job is stored, and waits for its circuit to close.
