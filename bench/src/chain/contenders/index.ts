@@ -1,0 +1,4 @@
+import { PEERS } from './peers.js';
+
+export const CONTENDERS = { ...PEERS };
+export type ContenderName = keyof typeof CONTENDERS;
