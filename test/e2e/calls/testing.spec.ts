@@ -1,4 +1,4 @@
-import { describe, expect, it } from '@jest/globals';
+import { describe, expect, it, jest } from '@jest/globals';
 import { Controller, Get, Injectable, NotFoundException, Post } from '@nestjs/common';
 import { Test } from '@nestjs/testing';
 import {
@@ -160,6 +160,125 @@ describe('injected faults', () => {
     expect(() => faults.clear('nothing')).toThrow("clear: 'nothing' is not");
     expect(() => faults.delay('payments', 'soon')).toThrow('must be a duration');
     expect(() => faults.fail('payments', { times: 0 })).toThrow('times must be a whole number');
+  });
+});
+
+describe('a policy that needs Redis', () => {
+  @Injectable()
+  class Fleet {
+    sent: string[] = [];
+
+    @CircuitBreaker({ name: 'rates', shared: true, resetTimeout: '1m' })
+    async rates() {
+      return 7;
+    }
+
+    @Backpressure({ name: 'invoices', durable: true })
+    async render(order: string) {
+      return `Invoice for ${order}`;
+    }
+
+    @Backpressure({ name: 'mail', durable: true, respond: 'accepted', attempts: 2, concurrency: 1 })
+    async mail(to: string): Promise<any> {
+      this.sent.push(to);
+    }
+  }
+  const setup = { controllers: [], providers: [Fleet] };
+
+  async function bootFleet(options: object) {
+    const imports = [ResilienceTestingModule.forRoot(options)];
+    const { get } = await bootApp({ ...setup, imports });
+    return { fleet: get(Fleet), faults: get(FaultInjector), queues: get(QueueRegistry) };
+  }
+
+  it('runs a shared circuit in memory, on the manual clock', async () => {
+    const clock = new ManualClock();
+    const { fleet, faults } = await bootFleet({ clock });
+    faults.fail('rates', { times: 5 });
+    for (let i = 0; i < 5; i++) await expect(fleet.rates()).rejects.toThrow('Injected failure');
+    expect(await outcomeOf(fleet.rates())).toBe('circuit_open');
+    await clock.advance('2m');
+    expect(await fleet.rates()).toBe(7);
+  });
+
+  it("runs a durable queue in memory, with its jobs' attempts", async () => {
+    const clock = new ManualClock();
+    const { fleet, faults, queues } = await bootFleet({ clock });
+    expect(await fleet.render('A-1')).toBe('Invoice for A-1');
+    const recipients = ['a', 'b', 'c'];
+    faults.fail('mail', { times: recipients.length });
+    const jobs = await Promise.all(recipients.map((to) => fleet.mail(to)));
+    await clock.advance('10m');
+    for (const { jobId } of jobs) {
+      expect(await queues.get('mail').job(jobId)).toMatchObject({
+        state: 'completed',
+        attempts: 2,
+      });
+    }
+    expect(fleet.sent.toSorted()).toEqual(recipients);
+  });
+
+  it('uses the Redis that a test gives it', async () => {
+    const server = await RedisServer.start();
+    try {
+      const imports = [ResilienceTestingModule.forRoot()];
+      const resilience = { redis: server.url, prefix: 'test' };
+      const app = await bootApp({ ...setup, imports, resilience });
+      await app.get(Fleet).mail('to@example.test');
+      expect(await server.client.keys('test:mail:*')).not.toEqual([]);
+      await app.close();
+    } finally {
+      await server.stop();
+    }
+  });
+
+  it('still stops the boot of an app without the testing module', () =>
+    expect(bootApp(setup)).rejects.toThrow('needs Redis'));
+});
+
+describe.each<[string, () => object]>([
+  ['functions', () => new Proxy({}, { get: (_, key) => (key === 'then' ? undefined : jest.fn()) })],
+  ['an empty object', () => ({})],
+])('useMocker, with %s for everything', (_name, mocker) => {
+  class Ledger {}
+
+  @Controller()
+  class Till {
+    constructor(readonly ledger: Ledger) {}
+
+    @Get('total')
+    @RateLimit({ limit: 1, window: '1d' })
+    @CircuitBreaker()
+    async total() {
+      return 7;
+    }
+  }
+
+  async function statusesWith(imports: any[]) {
+    const module = await Test.createTestingModule({ imports, controllers: [Till] })
+      .useMocker(mocker)
+      .compile();
+    const app = module.createNestApplication({ logger: false, forceCloseConnections: true });
+    try {
+      await app.listen(0, '127.0.0.1');
+      const url = `${await app.getUrl()}/total`;
+      return [(await fetch(url)).status, (await fetch(url)).status];
+    } finally {
+      await app.close();
+    }
+  }
+
+  it('a method runs in a module without ours', async () => {
+    const module = await Test.createTestingModule({ providers: [Billing] })
+      .useMocker(mocker)
+      .compile();
+    expect(await module.get(Billing).charge()).toBe(1);
+    expect(await firstValueFrom(module.get(Billing).rates())).toBe(7);
+  });
+
+  it('a route is protected with our module, and then just runs without it', async () => {
+    expect(await statusesWith([ResilienceModule.forRoot()])).toEqual([200, 429]);
+    expect(await statusesWith([])).toEqual([200, 200]);
   });
 });
 

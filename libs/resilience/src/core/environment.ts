@@ -37,6 +37,8 @@ export interface JobContext<Value = unknown> {
 export interface EnvironmentSettings {
   readonly maxKeys: number;
   readonly jobContext?: JobContext | undefined;
+  /** The app has the testing module, so a policy that needs Redis runs in memory if there is none. */
+  readonly isTest?: boolean;
   /** No policy acts on a call or a request, and Redis is not contacted. */
   readonly policiesOff?: boolean;
   /** Wraps a method itself, inside all of its policies. */

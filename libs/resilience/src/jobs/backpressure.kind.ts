@@ -35,5 +35,8 @@ function createQueue(
     const cause = 'durable needs a name, by which every instance and release finds the jobs';
     throw new ResilienceConfigError(identity.place, cause);
   }
+  if (environment.settings.isTest && !environment.service(RedisStores).queueRedis) {
+    return new MemoryQueue(identity, settings, environment);
+  }
   return new DurableQueue(identity, settings, environment);
 }

@@ -85,6 +85,7 @@ function optionsProviders(options: ResilienceAsyncOptions): Provider[] {
  * provider that has decorated methods without the two waiting for each other.
  */
 class LateHost implements PolicyHost {
+  readonly token = POLICY_HOST;
   host: PolicyHost | undefined;
 
   call(site: MethodSite, self: object, args: unknown[]): unknown {

@@ -18,10 +18,11 @@ import { openHost } from './decorators/policy-host.js';
 import { Shutdown } from './lifecycle/shutdown.js';
 import { POLICY_KINDS } from './policy-kinds.js';
 import { parseResilienceSettings, type ResilienceSettings } from './resilience.settings.js';
-import type { TestHooks } from './test-hooks.js';
+import { TEST_HOOKS, type TestHooks } from './test-hooks.js';
 import type { DiscoveredHandler } from './transports/handler-plan.js';
 import { HandlerPlans } from './transports/handler-plans.js';
 import { Transports } from './transports/transports.js';
+import { unlessMocked } from './unless-mocked.js';
 
 /** Everything that the library holds for one application, tied to Nest's lifecycle. */
 export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShutdown {
@@ -45,7 +46,14 @@ export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShut
   ) {
     const { maxKeys, jobContext, overload } = settings;
     const { clock, policiesOff, aroundMethod } = testHooks ?? {};
-    const environment = new Environment(clock, { maxKeys, jobContext, policiesOff, aroundMethod });
+    const isTest = testHooks !== undefined;
+    const environment = new Environment(clock, {
+      maxKeys,
+      jobContext,
+      isTest,
+      policiesOff,
+      aroundMethod,
+    });
     this.environment = environment;
     environment.service(EventLog);
     environment.provide(RedisStores, new RedisStores(environment, settings));
@@ -85,7 +93,8 @@ export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShut
       );
     }
     const settings = parseResilienceSettings(options);
-    const runtime = new Runtime(settings, testHooks, modules, config, adapterHost);
+    const hooks = unlessMocked(TEST_HOOKS, testHooks);
+    const runtime = new Runtime(settings, hooks, modules, config, adapterHost);
     await runtime.transports.bindMessageHandlers();
     runtime.environment.add({ close: openHost(runtime.binder) });
     return runtime;

@@ -2,7 +2,7 @@ import type { Next } from '../core/calls/call.js';
 import { AppClock, type Clock } from '../core/clock.js';
 import type { FaultTarget } from '../core/environment.js';
 import { Pauses } from '../core/pauses.js';
-import type { TestHooks } from '../nest/test-hooks.js';
+import { TEST_HOOKS, type TestHooks } from '../nest/test-hooks.js';
 
 interface Fault<T> {
   readonly value: T;
@@ -22,6 +22,7 @@ function take<T>(faults: Map<string, Fault<T>>, targets: readonly string[]): Fau
 
 /** Holds one application's injected faults, and applies them just outside each method. */
 export class FaultHooks implements TestHooks {
+  readonly token = TEST_HOOKS;
   readonly targets = new Set<string>();
   readonly failures = new Map<string, Fault<unknown>>();
   readonly delays = new Map<string, Fault<number>>();

@@ -2,6 +2,17 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Clock, Timer } from '../core/clock.js';
 import { parseDuration, type Duration } from '../core/option-schemas.js';
 
+/** The app may have work that asks for another turn for ever. */
+const MOST_TURNS = 1000;
+
+/** Lets promises settle, and the work that waits for the event loop's next turn, as each job does. */
+async function settle(): Promise<void> {
+  for (let turn = 0; turn < MOST_TURNS; turn++) {
+    await nextTurn();
+    if (!process.getActiveResourcesInfo().includes('Immediate')) return;
+  }
+}
+
 interface PendingTimer {
   dueAt: number;
   callback: () => void;
@@ -43,10 +54,10 @@ export class ManualClock implements Clock {
     return this.timers.size;
   }
 
-  /** Moves time forward, firing timers in order and letting promises settle after each. */
+  /** Moves time forward, firing timers in order and letting promises and jobs settle after each. */
   async advance(duration: Duration): Promise<void> {
     const until = this.time + parseDuration(duration, 'ManualClock.advance');
-    do await nextTurn();
+    do await settle();
     while (this.fireNext(until));
     this.time = Math.max(this.time, until);
   }

@@ -33,6 +33,7 @@ import { collect, resolveUses, type DeclaredUse } from './policy-resolver.js';
  * is met one that is called sooner or loaded later.
  */
 export class Binder implements PolicyHost, BindingServices {
+  readonly token = POLICY_HOST;
   private readonly globalDeclarations: [option: string, declaration: Declaration][];
   private readonly collected = new Set<object>();
   private readonly classes = new Map<Type<object>, AppClass>();

@@ -2,6 +2,7 @@ import { Inject, Optional } from '@nestjs/common';
 import type { Stream } from '../../core/calls/call.js';
 import type { Method } from '../../core/calls/method-runner.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
+import { unlessMocked, type OptionalProvider } from '../unless-mocked.js';
 
 /** One use of a decorator. Its arguments are checked at boot, where the place can be named. */
 export interface Declaration {
@@ -24,7 +25,7 @@ export interface MethodSite {
 }
 
 /** Runs wrapped methods under one application's policies. */
-export interface PolicyHost {
+export interface PolicyHost extends OptionalProvider {
   call(site: MethodSite, self: object, args: unknown[]): unknown;
   /** Takes what a plain method under a class's decorator gave, and gives what its caller gets. */
   adopt(
@@ -62,7 +63,9 @@ export function requirePolicyHost(prototype: object): void {
   if (isUnitTest()) Optional()(prototype, POLICY_HOST);
   Object.defineProperty(prototype, POLICY_HOST, {
     configurable: true,
-    set(this: object, host: PolicyHost) {
+    set(this: object, injected: PolicyHost) {
+      const host = unlessMocked(POLICY_HOST, injected);
+      if (!host) return;
       // Not enumerable, so that it shows in no copy, comparison or log of the instance.
       Reflect.defineProperty(this, POLICY_HOST, {
         value: host,

@@ -14,10 +14,11 @@ import type { Request, Response } from './http/messages.js';
 import { bannedError } from './http/refusals.js';
 import { RequestState, type RequestServices } from './http/request-state.js';
 import { MessageState, type MessageTransport } from './message-state.js';
-import type { GuardPoint } from './rate-limit.guard.js';
+import { HANDLER_LIMITS, type GuardPoint } from './rate-limit.guard.js';
 
 /** What guards and interceptors share: from a Nest execution context to its plan and its state. */
 export class HandlerLimits {
+  readonly token = HANDLER_LIMITS;
   /** By the type of their execution contexts. */
   readonly transports = new Map<string, MessageTransport>();
   private readonly plans = new WeakMap<object, HandlerPlan | undefined>();

@@ -14,13 +14,18 @@ import { isRefusal } from '../../core/errors.js';
 import type { HandlerLimits } from './handler-limits.js';
 import type { HandlerPlan, HandlerState } from './handler-plan.js';
 import { before } from '../internals/handlers.js';
+import { unlessMocked } from '../unless-mocked.js';
 import { HANDLER_LIMITS } from './rate-limit.guard.js';
 
 /** Ties a handler's call to its request or message, and tells that how the call ended. */
 @Injectable()
 export class HandlerInterceptor implements NestInterceptor {
   /** Optional: a handler keeps this interceptor in a later application without the module. */
-  constructor(@Optional() @Inject(HANDLER_LIMITS) private readonly limits?: HandlerLimits) {}
+  private readonly limits: HandlerLimits | undefined;
+
+  constructor(@Optional() @Inject(HANDLER_LIMITS) limits?: HandlerLimits) {
+    this.limits = unlessMocked(HANDLER_LIMITS, limits);
+  }
 
   intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
     const plan = this.limits?.planOf(context);

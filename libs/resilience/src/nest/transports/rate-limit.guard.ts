@@ -5,13 +5,15 @@ import {
   type CanActivate,
   type ExecutionContext,
 } from '@nestjs/common';
+import { unlessMocked, type OptionalProvider } from '../unless-mocked.js';
 
 /** The token of the application's `HandlerLimits`. */
 export const HANDLER_LIMITS = Symbol.for('nestjs-breakwater:handler-limits');
 
 export type GuardPoint = 'beforeGuards' | 'afterGuards';
 
-interface Enforcer {
+/** Optional: a handler keeps its guards in a testing module that does not import ours. */
+interface Enforcer extends OptionalProvider {
   enforce(context: ExecutionContext, point: GuardPoint): boolean | Promise<boolean>;
   reserve(context: ExecutionContext): Promise<void>;
 }
@@ -25,8 +27,11 @@ interface Enforcer {
  */
 @Injectable()
 export class RateLimitGuard implements CanActivate {
-  /** Optional: a handler keeps its guards in a testing module that does not import ours. */
-  constructor(@Optional() @Inject(HANDLER_LIMITS) private readonly limits?: Enforcer) {}
+  private readonly limits: Enforcer | undefined;
+
+  constructor(@Optional() @Inject(HANDLER_LIMITS) limits?: Enforcer) {
+    this.limits = unlessMocked(HANDLER_LIMITS, limits);
+  }
 
   canActivate(context: ExecutionContext): boolean | Promise<boolean> {
     return this.limits?.enforce(context, 'beforeGuards') ?? true;
@@ -36,7 +41,11 @@ export class RateLimitGuard implements CanActivate {
 /** Decides all the remaining rules, after the app's guards. */
 @Injectable()
 export class LastRateLimitGuard implements CanActivate {
-  constructor(@Optional() @Inject(HANDLER_LIMITS) private readonly limits?: Enforcer) {}
+  private readonly limits: Enforcer | undefined;
+
+  constructor(@Optional() @Inject(HANDLER_LIMITS) limits?: Enforcer) {
+    this.limits = unlessMocked(HANDLER_LIMITS, limits);
+  }
 
   canActivate(context: ExecutionContext): boolean | Promise<boolean> {
     return this.limits?.enforce(context, 'afterGuards') ?? true;
@@ -46,7 +55,11 @@ export class LastRateLimitGuard implements CanActivate {
 /** Holds an event stream back until it has its slot, while it can still be refused with a status. */
 @Injectable()
 export class SlotGuard implements CanActivate {
-  constructor(@Optional() @Inject(HANDLER_LIMITS) private readonly limits?: Enforcer) {}
+  private readonly limits: Enforcer | undefined;
+
+  constructor(@Optional() @Inject(HANDLER_LIMITS) limits?: Enforcer) {
+    this.limits = unlessMocked(HANDLER_LIMITS, limits);
+  }
 
   async canActivate(context: ExecutionContext): Promise<boolean> {
     await this.limits?.reserve(context);

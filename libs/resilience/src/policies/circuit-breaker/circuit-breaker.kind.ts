@@ -46,9 +46,10 @@ function storeFor(
   settings: CircuitSettings,
   environment: Environment,
 ) {
-  if (!settings.shared || environment.settings.policiesOff) return undefined;
+  if (!settings.shared) return undefined;
   const { redis } = environment.service(RedisStores);
   if (redis) return new FleetStore(redis, publicName);
+  if (environment.settings.isTest) return undefined;
   throw new ResilienceConfigError(
     place,
     'shared needs Redis: give ResilienceModule the option redis',
