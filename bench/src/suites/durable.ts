@@ -1,5 +1,6 @@
-// Jobs a second into a BullMQ queue whose depth is limited.
+// Jobs a second into a BullMQ queue whose depth is limited, and through one with many delayed jobs.
 import assert from 'node:assert/strict';
+import { EventEmitter, once } from 'node:events';
 import { Injectable } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { Queue } from 'bullmq';
@@ -12,9 +13,12 @@ const PREFIX = 'bench';
 const NAME = 'jobs';
 const CALLERS = 100;
 const DEPTH = 10_000;
-const ORDER = { orderId: 'A-10442', rows: 100, format: 'csv' };
+const DELAYED = 100_000;
+const READY = 5000;
+const ORDER = { orderId: 'A-10442', rows: 100, format: 'csv', isDelayed: false };
 const RATE = { unit: 'jobs/s', better: 'higher' } as const;
 
+type Order = typeof ORDER;
 type Send = () => Promise<unknown>;
 
 function openBullMq({ port }: RedisServer): Queue {
@@ -22,12 +26,16 @@ function openBullMq({ port }: RedisServer): Queue {
 }
 
 /** An app with one durable queue, whose callers do not wait for their jobs. */
-async function bootOurs(server: RedisServer, options: BackpressureOptions) {
+async function bootOurs(
+  server: RedisServer,
+  options: BackpressureOptions,
+  work?: (order: Order) => void,
+) {
   @Injectable()
   class Jobs {
     @Backpressure({ name: NAME, durable: true, respond: 'accepted', ...options })
-    async run(order: object): Promise<unknown> {
-      return order;
+    async run(order: Order): Promise<void> {
+      work?.(order);
     }
   }
   const imports = [ResilienceModule.forRoot({ redis: server.url, prefix: PREFIX })];
@@ -75,11 +83,52 @@ async function* enqueueRows(server: RedisServer): AsyncIterable<Row> {
   }
 }
 
+/** A worker whose queue holds `delayed` jobs that are due in an hour. */
+async function bootWorker(server: RedisServer, delayed: number) {
+  await server.client.flushall();
+  const progress = new EventEmitter();
+  let ran = 0;
+  const delay = ({ isDelayed }: Order) => (isDelayed ? '1h' : undefined);
+  const options = { concurrency: 32, maxDepth: DELAYED + READY, delay };
+  const { jobs, close } = await bootOurs(server, options, ({ isDelayed }) => {
+    if (isDelayed) progress.emit('error', new Error('A delayed job ran'));
+    if (++ran % READY === 0) progress.emit('finished');
+  });
+  const queue = openBullMq(server);
+  await callsPerSecond(delayed, CALLERS, () => jobs.run({ ...ORDER, isDelayed: true }));
+
+  /** From the first ready job's being added until the last has run. */
+  async function jobsPerSecond(): Promise<number> {
+    assert.equal(await queue.getDelayedCount(), delayed);
+    const startedAt = performance.now();
+    await Promise.all([
+      once(progress, 'finished'),
+      callsPerSecond(READY, CALLERS, () => jobs.run(ORDER)),
+    ]);
+    return (1000 * READY) / (performance.now() - startedAt);
+  }
+  return { jobsPerSecond, close: () => Promise.all([close(), queue.close()]) };
+}
+
+async function delayedRow(crowded: RedisServer, empty: RedisServer): Promise<Row> {
+  const ours = await bootWorker(crowded, DELAYED);
+  const control = await bootWorker(empty, 0);
+  const contenders = { ours: ours.jobsPerSecond, 'none delayed': control.jobsPerSecond };
+  const samples = await inRounds(contenders, 11);
+  await Promise.all([ours.close(), control.close()]);
+  return compare(samples, {
+    ...RATE,
+    case: 'Ready jobs run beside 100,000 delayed ones',
+    target: 0.95,
+  });
+}
+
 export default async function* (): AsyncIterable<Row> {
-  const server = await RedisServer.start();
+  const [first, second] = [await RedisServer.start(), await RedisServer.start()];
   try {
-    yield* enqueueRows(server);
+    yield* enqueueRows(first);
+    yield await delayedRow(first, second);
   } finally {
-    await server.stop();
+    await Promise.all([first.stop(), second.stop()]);
   }
 }
