@@ -23,6 +23,7 @@ const LAYERS = [
   ['redis'],
   POLICIES.map((name) => `policies/${name}`),
   ['jobs'],
+  ['upstreams'],
   ['control'],
   ['telemetry'],
   ['nest'],

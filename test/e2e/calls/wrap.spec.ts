@@ -81,7 +81,7 @@ it("currentSignal gives the running call's signal, and none outside", async () =
 });
 
 it.each([
-  [{}, 'needs one of rateLimit, circuit, retry, queue'],
+  [{}, 'needs one of rateLimit, circuit, retry, hedge, queue'],
   [{ breaker: 'a' }, 'breaker is not an option'],
   [{ circuit: 'typo' }, "Policies.wrap circuit: no policy is named 'typo'"],
   [{ retry: { attempts: 'many' } }, 'Policies.wrap retry: attempts must be'],

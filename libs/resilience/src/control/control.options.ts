@@ -2,6 +2,7 @@ import type { Duration } from '../core/option-schemas.js';
 import type { BackpressureOptions } from '../policies/backpressure/index.js';
 import type { CircuitBreakerOptions } from '../policies/circuit-breaker/index.js';
 import type { RateLimitOptions } from '../policies/rate-limit/index.js';
+import type { HedgeOptions } from '../policies/hedge/hedge-policy.js';
 import type { RetryOptions } from '../policies/retry/index.js';
 
 /** New values for running policies, by name, as in the module's options. */
@@ -10,6 +11,7 @@ export interface OverrideChanges {
   queues?: Record<string, Partial<BackpressureOptions>>;
   circuits?: Record<string, Partial<CircuitBreakerOptions>>;
   retries?: Record<string, Partial<RetryOptions>>;
+  hedges?: Record<string, Partial<HedgeOptions>>;
 }
 
 /** What goes into the log, the `control` event and the history with a change. */

@@ -89,8 +89,12 @@ export class StoreUnavailableError extends ResilienceError {
 
 /** 503: the dependency is failing, so the method was not called. */
 export class CircuitOpenError extends ResilienceError {
-  constructor(policy: string, retryAfterMs: number) {
+  /** Whether only one key's circuit is open, so that another host may well answer. */
+  declare readonly isKeyed: boolean;
+
+  constructor(policy: string, retryAfterMs: number, isKeyed = false) {
     super(policy, defaultRefusalBody('circuit_open', retryAfterMs));
+    this.isKeyed = isKeyed;
   }
 }
 

@@ -1,4 +1,5 @@
 import { inspect, types } from 'node:util';
+import bytes from 'bytes';
 import ms from 'ms';
 import * as v from 'valibot';
 import { ResilienceConfigError } from './config-error.js';
@@ -102,6 +103,17 @@ export const percentage = accepting('a percentage above 0 and up to 100', (value
   const number = readNumber(typeof value === 'string' ? value.replace(/%\s*$/, '') : value);
   return number !== undefined && number > 0 && number <= 100 ? number : undefined;
 });
+
+export const byteSize = accepting(
+  "a number of bytes, or text such as '100kb' or '1mb'",
+  (value) => {
+    if (typeof value !== 'string') return readWholeNumber(value, 1);
+    // The parser reads '10 megs' as 10 bytes, so only units that it knows get that far.
+    return /^[\d.]+ *([kmg]?b)?$/i.test(value.trim())
+      ? readWholeNumber(bytes.parse(value.trim()), 1)
+      : undefined;
+  },
+);
 
 export const flag = accepting('true or false', readFlag);
 

@@ -18,6 +18,16 @@ export interface PolicyIdentity {
   readonly place: string;
 }
 
+/** `elsewhere` is an attempt on another server, which needs no pause. */
+export type Repeat = 'again' | 'elsewhere';
+
+export interface RetryAdviser {
+  /** Whether the dependency is one of the app's own services, whose word on retries counts. */
+  readonly believesAnswers: boolean;
+  /** Gives nothing for a call that must not be repeated. */
+  adviseRetry(call: Call, failure: unknown): Repeat | undefined;
+}
+
 /** One named set of options and its state: a rule, a circuit, a retry budget or a queue. */
 export interface Policy<
   Settings = unknown,
@@ -29,6 +39,8 @@ export interface Policy<
   readonly classifier?: Classifier;
   /** How long it would pause a call anyway, and so how long the others may ask that call to wait. */
   readonly patienceMs?: number;
+  /** Set if it knows which of a method's calls are safe to repeat. */
+  readonly retryAdviser?: RetryAdviser;
   /** Whether a method with this use only stores its call as a job, to be run later. */
   answersAccepted?(use: RawOptions): boolean;
   /** Takes settings that differ only in the kind's `liveOptions`. Counts and waiters stay. */
@@ -44,7 +56,7 @@ export interface PolicyKind<P extends Policy = Policy> {
   /** The module option that holds named policies, such as `circuits`. */
   readonly key: string;
   /** Its entry in `Policies.wrap`, such as `circuit`. */
-  readonly wrapOption: string;
+  readonly wrapOption?: string;
   /** The module option whose policies every route inherits. */
   readonly globalOption?: string;
   /** Whether a method's uses and its classes' add up. Otherwise the nearest wins. */
@@ -75,10 +87,13 @@ export interface PolicyUse<P extends Policy = Policy> {
 
 /** Where the built-in stages stand. Lower is further out, and fallbacks apply at `circuitOpen`. */
 export const ORDER = {
+  deadline: 0,
   rateLimit: 100,
   circuitOpen: 200,
   queue: 300,
   retry: 400,
+  hedge: 430,
+  balancer: 460,
   pacing: 500,
   breaker: 600,
 } as const;
@@ -115,6 +130,8 @@ export interface ProtectedMethod {
   readonly unattended: Unattended | undefined;
   /** From its own `@Priority`, or its class's. */
   readonly priority: PriorityLevel | undefined;
+  /** From its own `@Deadline`, or its class's. */
+  readonly deadlineMs: number | undefined;
   /** The position of the `@CallSignal()` parameter. */
   readonly signalIndex: number | undefined;
   /** How many parameters it declares, optional ones included. */

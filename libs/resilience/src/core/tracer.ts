@@ -4,6 +4,9 @@ import type { ResilienceError } from './errors.js';
 export interface CallTrace {
   waited(policy: string, waitedMs: number): void;
   retried(policy: string, attempt: number, delayMs: number, error: unknown): void;
+  hedged(policy: string): void;
+  /** One attempt goes to an upstream's base URL. */
+  sent(upstream: string, url: string): void;
   refused(error: Pick<ResilienceError, 'policy' | 'code'>): void;
 }
 

@@ -1,19 +1,29 @@
 import type { Observable } from 'rxjs';
 import type { Method } from '../core/calls/method-runner.js';
-import { composePipelines, returnKindOf, standInFor } from '../core/calls/pipeline.js';
+import {
+  composePipelines,
+  methodStandingFor,
+  returnKindOf,
+  standInFor,
+} from '../core/calls/pipeline.js';
 import { ResilienceConfigError } from '../core/config-error.js';
 import type { Environment } from '../core/environment.js';
-import { show } from '../core/option-schemas.js';
+import { duration, parseOptions, show, type Duration } from '../core/option-schemas.js';
 import type { PolicyCatalogs } from '../core/policy-catalog.js';
 import { isOptionsObject, withoutUnset } from '../core/policy-reference.js';
 import type { BackpressureOptions } from '../policies/backpressure/backpressure.options.js';
 import type { CircuitBreakerOptions } from '../policies/circuit-breaker/circuit-breaker.options.js';
+import type { HedgeOptions } from '../policies/hedge/hedge-policy.js';
 import type { RateLimitOptions } from '../policies/rate-limit/rate-limit.options.js';
 import type { RetryOptions } from '../policies/retry/retry.options.js';
 import { collect, resolveUses } from './binding/policy-resolver.js';
 
 /** Each entry is a policy's name or its options, as its decorator takes them. */
 export interface WrapOptions {
+  /** The budget for the whole call, as with `@Deadline`. */
+  deadline?: Duration;
+  /** Runs `work` a second time when the first is slow, so it is only for reads. */
+  hedge?: string | HedgeOptions;
   rateLimit?: string | RateLimitOptions | readonly (string | RateLimitOptions)[];
   queue?: string | BackpressureOptions;
   retry?: string | RetryOptions;
@@ -59,21 +69,10 @@ export class Policies {
     const name = `wrap.${key}`;
     const { created } = this;
     const uses = this.resolve(options, name);
-    const method = {
-      name,
-      key,
-      uses,
-      owner: Object,
-      handler: undefined,
-      isRoute: false,
-      access: undefined,
-      unattended: undefined,
-      priority: undefined,
-      signalIndex: undefined,
-      parameterCount: work.length,
-      takesHttpObjects: false,
-      singleton: () => undefined,
-    };
+    const { deadline } = options;
+    const deadlineMs =
+      deadline === undefined ? undefined : parseOptions(duration(), deadline, `${PLACE} deadline`);
+    const method = methodStandingFor({ name, key, uses, parameterCount: work.length, deadlineMs });
     const layer = { original, uses, returns: returnKindOf(original) };
     const [call] = composePipelines(method, [layer], this.environment);
     // A new policy must connect, and a durable queue has only now got its method.
@@ -88,20 +87,24 @@ export class Policies {
 
   private resolve(options: unknown, name: string) {
     const { catalogs } = this;
-    const known = catalogs.all.map(({ kind }) => kind.wrapOption).join(', ');
+    const known = [...catalogs.all.flatMap(({ kind }) => kind.wrapOption ?? []), 'deadline'].join(
+      ', ',
+    );
     const entries = isOptionsObject(options) ? Object.entries(withoutUnset(options)) : [];
     if (entries.length === 0) throw new ResilienceConfigError(PLACE, `needs one of ${known}`);
-    const declarations = entries.map(([option, value]) => {
-      const kind = catalogs.all.find(({ kind }) => kind.wrapOption === option)?.kind;
-      if (!kind) {
-        throw new ResilienceConfigError(
-          PLACE,
-          `${option} is not an option (the options are ${known})`,
-        );
-      }
-      const args = kind.accumulates ? [value].flat() : [value];
-      return { decorator: kind.decorator, args, place: `${PLACE} ${option}` };
-    });
+    const declarations = entries
+      .filter(([option]) => option !== 'deadline')
+      .map(([option, value]) => {
+        const kind = catalogs.all.find(({ kind }) => kind.wrapOption === option)?.kind;
+        if (!kind) {
+          throw new ResilienceConfigError(
+            PLACE,
+            `${option} is not an option (the options are ${known})`,
+          );
+        }
+        const args = kind.accumulates ? [value].flat() : [value];
+        return { decorator: kind.decorator, args, place: `${PLACE} ${option}` };
+      });
 
     const definesPolicy = declarations.some(({ args }) => args.some(isOptionsObject));
     if (definesPolicy && ++this.created > MOST_NEW_POLICIES) {

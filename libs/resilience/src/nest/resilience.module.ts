@@ -14,6 +14,7 @@ import { backpressure } from '../jobs/backpressure.kind.js';
 import { QueueRegistry } from '../jobs/queue-registry.js';
 import { circuitBreaker } from '../policies/circuit-breaker/circuit-breaker.kind.js';
 import { RateLimits } from '../policies/rate-limit/rate-limits.js';
+import { UpstreamRegistry } from '../upstreams/upstream-registry.js';
 import { POLICY_HOST, type MethodSite, type PolicyHost } from './decorators/policy-host.js';
 import { OutermostModule } from './lifecycle/outermost.module.js';
 import { Policies } from './policies.js';
@@ -51,6 +52,7 @@ const SERVICES = [
   fromRuntime(RateLimiter, ({ environment }) => new RateLimiter(environment.service(RateLimits))),
   fromRuntime(CircuitRegistry, ({ catalogs }) => new CircuitRegistry(catalogs.of(circuitBreaker))),
   fromRuntime(QueueRegistry, ({ catalogs }) => new QueueRegistry(catalogs.of(backpressure))),
+  fromRuntime(UpstreamRegistry, ({ upstreams }) => upstreams),
   fromRuntime(Policies, ({ catalogs, environment }) => new Policies(catalogs, environment)),
   fromRuntime(ResilienceEvents, ({ environment }) => environment.events),
   fromRuntime(ResilienceControl, ({ control }) => control),

@@ -1,3 +1,4 @@
+import type { ExecutionContext } from '@nestjs/common';
 import type { JobContext } from '../core/environment.js';
 import type { BackpressureOptions } from '../policies/backpressure/backpressure.options.js';
 import type { OverloadOptions } from '../policies/overload/overload.options.js';
@@ -5,6 +6,8 @@ import type { CircuitBreakerOptions } from '../policies/circuit-breaker/circuit-
 import type { Duration, Flag, Numeric } from '../core/option-schemas.js';
 import type { HttpOptions } from './transports/http/http.options.js';
 import type { RateLimitOptions } from '../policies/rate-limit/rate-limit.options.js';
+import type { HedgeOptions } from '../policies/hedge/hedge-policy.js';
+import type { UpstreamOptions } from '../upstreams/upstream.options.js';
 import type { RedisTarget } from '../redis/redis-target.js';
 import type { RetryOptions } from '../policies/retry/retry.options.js';
 
@@ -26,6 +29,18 @@ export interface ResilienceOptions extends HttpOptions {
   circuits?: Named<CircuitBreakerOptions>;
   queues?: Named<BackpressureOptions>;
   retries?: Named<RetryOptions>;
+  hedges?: Named<HedgeOptions>;
+  /** The services and providers that this one calls, by name. Default: none. */
+  upstreams?: Record<string, UpstreamOptions>;
+  /** The budget of every request, from when its body has been read. Default: none. */
+  deadline?: Duration;
+  /**
+   * Whose word on a request's time left and priority is believed: addresses and ranges, or a
+   * function of the request or of a message and its context. Default: nobody's.
+   */
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the user's function names its own parameter types
+  trustCallers?:
+    string | readonly string[] | false | ((request: any, context: ExecutionContext) => boolean);
   /** Carries the app's request context, such as that of nestjs-cls, into durable jobs. Default: none. */
   jobContext?: JobContext;
   /** The most keys that a rate limit holds in memory. Default: 1,000,000. */

@@ -5,11 +5,13 @@ import {
   accepting,
   duration,
   optionsObject,
+  orOff,
   parseOptions,
   wholeNumber,
 } from '../core/option-schemas.js';
 import type { RawOptions } from '../core/policy.js';
 import { POLICY_KINDS } from './policy-kinds.js';
+import { trustCallersSchema } from './transports/callers.js';
 import { httpOptionSchemas } from './transports/http/http.settings.js';
 import { redisTargetSchema } from '../redis/redis-target.schema.js';
 import { isOptionsObject } from '../core/policy-reference.js';
@@ -47,6 +49,8 @@ const schema = () =>
         [],
       ),
       ...(Object.fromEntries(POLICY_KINDS.map(({ key }) => [key, namedPolicies])) as object),
+      deadline: v.optional(orOff(duration())),
+      trustCallers: v.optional(orOff(trustCallersSchema)),
       jobContext: v.optional(jobContext),
       maxKeys: v.optional(wholeNumber(1), DEFAULT_MAX_KEYS),
       overload: v.optional(overloadSchema),

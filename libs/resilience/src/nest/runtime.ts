@@ -12,6 +12,7 @@ import { PolicyCatalogs } from '../core/policy-catalog.js';
 import { OverloadGate } from '../policies/overload/overload-gate.js';
 import { RedisStores } from '../redis/redis-stores.js';
 import { EventLog } from '../telemetry/event-log.js';
+import { UpstreamRegistry } from '../upstreams/upstream-registry.js';
 import { appClasses, discoverHandlers } from './internals/container.js';
 import { Binder } from './binding/binder.js';
 import { openHost } from './decorators/policy-host.js';
@@ -31,6 +32,7 @@ export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShut
   readonly control: ResilienceControl;
   readonly overload: OverloadGate | undefined;
   readonly binder: Binder;
+  readonly upstreams: UpstreamRegistry;
   readonly handlers: readonly DiscoveredHandler[];
   readonly plans: HandlerPlans;
   readonly transports: Transports;
@@ -63,7 +65,8 @@ export class Runtime implements OnModuleInit, OnModuleDestroy, OnApplicationShut
     this.control = new ResilienceControl(environment, this.catalogs);
     this.handlers = discoverHandlers(appClasses(modules));
     this.binder = new Binder(environment, this.catalogs, settings, modules);
-    this.plans = new HandlerPlans(this.binder);
+    this.upstreams = new UpstreamRegistry(this.catalogs, environment);
+    this.plans = new HandlerPlans(this.binder, settings);
     this.shutdown = new Shutdown(environment, settings);
     this.transports = new Transports({
       settings,

@@ -28,6 +28,19 @@ class SpanTrace implements CallTrace {
     });
   }
 
+  hedged(policy: string): void {
+    if (this.span.isRecording())
+      this.span.addEvent('breakwater.hedge', { 'breakwater.policy': policy });
+  }
+
+  sent(upstream: string, url: string): void {
+    if (!this.span.isRecording()) return;
+    this.span.addEvent('breakwater.upstream', {
+      'breakwater.policy': upstream,
+      'breakwater.url': url,
+    });
+  }
+
   /** Each call that a refusal passes on its way out reports it. */
   refused({ policy, code }: Parameters<CallTrace['refused']>[0]): void {
     const refusal = `${code} ${policy}`;

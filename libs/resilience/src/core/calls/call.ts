@@ -18,6 +18,8 @@ export interface CallRequest {
   args(): readonly unknown[];
   /** Whether the client has been sent part of an answer. */
   readonly hasResponded: boolean;
+  /** Whether it must not be cut once it has begun: it is no read or stream, and takes no signal. */
+  readonly isWrite: boolean;
   /** If the handler's result leaves the response streaming, fulfils when that has ended. */
   streaming(result: unknown): Promise<unknown> | undefined;
   /** Whether the client would never get what a fallback has returned, which it then logs. */
@@ -52,6 +54,20 @@ export interface CallJob {
   waitFor<Value>(call: Call, wait: Promise<Value>, expectedMs: number): Promise<Value>;
 }
 
+/** What is left of a deadline. Both are `Infinity` once it no longer applies. */
+export interface TimeBudget {
+  readonly remainingMs: number;
+  /** The same, but `Infinity` where running out must not stop the work. */
+  readonly bindingMs: number;
+}
+
+/** The one of several servers to which an attempt goes. */
+export interface Target {
+  readonly url: string;
+  /** Its circuit's key, if it needs a circuit of its own. */
+  readonly key: string | undefined;
+}
+
 /** Something that a running call has of a policy, such as a slot. Calls inside it can find it. */
 export class Hold {
   constructor(
@@ -82,6 +98,10 @@ export class Call {
   priority: PriorityLevel | undefined;
   holds: Hold | undefined;
   job: CallJob | undefined;
+  deadline: TimeBudget | undefined;
+  /** How many protected calls its request has had answered. All calls of a request share it. */
+  progress: { answered: number } | undefined;
+  target: Target | undefined;
   /** Set on a handler's own call. */
   request: CallRequest | undefined;
   trace: CallTrace | undefined;
@@ -113,6 +133,8 @@ export class Call {
     this.controller = parent ? following(parent.signal) : new AbortController();
     if (!parent) return;
     this.inherit(parent);
+    this.deadline = parent.deadline;
+    this.target = parent.target;
     this.request = parent.request;
     this.trace = parent.trace;
     this.interruption = parent.interruption;
@@ -131,15 +153,21 @@ export class Call {
     return (this.joined ??= following(this.signal, this.interruption).signal);
   }
 
+  /** The time that its waits may take. A call that is to run once, whatever happens, has no limit. */
+  get timeLeftMs(): number {
+    return !this.deadline || this.interruption?.aborted ? Infinity : this.deadline.bindingMs;
+  }
+
   /** Once true, no retry or fallback may repeat what the caller has. */
   get hasOutput(): boolean {
     return this.receiver?.hasOutput === true || this.request?.hasResponded === true;
   }
 
-  /** Takes what every call has from the one that makes it, but for its cancellation. */
+  /** Takes what every call has from the one that makes it, but for its cancellation and its deadline. */
   inherit(outer: Call): void {
     this.origin = outer.origin;
     this.priority = outer.priority;
+    this.progress = outer.progress;
     this.holds = outer.holds;
     this.job = outer.job;
   }

@@ -1,6 +1,7 @@
 import type { Environment } from '../environment.js';
-import type { PolicyUse, ProtectedMethod, Stage } from '../policy.js';
+import { ORDER, type PolicyUse, type ProtectedMethod, type Stage } from '../policy.js';
 import type { Next } from './call.js';
+import { Deadline } from './deadline.js';
 import { MethodRunner, type Method } from './method-runner.js';
 import { ProtectedCall, type ReturnKind } from './protected-call.js';
 
@@ -27,6 +28,11 @@ export function composePipelines(
     ...layer,
     stages: stagesOf(layer.uses, method, environment).map(adapt),
   }));
+  const { deadlineMs } = method;
+  if (deadlineMs !== undefined) {
+    const run: Stage['run'] = (call, next) => new Deadline(call, environment, deadlineMs).run(next);
+    staged[0]?.stages.unshift({ order: ORDER.deadline, run });
+  }
   const needsCall = method.signalIndex !== undefined || method.priority !== undefined;
   const active = staged.filter(({ stages }) => stages.length > 0);
   if (active.length === 0 && needsCall) active.push(...staged.slice(-1));
@@ -43,7 +49,7 @@ export function composePipelines(
     const { signalIndex } = method;
     const runner = new MethodRunner({ original, signalIndex, setsContext, isInnermost });
     const innermost = (isInnermost && aroundMethod?.(method, runner.run)) || runner.run;
-    const composed = stages.reduceRight(precede, innermost);
+    const composed = composeStages(stages, innermost);
     const run = policiesOff ? innermost : composed;
     const isOutermost = layer === active[0];
     const pipeline = { method, returns, runner, run, continues, isOutermost };
@@ -52,12 +58,35 @@ export function composePipelines(
   });
 }
 
-function precede(next: Next, stage: Stage): Next {
-  stage.attach?.(next);
-  return (call) => stage.run(call, next);
+export function composeStages(stages: readonly Stage[], innermost: Next): Next {
+  return stages.reduceRight<Next>((next, stage) => {
+    stage.attach?.(next);
+    return (call) => stage.run(call, next);
+  }, innermost);
 }
 
-function stagesOf(
+/** Describes to its policies a function that belongs to no class. */
+export function methodStandingFor(
+  known: Pick<ProtectedMethod, 'name' | 'key' | 'uses' | 'parameterCount'> & {
+    deadlineMs?: number | undefined;
+  },
+): ProtectedMethod {
+  return {
+    owner: Object,
+    handler: undefined,
+    isRoute: false,
+    access: undefined,
+    unattended: undefined,
+    priority: undefined,
+    deadlineMs: undefined,
+    signalIndex: undefined,
+    takesHttpObjects: false,
+    singleton: () => undefined,
+    ...known,
+  };
+}
+
+export function stagesOf(
   uses: readonly PolicyUse[],
   method: ProtectedMethod,
   environment: Environment,

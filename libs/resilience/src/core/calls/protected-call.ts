@@ -39,11 +39,14 @@ export async function runInside(
     const controller = signal.isTaken ? call.controller : new AbortController();
     if (!signal.isTaken) call.interruption = controller.signal;
     leaveContext = context.cancels(call, controller);
+    if (leaveContext) call.deadline = context.call.deadline;
   }
   const given = signal.given instanceof AbortSignal ? signal.given : undefined;
   const stopListening = given && onAbort(given, call.controller.abort.bind(call.controller));
   try {
-    return await run(call);
+    const result = await run(call);
+    if (leaveContext && call.progress) call.progress.answered++;
+    return result;
   } finally {
     leaveContext?.();
     stopListening?.();

@@ -1,9 +1,12 @@
+import type { Clock, Timer } from '../clock.js';
 import { deferred, ignore } from '../promises.js';
 import { onAbort } from './signals.js';
 import type { Timeout } from './timeout.js';
 
 /** How much of a body is fetched before anyone reads it. */
 const READ_AHEAD_BYTES = 65_536;
+/** A reader that has stopped for this long may never come back. */
+const READER_AWAY_MS = 10_000;
 const HIGHEST_STATUS = 599;
 
 interface WithBody extends Response {
@@ -26,12 +29,14 @@ export function isUnreadResponse(value: unknown): value is WithBody {
  * not, since nothing is waited for while the buffer is full. `arrived` settles when the body has ended
  * or is no longer wanted.
  */
-export function timeBody(original: WithBody, timeout: Timeout) {
+export function timeBody(original: WithBody, timeout: Timeout, clock: Clock) {
+  let readerAway: Timer | undefined;
   const arrived = deferred();
   const reader = original.body.getReader();
   const body: ReadableStream<Uint8Array> = new ReadableStream<Uint8Array>(
     {
       async pull(controller) {
+        readerAway?.cancel();
         timeout.restart();
         const stopListening = onAbort(timeout.call.signal, (reason) => {
           reader.cancel(reason).catch(ignore);
@@ -41,7 +46,9 @@ export function timeBody(original: WithBody, timeout: Timeout) {
           timeout.call.signal.throwIfAborted();
           if (done) controller.close();
           else controller.enqueue(value);
-          if (done || (!body.locked && (controller.desiredSize ?? 0) <= 0)) arrived.resolve();
+          const isFull = (controller.desiredSize ?? 0) <= 0;
+          if (done || (isFull && !body.locked)) arrived.resolve();
+          else if (isFull) readerAway = clock.setTimer(arrived.resolve, READER_AWAY_MS);
         } catch (error) {
           arrived.reject(error);
           throw error;

@@ -9,15 +9,15 @@ export class Timeout {
   /** The fork that it cancels. */
   readonly call: Call;
   private readonly answer = deferred<unknown>();
-  private work: Promise<unknown> | undefined;
+  protected work: Promise<unknown> | undefined;
   private timer: Timer | undefined;
 
   constructor(
     private readonly outer: Call,
-    private readonly clock: Clock,
+    protected readonly clock: Clock,
     /** With none, it never fires. */
     private readonly limitMs: number | undefined,
-    private readonly onTimeout: () => CallTimeoutError,
+    protected readonly onTimeout: () => CallTimeoutError,
   ) {
     this.call = outer.fork();
   }
@@ -43,11 +43,15 @@ export class Timeout {
     this.timer?.cancel();
   }
 
+  protected cancel(error: CallTimeoutError): void {
+    this.call.timeOut(error);
+  }
+
   private readonly expire = (): void => {
     const error = this.onTimeout();
     // Nobody will see what the work ends with, so nobody else would close it.
     if (this.work) this.outer.abandon(this.work.then(release, release));
     this.answer.reject(error);
-    this.call.timeOut(error);
+    this.cancel(error);
   };
 }

@@ -11,6 +11,8 @@ export type ErrorVerdict = (CircuitVerdict | { readonly circuit?: undefined }) &
   readonly failureByDefault?: boolean;
   /** What `retryAfterMs` said of the original. */
   readonly retryAfterMs?: number;
+  /** The status with which the dependency answered. */
+  readonly status?: number | undefined;
 };
 
 const verdicts = new WeakMap<object, ErrorVerdict>();

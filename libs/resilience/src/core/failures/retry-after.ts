@@ -67,3 +67,11 @@ export function retryAfterMs(error: unknown): number {
   const asked = findInCauses(error, askedBy) ?? 0;
   return asked > 0 ? Math.min(Math.ceil(asked), LONGEST_PAUSE_MS) : 0;
 }
+
+/** A header of a returned response, or of the one in an error or its cause. */
+export function headerOfAnswer(failure: unknown, name: string): string | undefined {
+  return findInCauses(failure, ({ response, headers }) => {
+    const found = fieldsOf(response).headers ?? headers;
+    return typeof found === 'object' && found !== null ? readHeader(found, name) : undefined;
+  });
+}

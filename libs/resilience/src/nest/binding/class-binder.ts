@@ -4,7 +4,7 @@ import { composePipelines } from '../../core/calls/pipeline.js';
 import type { ProtectedCall } from '../../core/calls/protected-call.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { Environment } from '../../core/environment.js';
-import { oneOf, parseOptions } from '../../core/option-schemas.js';
+import { duration, oneOf, parseOptions } from '../../core/option-schemas.js';
 import type { PolicyCatalogs } from '../../core/policy-catalog.js';
 import type { ProtectedMethod } from '../../core/policy.js';
 import { PRIORITIES } from '../../core/priority.js';
@@ -126,6 +126,7 @@ function bindMethod(
   const inherited = isRoute && !operational ? services.globalUses() : [];
   const uses = resolveUses(catalogs, name, levels, inherited);
   const priority = nearest('Priority', levels);
+  const deadline = nearest('Deadline', levels);
   const innermost = sites.at(-1);
   const method: BoundMethod = {
     name,
@@ -140,6 +141,7 @@ function bindMethod(
     takesHttpObjects: isRoute && takesHttpObjects(owner, key),
     access: exposed && accessOf(exposed),
     priority: priority && parseOptions(prioritySchema, priority.args[0], priority.place),
+    deadlineMs: deadline && parseOptions(duration(), deadline.args[0], deadline.place),
     singleton: () => services.singletonOf(owner),
     isWrapped: false,
   };

@@ -14,7 +14,7 @@ export interface DeclaredUse extends PolicyUse {
 /** Notes the names that a declaration defines. */
 export function collect(catalogs: PolicyCatalogs, { decorator, args, place }: Declaration): void {
   const catalog = catalogs.all.find(({ kind }) => kind.decorator === decorator);
-  if (!catalog && decorator !== 'Priority' && !decorator.startsWith('Skip')) {
+  if (!catalog && !['Priority', 'Deadline'].includes(decorator) && !decorator.startsWith('Skip')) {
     throw new ResilienceConfigError(place, 'would do nothing: its kind is not in POLICY_KINDS');
   }
   if (catalog?.kind.accumulates && args.length === 0) {

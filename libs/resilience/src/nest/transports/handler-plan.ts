@@ -2,6 +2,7 @@ import type { Type } from '@nestjs/common';
 import type { Module } from '@nestjs/core/injector/module.js';
 import type { Observable } from 'rxjs';
 import type { Origin, CallRequest } from '../../core/calls/call.js';
+import type { AnswerMark, CallerContext } from '../../core/calls/propagation.js';
 import type { MaybePromise } from '../../core/maybe-promise.js';
 import type { PriorityLevel } from '../../core/priority.js';
 import type { Refusal } from '../../policies/rate-limit/rules/refusal.js';
@@ -37,7 +38,12 @@ export interface HandlerPlan {
   /** Set for an event, whose sender cannot be told of a refusal. */
   readonly origin: Origin | undefined;
   readonly rules: StagedRules;
-  readonly priority: PriorityLevel;
+  /** Its own, which wins over a caller's. */
+  readonly priority: PriorityLevel | undefined;
+  /** The module's deadline. It is `Infinity` where that does not apply. */
+  readonly deadlineMs: number;
+  /** Whether anything of ours runs around the method itself. */
+  readonly isWrapped: boolean;
   /** A health or metrics route, which answers under overload and during shutdown. */
   readonly operational: boolean;
   readonly isRoute: boolean;
@@ -62,7 +68,9 @@ export function unroutedPlan(rules: readonly Rule[]): HandlerPlan {
     name: '',
     origin: undefined,
     rules: stageRules(rules),
-    priority: 'normal',
+    priority: undefined,
+    deadlineMs: Infinity,
+    isWrapped: false,
     operational: false,
     isRoute: false,
     needsContext: false,
@@ -102,6 +110,10 @@ export interface HandlerState extends Subject, CallRequest {
   user(): unknown;
   /** Fires when the client goes away before its answer. */
   signal(): AbortSignal;
+  /** What a trusted caller, or the transport, has said of its time and its priority. */
+  caller(): CallerContext | undefined;
+  /** Tells a trusted caller something of a failure. */
+  markAnswer?(mark: AnswerMark): void;
   /** Charges the rules that are due by `point`, and writes their headers. */
   decideUpTo(point: Point): MaybePromise<Refusal | undefined>;
   /** Every guard and interceptor has let it through. */

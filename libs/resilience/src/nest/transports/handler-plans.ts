@@ -12,13 +12,17 @@ import {
 import type { Binder } from '../binding/binder.js';
 import type { BoundMethod } from '../binding/class-binder.js';
 import { answersByHand, isEventStream, takesResponse } from '../internals/metadata.js';
+import type { ResilienceSettings } from '../resilience.settings.js';
 import { methodOf, unroutedPlan, type HandlerPlan, type HandlerRef } from './handler-plan.js';
 
 /** Works out, once for each handler, what the gate and the guards do for it. */
 export class HandlerPlans {
   private readonly plans = new Map<BoundMethod | undefined, HandlerPlan>();
 
-  constructor(private readonly binder: Binder) {}
+  constructor(
+    private readonly binder: Binder,
+    private readonly settings: Pick<ResilienceSettings, 'deadline' | 'trustCallers'>,
+  ) {}
 
   /** With no handler, the plan of a path that Nest does not route. */
   readonly of = (handler: HandlerRef | undefined): HandlerPlan => {
@@ -42,7 +46,7 @@ export class HandlerPlans {
   }
 
   private plan(handler: HandlerRef, method: BoundMethod): HandlerPlan {
-    const { uses, priority = 'normal', operational, isRoute, isWrapped } = method;
+    const { uses, priority, operational, isRoute, isWrapped } = method;
     const [queue] = usesOf(backpressure, uses);
     const answersAccepted = queue?.policy.answersAccepted(queue.options) ?? false;
     const ownsResponse = isRoute && takesResponse(handler.owner, handler.key);
@@ -53,6 +57,8 @@ export class HandlerPlans {
       );
     }
     const isSse = isEventStream(methodOf(handler));
+    const { deadline, trustCallers } = this.isOn && !operational ? this.settings : {};
+    const deadlineMs = method.unattended ? Infinity : (deadline ?? Infinity);
     return {
       handler,
       name: method.name,
@@ -61,7 +67,9 @@ export class HandlerPlans {
       priority,
       operational,
       isRoute,
-      needsContext: isWrapped,
+      isWrapped,
+      deadlineMs,
+      needsContext: isWrapped || deadlineMs < Infinity || trustCallers !== undefined,
       isDurable: Boolean(queue?.policy.settings.durable),
       admission: method.admission,
       takesResponse: ownsResponse,

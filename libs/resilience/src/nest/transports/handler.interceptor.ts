@@ -6,13 +6,10 @@ import {
   type ExecutionContext,
   type NestInterceptor,
 } from '@nestjs/common';
-import { catchError, finalize, tap, throwError, type Observable } from 'rxjs';
-import { Call } from '../../core/calls/call.js';
-import { CallContext } from '../../core/calls/context.js';
-import { onAbort } from '../../core/calls/signals.js';
-import { isRefusal } from '../../core/errors.js';
+import { catchError, tap, throwError, type Observable } from 'rxjs';
+import { callHandler } from './handler-call.js';
 import type { HandlerLimits } from './handler-limits.js';
-import type { HandlerPlan, HandlerState } from './handler-plan.js';
+import type { HandlerState } from './handler-plan.js';
 import { before } from '../internals/handlers.js';
 import { unlessMocked } from '../unless-mocked.js';
 import { HANDLER_LIMITS } from './rate-limit.guard.js';
@@ -31,10 +28,14 @@ export class HandlerInterceptor implements NestInterceptor {
     const plan = this.limits?.planOf(context);
     if (!this.limits || !plan) return next.handle();
     const state = this.limits.stateOf(context, plan);
-    const needsContext = plan.needsContext || (plan.origin && this.limits.protectsProviders);
+    const { environment } = this.limits.services;
+    // Providers must know of an event, and of the deadline that a gRPC call brings by itself.
+    const hasNews = (): boolean => !!plan.origin || (!plan.isRoute && !!state.caller());
+    const needsContext = plan.needsContext || (this.limits.protectsProviders && hasNews());
     state.began?.();
     let output: { last: unknown } | undefined;
-    const handle = () => (needsContext ? handleInContext(plan, state, next) : next.handle());
+    const handle = () =>
+      needsContext ? callHandler(plan, state, next, environment) : next.handle();
     const meetsPolicy = plan.needsContext || this.limits.protectsProviders;
     return (meetsPolicy && state.attend ? state.attend(handle) : handle()).pipe(
       tap({
@@ -50,36 +51,6 @@ export class HandlerInterceptor implements NestInterceptor {
       }),
     );
   }
-}
-
-function handleInContext(
-  plan: HandlerPlan,
-  state: HandlerState,
-  next: CallHandler,
-): Observable<unknown> {
-  const call = new Call(state, []);
-  call.origin = plan.origin;
-  call.request = state;
-  let hasEmitted = false;
-  if (!plan.answersAccepted) {
-    onAbort(state.signal(), (reason) => {
-      // A write that has begun goes on to its end, unless it has turned out to stream its answer.
-      const isStreaming = plan.isRoute ? state.hasResponded : hasEmitted;
-      if (!plan.isWrite || !call.hasRun || isStreaming) call.controller.abort(reason);
-    });
-  }
-  const context = new CallContext(call, plan.handler);
-  return context
-    .run(() => next.handle())
-    .pipe(
-      tap({
-        next: () => (hasEmitted = true),
-        error: (error) => {
-          if (isRefusal(error) && !call.hasRun && !plan.isDurable) state.turnedAway?.();
-        },
-      }),
-      finalize(context.end),
-    );
 }
 
 function isAsyncIterator(value: unknown): value is AsyncIterator<unknown> {

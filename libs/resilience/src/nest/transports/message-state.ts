@@ -2,11 +2,13 @@ import type { IncomingHttpHeaders } from 'node:http';
 import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
 import { defer, finalize, retry, type Observable } from 'rxjs';
 import type { Origin } from '../../core/calls/call.js';
+import type { CallerContext } from '../../core/calls/propagation.js';
 import { following } from '../../core/calls/signals.js';
 import { isRefusal, ResilienceError } from '../../core/errors.js';
 import { andThen, type MaybePromise } from '../../core/maybe-promise.js';
 import { toError, type Refusal } from '../../policies/rate-limit/rules/refusal.js';
 import { StagedLedger, type Point } from '../../policies/rate-limit/rules/staged-rules.js';
+import { UpstreamError } from '../../upstreams/upstream.error.js';
 import type { HandlerPlan, HandlerState } from './handler-plan.js';
 import { clientWentAway } from './http/messages.js';
 import type { RequestServices, RequestState } from './http/request-state.js';
@@ -44,6 +46,8 @@ export interface Sender {
 /** What differs between GraphQL, WebSockets and microservices. */
 export interface MessageTransport {
   senderOf(host: ArgumentsHost, plan: HandlerPlan): Sender;
+  /** For a transport whose messages have headers of their own, or a deadline. */
+  claimOf?(host: ArgumentsHost): { header: unknown; peer?: string | undefined; leftMs?: number };
   /** Calls back when the sender no longer wants an answer. */
   onHangUp?(host: ArgumentsHost, listener: () => void): void;
   /** Gives a refusal the form that reaches the sender. `plan` is known inside a handler. */
@@ -100,13 +104,28 @@ export class MessageState implements HandlerState {
     if (isInvalidInput(error)) this.ledger.releaseEstimates();
     // A sender who hangs up keeps the charge, or that would be a free try.
     if (!this.disconnect?.signal.aborted) this.ledger.settleError(hasOutput ? undefined : error);
-    if (!(error instanceof ResilienceError)) return error;
-    this.sender.http?.showRetryAfter(error);
-    return this.transport?.refuse(error, this.context, this.plan) ?? error;
+    const refusal = error instanceof UpstreamError ? error.asRefusal() : error;
+    if (!(refusal instanceof ResilienceError)) return error;
+    this.sender.http?.showRetryAfter(refusal);
+    return this.transport?.refuse(refusal, this.context, this.plan) ?? error;
   }
 
   args(): readonly unknown[] {
     return [this.sender.request, this.context];
+  }
+
+  get isWrite(): boolean {
+    return this.plan.isWrite;
+  }
+
+  caller(): CallerContext | undefined {
+    const { http } = this.sender;
+    const claim = this.transport?.claimOf?.(this.context);
+    if (!claim) return http?.caller();
+    const said = this.services.callers.contextOf({ ...claim, args: this.args.bind(this) });
+    const { leftMs = Infinity } = claim;
+    if (leftMs >= (said?.leftMs ?? Infinity)) return said;
+    return { priority: undefined, answered: 0, ...said, leftMs, isAdvisory: false };
   }
 
   address(): string | undefined {

@@ -1,7 +1,10 @@
 import type { ArgumentsHost } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
+import { CONTEXT_HEADER } from '../../core/calls/propagation.js';
 import type { Environment } from '../../core/environment.js';
 import { isRefusal, type ResilienceError } from '../../core/errors.js';
+import { fieldsOf } from '../../core/failures/error-fields.js';
+import { headerOfAnswer } from '../../core/failures/retry-after.js';
 import { loadPeer } from '../../core/optional-peer.js';
 import { KafkaDelivery } from './kafka.js';
 import type { MessageTransport } from './message-state.js';
@@ -14,6 +17,7 @@ const UNAVAILABLE = 14;
 const CODES: Partial<Record<number, number>> = { 429: RESOURCE_EXHAUSTED, 504: DEADLINE_EXCEEDED };
 
 interface Metadata {
+  get(key: string): unknown[];
   set(key: string, value: string): void;
 }
 
@@ -22,6 +26,8 @@ interface GrpcCall {
   readonly metadata: Metadata;
   readonly cancelled: boolean;
   sendMetadata: unknown;
+  getPeer(): string;
+  getDeadline(): Date | number;
   once(event: 'cancelled', listener: () => void): unknown;
 }
 
@@ -43,16 +49,46 @@ export async function rpcTransport(
   modules: ModulesContainer,
 ): Promise<MessageTransport> {
   const load = () => import('@nestjs/microservices');
-  const { RpcException, RmqContext, KafkaContext, KafkaRetriableException } = await loadPeer(
-    '@nestjs/microservices',
-    'A message handler',
-    load,
-  );
+  const {
+    RpcException,
+    RmqContext,
+    KafkaContext,
+    KafkaRetriableException,
+    MqttContext,
+    NatsContext,
+  } = await loadPeer('@nestjs/microservices', 'A message handler', load);
   const rabbit = new Rabbit(environment, modules);
   const kafkaDeliveries = new WeakMap<object, KafkaDelivery>();
   const contextOf = (host: ArgumentsHost) => host.switchToRpc().getContext<object>();
 
+  /** TCP and Redis have no headers. */
+  const headersOf = (context: object): unknown => {
+    if (context instanceof RmqContext)
+      return fieldsOf(context.getMessage(), 'properties', 'headers');
+    if (context instanceof KafkaContext) return fieldsOf(context.getMessage(), 'headers');
+    if (context instanceof MqttContext)
+      return fieldsOf(context.getPacket(), 'properties', 'userProperties');
+    return context instanceof NatsContext ? context.getHeaders() : undefined;
+  };
+
   return {
+    claimOf(host) {
+      const call = grpcCallOf(host);
+      if (!call)
+        return {
+          header:
+            headerOfAnswer({ headers: headersOf(contextOf(host)) }, CONTEXT_HEADER) || undefined,
+        };
+      return {
+        header: call.metadata.get(CONTEXT_HEADER)[0],
+        peer: call
+          .getPeer()
+          .replace(/:\d+$/, '')
+          .replace(/^\[|\]$/g, ''),
+        leftMs: Math.max(0, Number(call.getDeadline()) - Date.now()),
+      };
+    },
+
     senderOf(host, { origin }) {
       const context = contextOf(host);
       if (context instanceof RmqContext) rabbit.watch(context);

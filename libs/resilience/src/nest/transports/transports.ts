@@ -12,6 +12,7 @@ import { handlersOf, methodsOf } from '../decorators/class-methods.js';
 import { sitesAt } from '../decorators/method-site.js';
 import { isDecorated } from '../decorators/policy-host.js';
 import { transportsOf } from '../internals/metadata.js';
+import { UpstreamRegistry } from '../../upstreams/upstream-registry.js';
 import { Policies } from '../policies.js';
 import { graphqlTransport } from './graphql.js';
 import { HandlerLimits } from './handler-limits.js';
@@ -21,13 +22,14 @@ import {
   type HandlerPlan,
   type HandlerRef,
 } from './handler-plan.js';
+import type { ResilienceSettings } from '../resilience.settings.js';
+import { Callers } from './callers.js';
 import { HandlerInterceptor } from './handler.interceptor.js';
 import { ClientAddress, type AddressUse } from './http/client-address.js';
 import { ExpressPlatform } from './http/express/express-platform.js';
 import { FastifyPlatform } from './http/fastify/fastify-platform.js';
 import { Floods } from './http/floods.js';
 import { Gate } from './http/gate.js';
-import type { HttpSettings } from './http/http.settings.js';
 import type { Platform } from './http/platform.js';
 import { RateLimitHeaders } from './http/rate-limit-headers.js';
 import { Refusals } from './http/refusals.js';
@@ -47,7 +49,7 @@ import { passOriginOn, passOriginToCommands } from './unattended.js';
 import { wsTransport } from './ws.js';
 
 export interface Application {
-  readonly settings: HttpSettings;
+  readonly settings: ResilienceSettings;
   readonly environment: Environment;
   readonly modules: ModulesContainer;
   readonly overload: OverloadGate | undefined;
@@ -71,12 +73,14 @@ export class Transports {
     const { settings, environment, modules } = app;
     const headers = new RateLimitHeaders(settings.rateLimitHeaders, environment.clock);
     const bans = environment.service(Bans);
+    const clientAddress = new ClientAddress(settings, environment.clock, bans.proxies.add);
     const services = {
       environment,
       headers,
       rateLimits: environment.service(RateLimits),
       bans,
-      clientAddress: new ClientAddress(settings, environment.clock, bans.proxies.add),
+      clientAddress,
+      callers: new Callers(settings.trustCallers, clientAddress, environment),
       refusals: new Refusals(settings, headers, environment),
     };
     bans.trustProxies(settings.trustProxy);
@@ -100,7 +104,11 @@ export class Transports {
     }
     for (const found of handlers) {
       if (found.transports.every((transport) => transport === 'http')) continue;
-      if (found.isDecorated || !found.transports.includes('graphql')) {
+      if (
+        found.isDecorated ||
+        !found.transports.includes('graphql') ||
+        this.givesEveryHandlerContext
+      ) {
         bindEnhancer(found, 'last', 'interceptor', this.interceptor);
       }
       if (!found.isDecorated) continue;
@@ -139,6 +147,7 @@ export class Transports {
     const { services } = this.limits;
     const trustProxy = settings.trustProxy ?? platform.trustProxySetting();
     services.clientAddress.adopt(trustProxy, this.addressUse());
+    services.callers.checkProxies(trustProxy);
     services.bans.trustProxies(trustProxy);
 
     const routes = this.handlersOn('http');
@@ -149,7 +158,9 @@ export class Transports {
       bodyLimit: settings.http.bodyLimit,
       hasLimitedRoute: routes.some(({ handler }) => planOf(handler).rules.all.length > 0),
       hasProtectedRoute: routes.some(({ handler }) => planOf(handler).needsContext),
-      hasProtectedResolver: this.handlersOn('graphql').some(({ isDecorated }) => isDecorated),
+      hasProtectedResolver: this.handlersOn('graphql').some(
+        ({ isDecorated }) => isDecorated || this.givesEveryHandlerContext,
+      ),
     });
     platform.mountGate(gate, routes);
     platform.onServer((server) => {
@@ -182,6 +193,11 @@ export class Transports {
     }
   }
 
+  private get givesEveryHandlerContext(): boolean {
+    const { deadline, trustCallers } = this.app.settings;
+    return (deadline ?? trustCallers) !== undefined;
+  }
+
   private handlersOn(transport: DiscoveredHandler['transports'][number]): DiscoveredHandler[] {
     return this.app.handlers.filter(({ transports }) => transports.includes(transport));
   }
@@ -205,7 +221,7 @@ function hasEstimate({ rules }: HandlerPlan): boolean {
 /** Whether a class has protected methods other than handlers, or can make some. */
 function hasProtectedMethods(owner: Type<object>): boolean {
   const injected = (Reflect.getMetadata('design:paramtypes', owner) ?? []) as unknown[];
-  if (injected.includes(Policies)) return true;
+  if (injected.includes(Policies) || injected.includes(UpstreamRegistry)) return true;
   if (!isDecorated(owner)) return false;
   const prototype = owner.prototype as object;
   return (

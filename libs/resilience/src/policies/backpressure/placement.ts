@@ -10,6 +10,7 @@ import type { ProtectedMethod } from '../../core/policy.js';
 import { PRIORITIES, type PriorityLevel } from '../../core/priority.js';
 import type { QueueSettings } from './backpressure.settings.js';
 import type { Placement } from './queue.js';
+import { stepOf } from './waiting/steps.js';
 
 const LONGEST_PLAIN_KEY = 64;
 
@@ -30,7 +31,9 @@ export function placeBy(
   const { fairBy, key } = policy.settings;
   return (call) => {
     const usual = typeof priority === 'string' ? priority : (call.priority ?? 'normal');
-    const fixed = { priority: usual, tenant: '' };
+    // Tenants take turns, whatever their requests have behind them.
+    const step = fairBy ? undefined : stepOf(call);
+    const fixed = { priority: usual, step, tenant: '' };
     if (typeof priority !== 'function' && !fairBy && !key) return fixed;
     const args = optionArguments(call, method);
     const { concurrencyOf } = policy.settings;
@@ -44,9 +47,10 @@ export function placeBy(
     const level =
       typeof priority === 'function' ? toPriority(priority(...args) ?? usual, method) : usual;
     const tenant = fairBy ? shortened(keyText(fairBy(...args), method.name, 'fairBy')) : '';
-    if (!key) return { priority: level, tenant };
+    if (!key) return { priority: level, step, tenant };
     const placed = ([text, limit]: unknown[]): Placement => ({
       priority: level,
+      step,
       tenant,
       key: shortened(keyText(text, method.name)),
       concurrency: concurrencyOf && toConcurrency(limit, method),

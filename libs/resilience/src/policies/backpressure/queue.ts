@@ -46,6 +46,8 @@ export interface QueueStats extends QueueCounts {
 /** Where a call stands in line. */
 export interface Placement {
   readonly priority: PriorityLevel;
+  /** Under a deadline, how many calls its request has had answered, up to a few. */
+  readonly step?: number | undefined;
   /** The `fairBy` key, of bounded length; empty when there is none. */
   readonly tenant: string;
   /** Whose slots it waits for, of bounded length. */

@@ -21,11 +21,14 @@ import { QueueEntry, type Eviction, type SlotPool } from './queue-entry.js';
 import type { QueueCounts, QueueStats } from './queue.js';
 import { SlotPools } from './slot-pools.js';
 import { Slots } from './slots.js';
+import { RecentSteps } from './waiting/steps.js';
 
 export type Refusal = Eviction | 'queue_full';
 
 /** An Observable cannot be held back, so only a few may go on without their caller's slot. */
 const MOST_FEEDS = 4;
+/** How much of its time a request may wait for the first of several calls. */
+const FIRST_CALL_SHARE = 0.25;
 /** A recursive call may be waiting for its own caller, so that wait always has a limit. */
 const RECURSION_WAIT_MS = 10_000;
 /** A closing app waits for delayed jobs only while the next is due this soon. */
@@ -45,6 +48,7 @@ export class Scheduler {
   private readonly deadlines: Timetable<QueueEntry>;
   /** Entries whose work has begun and not ended, with a slot or without. */
   private begun = 0;
+  private readonly steps = new RecentSteps();
   private closed = false;
 
   constructor(
@@ -78,6 +82,7 @@ export class Scheduler {
     if (!pool) throw this.refuse('queue_full');
     entry.pool = pool;
     const now = (entry.arrivedAt = this.environment.clock.now());
+    if (entry.placement.step !== undefined) this.steps.note(entry.placement.step, now);
     // The call may have brought a higher limit for its key.
     if (entry.placement.concurrency !== undefined) this.fill(pool, now);
     const code = delayMs > 0 ? this.admitForLater(entry, delayMs) : this.route(entry, now);
@@ -290,6 +295,7 @@ export class Scheduler {
     if (!hasSlot && entry.lender?.hasSlot) return this.borrow(entry, entry.lender, now);
     entry.lender = undefined;
     if (!hasSlot) pool.room?.noteDemand(entry.placement);
+    if (!hasSlot && this.isDoomed(entry)) return 'queue_timeout';
     // A job may come back from a free slot, so it needs a place while others are coming back.
     const needsPlace = !hasSlot || (entry.job && (pool.delayed > 0 || this.pools.isFull));
     const place = !needsPlace || this.pools.placeFor(entry);
@@ -336,7 +342,7 @@ export class Scheduler {
 
   /** The deadlines' timer is late whenever the event loop is. */
   protected startUnlessOverdue(entry: QueueEntry, now: number): void {
-    if (entry.line && this.deadlineOf(entry) <= now) this.evict(entry, 'queue_timeout');
+    if (entry.line && this.deadlineOf(entry) <= now) this.evictOverdue(entry);
     else this.resume(entry, now);
   }
 
@@ -353,7 +359,36 @@ export class Scheduler {
     entry.turn?.resolve();
   }
 
-  private deadlineOf({ job, unattended, caller, hasBegun, arrivedAt }: QueueEntry): number {
+  /** Whether its deadline would pass before its wait and its run have. */
+  private isDoomed({ call, pool, placement, hasBegun }: QueueEntry): boolean {
+    const { timeLeftMs } = call;
+    if (timeLeftMs === Infinity || hasBegun) return false;
+    // Tenants take turns, so the others' backlogs are not in its way.
+    const ahead = this.settings.fairBy
+      ? pool.room?.sizeOf(placement.tenant)
+      : pool.room?.aheadOf(placement);
+    return timeLeftMs < (1 + (ahead ?? 0) / pool.limit) * this.slots.drainRate.meanRunMs;
+  }
+
+  private deadlineOf(entry: QueueEntry): number {
+    return Math.min(this.endOfMaxWait(entry), this.lastUsefulStart(entry));
+  }
+
+  /** The run must fit before the call's deadline, and so must the further calls of its request. */
+  private lastUsefulStart({ call, placement, arrivedAt, hasBegun }: QueueEntry): number {
+    const { timeLeftMs } = call;
+    const { meanRunMs } = this.slots.drainRate;
+    if (timeLeftMs === Infinity || meanRunMs === 0 || hasBegun) return Infinity;
+    const now = this.environment.clock.now();
+    const dueAt = now + timeLeftMs;
+    const hasMoreToCome = this.steps.isFirstOfSeveral(placement.step ?? 0, now);
+    return Math.min(
+      dueAt - meanRunMs,
+      hasMoreToCome ? arrivedAt + FIRST_CALL_SHARE * (dueAt - arrivedAt) : Infinity,
+    );
+  }
+
+  private endOfMaxWait({ job, unattended, caller, hasBegun, arrivedAt }: QueueEntry): number {
     const { maxWaitMs, jobMaxWaitMs } = this.settings;
     if (caller?.hasSlot) return arrivedAt + (maxWaitMs ?? RECURSION_WAIT_MS);
     if (job && !hasBegun) return job.waitsSince + (jobMaxWaitMs ?? Infinity);
@@ -364,7 +399,14 @@ export class Scheduler {
   private expire(entry: QueueEntry): void {
     const deadline = this.deadlineOf(entry);
     if (deadline > this.environment.clock.now()) this.deadlines.set(entry, deadline);
-    else this.evict(entry, 'queue_timeout');
+    else this.evictOverdue(entry);
+  }
+
+  private evictOverdue(entry: QueueEntry): void {
+    const { pool, placement } = entry;
+    if (placement.step !== undefined)
+      pool.room?.noteOverdue(placement, this.environment.clock.now());
+    this.evict(entry, 'queue_timeout');
   }
 
   private admitForLater(entry: QueueEntry, delayMs: number): Refusal | undefined {

@@ -19,6 +19,9 @@ export interface AttemptHost extends BreakerHost {
   timeoutError(): CallTimeoutError;
 }
 
+/** A failure this close to the deadline is taken for the deadline's doing. */
+const LAST_MOMENTS_MS = 50;
+
 /** One admitted call: runs it against its timeout, and gives its circuit exactly one outcome. */
 export class Attempt implements StreamWatcher {
   private readonly timeout: Timeout;
@@ -87,14 +90,15 @@ export class Attempt implements StreamWatcher {
 
   /** A response has not ended until its body has, though the caller gets it sooner. */
   private async conclude(value: unknown): Promise<unknown> {
-    if (!isUnreadResponse(value) || this.host.settings.timeout === undefined) {
+    if (!isUnreadResponse(value)) {
       await this.judgeValue(value);
       return value;
     }
     this.answeredAt = this.host.clock.now();
-    const { response, arrived } = timeBody(value, this.timeout);
+    const { response, arrived } = timeBody(value, this.timeout, this.host.clock);
     const judged = arrived.then(() => this.judgeValue(response), this.judgeError.bind(this));
     const isPlain = this.admission.isProbe || this.host.classifier.isFailureResult(response);
+    this.call.abandon(judged);
     // Most bodies come with their headers.
     await (isPlain ? this.judgeValue(response) : Promise.race([judged, nextTurn()]));
     return response;
@@ -104,12 +108,21 @@ export class Attempt implements StreamWatcher {
     // A method may answer an abort by returning. Only a value from before it proves anything.
     if (this.wasAborted && this.answeredAt === undefined) return this.judge('ignored');
     if (!this.host.classifier.isFailureResult(value)) return this.judge('success', value);
-    return this.judge('failure', new FailedResultError(value));
+    return this.judgeFailure(new FailedResultError(value));
   }
 
   private judgeError(error: unknown): Promise<void> {
     const isFailure = !this.verdict && !this.wasAborted && this.host.countsAsFailure(error);
-    return this.judge(isFailure ? 'failure' : 'ignored', error);
+    return isFailure ? this.judgeFailure(error) : this.judge('ignored', error);
+  }
+
+  /** A dependency that was told of a deadline gives up with it, which need not be its own fault. */
+  private judgeFailure(failure: unknown): Promise<void> {
+    const { circuit, call, startedAt } = this;
+    const now = this.host.clock.now();
+    const wasCutShort = call.timeLeftMs < LAST_MOMENTS_MS && !circuit.looksHung(startedAt, now);
+    const isExcused = wasCutShort || (!this.verdict && circuit.absorbs(failure, now));
+    return this.judge(isExcused ? 'ignored' : 'failure', failure);
   }
 
   /** A method that cannot see its caller leave still tells the truth about the dependency. */

@@ -12,7 +12,12 @@ import {
 } from '../../core/policy.js';
 import { RedisStores } from '../../redis/redis-stores.js';
 import { CIRCUIT_METRICS } from './circuit-breaker.metrics.js';
-import { circuitSchema, parseFallback, type CircuitSettings } from './circuit-breaker.settings.js';
+import {
+  circuitSchema,
+  longestResetMs,
+  parseFallback,
+  type CircuitSettings,
+} from './circuit-breaker.settings.js';
 import { CircuitPolicy } from './circuit-policy.js';
 import type { Circuit } from './circuit.js';
 import { recoverWith, withFallback } from './fallback.js';
@@ -66,12 +71,13 @@ function stagesOf(
     if (isInherited) return [];
     throw new ResilienceConfigError(method.name, 'a method cannot be its own fallback');
   }
-  const circuitOf = ({ self, args }: Call): Circuit => policy.group.forArguments(self, args);
+  const circuitOf = ({ self, args, target }: Call): Circuit =>
+    target ? policy.group.forTarget(target.key) : policy.group.forArguments(self, args);
   // A method that retries waits out a named pause. So does an event, which nobody would send again.
   const patienceMs = ({ origin }: Call): number =>
     method.uses.reduce(
       (longest, use) => Math.max(longest, use.policy.patienceMs ?? 0),
-      origin === 'event' ? policy.settings.resetTimeout : 0,
+      origin === 'event' ? longestResetMs(policy.settings) : 0,
     );
 
   // A job that has begun must not run again, so it waits where any other call is refused.

@@ -32,7 +32,10 @@ export interface CircuitBreakerOptions {
   consecutiveFailures?: Numeric | false;
   /** Also opens when too many calls are slow. Default: off. */
   slowCall?: SlowCallOptions | false;
-  /** Time open before a trial call, shortened at random by up to a tenth. Default: `'30s'`. */
+  /**
+   * Time open before a trial call, shortened at random by up to a tenth. Default: a second, which
+   * doubles after each failed trial, up to 30 s.
+   */
   resetTimeout?: Duration;
   /** Trial calls that must all succeed for the circuit to close. Default: 1. */
   halfOpenProbes?: Numeric;

@@ -36,7 +36,7 @@ const definition = optionsObject({
   window: v.optional(duration(), '10s'),
   consecutiveFailures: v.optional(orOff(wholeNumber(1)), 5),
   slowCall: v.optional(orOff(slowCall)),
-  resetTimeout: v.optional(duration(), '30s'),
+  resetTimeout: v.optional(duration()),
   halfOpenProbes: v.optional(wholeNumber(1, 1000), 1),
   isFailure: v.optional(syncCallback<ErrorPredicate>()),
   isFailureResult: v.optional(syncCallback<ResultPredicate>()),
@@ -45,6 +45,9 @@ const definition = optionsObject({
   shared: v.optional(flag, false),
   critical: v.optional(flag, false),
 });
+
+/** Unless `resetTimeout` is stated, the time open begins here and doubles with each failed probe. */
+const GROWING_RESET = { firstMs: 1000, longestMs: 30_000 };
 
 const placeOfUse = optionsObject({ fallback });
 
@@ -59,6 +62,17 @@ export const circuitSchema = v.pipe(
 
 /** A circuit's checked options. Durations are milliseconds, and `undefined` is off. */
 export type CircuitSettings = v.InferOutput<typeof circuitSchema>;
+
+/** The time open after so many probes in a row have failed. */
+export function resetMsOf({ resetTimeout }: CircuitSettings, failedProbes = 0): number {
+  return (
+    resetTimeout ?? Math.min(GROWING_RESET.firstMs * 2 ** failedProbes, GROWING_RESET.longestMs)
+  );
+}
+
+export function longestResetMs(settings: CircuitSettings): number {
+  return resetMsOf(settings, Infinity);
+}
 
 export function parseFallback(use: RawOptions, place: string): Fallback | undefined {
   return parseOptions(placeOfUse, use, place).fallback;

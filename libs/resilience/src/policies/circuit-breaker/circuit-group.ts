@@ -46,10 +46,22 @@ export class CircuitGroup<C extends Circuit = Circuit> {
     return key && !this.root.forced ? this.forKey(key.apply(self, args)) : this.root;
   }
 
+  /** Whether it has a circuit for each key, or for each URL of an upstream. */
+  get hasMany(): boolean {
+    return this.isKeyed || this.keyed.size > 0;
+  }
+
+  forTarget(key: string | undefined): C {
+    return key === undefined || this.root.forced ? this.root : this.circuitOf(key);
+  }
+
   forKey(key: unknown): C {
-    if (!this.isKeyed) throw new ResilienceConfigError(this.place, 'the circuit has no key option');
+    if (!this.hasMany) throw new ResilienceConfigError(this.place, 'the circuit has no key option');
     // Calls with no key share one circuit.
-    const text = keyText(key, this.place) ?? '';
+    return this.circuitOf(keyText(key, this.place) ?? '');
+  }
+
+  private circuitOf(text: string): C {
     // Other instances know a circuit only by its digest, so a shared one is filed under that.
     if (this.host.settings.shared) return this.filed(digest(text));
     const slot =
@@ -64,7 +76,7 @@ export class CircuitGroup<C extends Circuit = Circuit> {
     const circuits = zeroByState();
     const recent = { calls: 0, failures: 0 };
     let worst = root;
-    for (const circuit of this.isKeyed ? this.keyed.values() : [root]) {
+    for (const circuit of this.hasMany && !root.wasCalled ? this.keyed.values() : this.all()) {
       const state = circuit.stateAt(now);
       const { calls, failures } = circuit.breaker.counts();
       circuits[root.forced ? 'open' : state]++;
@@ -87,9 +99,8 @@ export class CircuitGroup<C extends Circuit = Circuit> {
   }
 
   /** A shared circuit, by the name that the fleet has for it. */
-  protected forId(id: string | undefined): C | undefined {
-    if (id === undefined) return this.root;
-    return this.isKeyed ? this.filed(id) : undefined;
+  protected forId(id: string | undefined): C {
+    return id === undefined ? this.root : this.filed(id);
   }
 
   private filed(id: string): C {

@@ -19,6 +19,13 @@ import { SharedCircuit, SharedGroup } from './shared/shared-circuit.js';
 
 const LOOK_AGAIN_AFTER_MS = 250;
 
+const THROTTLED_FOR_MS = 1000;
+
+/** A call that the dependency should be the one to refuse, or that nobody would send again. */
+function isPressing({ priority, progress, origin }: Call): boolean {
+  return priority === 'critical' || priority === 'high' || !!progress?.answered || !!origin;
+}
+
 /** One definition of a breaker: its circuits and its totals. */
 export class CircuitPolicy
   implements Policy<CircuitSettings, CircuitStats>, AttemptHost, CircuitHost
@@ -64,6 +71,9 @@ export class CircuitPolicy
       return this.run(circuit, call, next, patienceMs - waitMs);
     }
     const outer = call.holds?.find(circuit, Attempt);
+    if (circuit.throttles(this.clock.now()) && !outer && !isPressing(call)) {
+      throw this.refuse(circuit, THROTTLED_FOR_MS);
+    }
     const admission = circuit.admit(this.clock.now(), outer?.isProbing);
     if (!admission.isProbe || !(circuit instanceof SharedCircuit)) {
       return new Attempt(this, circuit, admission, call, outer).run(next);
@@ -83,7 +93,10 @@ export class CircuitPolicy
     call.signal.throwIfAborted();
     if (!circuit.isClosed && call.holds?.find(circuit, Attempt)?.isProbing) return 0;
     const waitMs = circuit.waitMs(this.clock.now());
-    const mayWait = circuit.isPaused && waitMs <= patienceMs && !this.environment.pauses.closed;
+    const mayWait =
+      circuit.isPaused &&
+      waitMs <= Math.min(patienceMs, call.timeLeftMs) &&
+      !this.environment.pauses.closed;
     if (waitMs === 0 || mayWait) return waitMs;
     throw this.refuse(circuit, waitMs);
   }
@@ -100,7 +113,7 @@ export class CircuitPolicy
   }
 
   private refuse(circuit: Circuit, waitMs: number): CircuitOpenError {
-    const error = new CircuitOpenError(this.identity.publicName, waitMs);
+    const error = new CircuitOpenError(this.identity.publicName, waitMs, circuit.id !== undefined);
     this.counters.shortCircuited++;
     this.environment.events.refused(this.name, 'circuit_open');
     circuit.breaker.report('reject', error);

@@ -72,7 +72,9 @@ class Handle implements CircuitHandle {
 
   get state(): CircuitState {
     const { group, clock } = this.policy;
-    return this.lacksKey ? group.status().state : this.gate().stateAt(clock.now());
+    return this.key === undefined && group.hasMany
+      ? group.status().state
+      : this.gate().stateAt(clock.now());
   }
 
   get opossum(): CircuitOpossum {

@@ -73,7 +73,7 @@ describe('opening', () => {
   it('spreads the reset time over its last tenth, and tells callers what is left', async () => {
     const resets = [];
     for (let i = 0; i < 40; i++) {
-      const r = rig({ breaker: {} });
+      const r = rig({ breaker: { resetTimeout: '30s' } });
       await r.repeat(5, boom);
       const [{ resetMs }] = r.events('circuit');
       resets.push(resetMs);
@@ -195,7 +195,7 @@ describe('a dependency that names its pause', () => {
 });
 
 it('says why it opened, when it will probe, and how recent calls went', async () => {
-  const r = rig({ breaker: {} });
+  const r = rig({ breaker: { resetTimeout: '30s' } });
   for (const work of [fine, fine, boom, boom, boom]) await r.call(work);
   r.clock.advanceSync('1s');
   expect(r.circuit().stats()).toMatchObject({

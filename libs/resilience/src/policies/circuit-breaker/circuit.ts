@@ -1,7 +1,8 @@
 import type { Timer } from '../../core/clock.js';
 import type { CircuitEvent, CircuitState } from '../../core/events.js';
+import { isRefusalAnswer, statusOf } from '../../core/failures/refusal-answer.js';
 import { retryAfterMs } from '../../core/failures/retry-after.js';
-import type { CircuitSettings } from './circuit-breaker.settings.js';
+import { longestResetMs, resetMsOf, type CircuitSettings } from './circuit-breaker.settings.js';
 import {
   OpossumBreaker,
   type BreakerHost,
@@ -9,6 +10,7 @@ import {
   type Firing,
   type StateOwner,
 } from './opossum-breaker.js';
+import { Throttle } from './throttle.js';
 
 /** `ignored` says nothing about the dependency. */
 export type AttemptOutcome = 'success' | 'failure' | 'ignored';
@@ -69,10 +71,23 @@ const RESET_JITTER = 0.1;
 const SHORTEST_PATIENCE_MS = 1000;
 /** How much of the slowest recent success each further one leaves. */
 const LATENCY_MEMORY = 0.95;
+/** What a call is taken to need until one has succeeded. */
+const ASSUMED_LATENCY_MS = 75;
+/** A dependency counts as serving for this long after a success, or two calls' time if longer. */
+const SERVING_FOR_MS = 2000;
 
 /** How long a probe keeps its place. */
-export function probePatienceMs({ timeout, resetTimeout }: CircuitSettings): number {
-  return Math.max(timeout === undefined ? resetTimeout : 2 * timeout, SHORTEST_PATIENCE_MS);
+export function probePatienceMs(settings: CircuitSettings): number {
+  const { timeout } = settings;
+  return Math.max(
+    timeout === undefined ? longestResetMs(settings) : 2 * timeout,
+    SHORTEST_PATIENCE_MS,
+  );
+}
+
+/** Only a refusal's `Retry-After` says when the dependency will be well. A 504's is a guess. */
+function namedPauseMs(failure: unknown): number {
+  return statusOf(failure) === undefined || isRefusalAnswer(failure) ? retryAfterMs(failure) : 0;
 }
 
 function closed(): Closed {
@@ -83,13 +98,17 @@ function closed(): Closed {
 export class Circuit implements StateOwner {
   readonly breaker: OpossumBreaker;
   running = 0;
+  wasCalled = false;
   lastUsedAt: number;
   /** Why it last opened. */
   openReason: string | undefined;
   protected phase: Phase = closed();
   private resetTimer: Timer | undefined;
   private lastSuccessAt = -Infinity;
-  private slowestSuccessMs = 0;
+  private slowestSuccessMs: number | undefined;
+  private failedProbes = 0;
+  /** Set while the dependency serves some calls and refuses others. */
+  private throttle: Throttle | undefined;
 
   constructor(
     protected readonly host: CircuitHost,
@@ -152,10 +171,11 @@ export class Circuit implements StateOwner {
     this.lastUsedAt = now;
     if (this.stateAt(now) === 'closed') return 0;
     const { phase } = this;
-    const { halfOpenProbes, resetTimeout } = this.host.settings;
-    if (phase.state !== 'half-open') return this.forced ? resetTimeout : this.openForMs(now);
+    const { settings } = this.host;
+    if (phase.state !== 'half-open')
+      return this.forced ? longestResetMs(settings) : this.openForMs(now);
     // With every probe passed, `halfOpenProbes` has been lowered meanwhile.
-    const hasRoom = phase.taken < halfOpenProbes || phase.taken === phase.passed;
+    const hasRoom = phase.taken < settings.halfOpenProbes || phase.taken === phase.passed;
     return hasRoom || now >= phase.spareAt ? 0 : PROBE_WAIT_MS;
   }
 
@@ -164,6 +184,7 @@ export class Circuit implements StateOwner {
     const { phase } = this;
     const isProbe = phase.state === 'half-open' && !isInsideProbe;
     this.running++;
+    this.wasCalled = true;
     if (isProbe) {
       phase.taken++;
       phase.spareAt = now + probePatienceMs(this.host.settings);
@@ -186,7 +207,7 @@ export class Circuit implements StateOwner {
     { failed, subject, latencyMs }: Result,
   ): Promise<void> {
     const isSlow = latencyMs > (this.host.settings.slowCall?.after ?? Infinity);
-    const pauseMs = failed ? retryAfterMs(subject) : 0;
+    const pauseMs = failed ? namedPauseMs(subject) : 0;
     this.running--;
     if (!failed) this.noteSuccess(latencyMs);
     // A result from before the circuit closed must not be weighed with the new ones.
@@ -213,7 +234,24 @@ export class Circuit implements StateOwner {
 
   /** Whether a call has outlasted the recent successes, with none meanwhile. */
   looksHung(startedAt: number, now: number): boolean {
-    return this.lastSuccessAt <= startedAt && now - startedAt > this.slowestSuccessMs;
+    return (
+      this.lastSuccessAt <= startedAt &&
+      now - startedAt > (this.slowestSuccessMs ?? ASSUMED_LATENCY_MS)
+    );
+  }
+
+  /** While some calls succeed, a refusal is no failure: it only throttles. Says whether it was one. */
+  absorbs(failure: unknown, now: number): boolean {
+    const servingMs = Math.max(SERVING_FOR_MS, 2 * (this.slowestSuccessMs ?? 0));
+    if (!this.isClosed || now - this.lastSuccessAt > servingMs || !isRefusalAnswer(failure))
+      return false;
+    (this.throttle ??= new Throttle()).record(false, now);
+    return true;
+  }
+
+  /** Whether a call is one too many for a dependency that is refusing some. */
+  throttles(now: number): boolean {
+    return this.throttle?.holdsBack(now, Math.random()) ?? false;
   }
 
   forceOpen(): void {
@@ -226,7 +264,7 @@ export class Circuit implements StateOwner {
 
   /** The app called opossum's `open()`, or a health check that it gave opossum failed. */
   openByHand(): void {
-    this.open(this.host.settings.resetTimeout, MANUAL);
+    this.open(longestResetMs(this.host.settings), MANUAL);
   }
 
   shutdown(): void {
@@ -250,6 +288,9 @@ export class Circuit implements StateOwner {
     const from = this.phase.state;
     const to = phase.state;
     this.phase = phase;
+    this.throttle = undefined;
+    if (to === 'closed') this.failedProbes = 0;
+    else if (to === 'open' && from === 'half-open') this.failedProbes++;
     if (to === 'closed') this.breaker.forgetCounts();
     else if (from === 'closed' || (to === 'open' && (from !== 'open' || this.forced))) {
       this.openReason = cause.reason;
@@ -272,7 +313,9 @@ export class Circuit implements StateOwner {
 
   private noteSuccess(latencyMs: number): void {
     this.lastSuccessAt = this.host.clock.now();
-    this.slowestSuccessMs = Math.max(latencyMs, this.slowestSuccessMs * LATENCY_MEMORY);
+    this.slowestSuccessMs = Math.max(latencyMs, (this.slowestSuccessMs ?? 0) * LATENCY_MEMORY);
+    this.throttle?.record(true, this.lastSuccessAt);
+    if (this.throttle?.isOver) this.throttle = undefined;
   }
 
   private weigh(phase: Closed, byFailureRate: boolean): void {
@@ -296,7 +339,12 @@ export class Circuit implements StateOwner {
 
   /** The jitter only shortens, so a caller who waits `resetTimeout` always finds it over. */
   private trip(cause: Cause, pauseMs = 0): void {
+    const failedProbes = this.isClosed ? 0 : this.failedProbes + 1;
     if (pauseMs > 0) this.open(pauseMs, cause, true);
-    else this.open(this.host.settings.resetTimeout * (1 - RESET_JITTER * Math.random()), cause);
+    else
+      this.open(
+        resetMsOf(this.host.settings, failedProbes) * (1 - RESET_JITTER * Math.random()),
+        cause,
+      );
   }
 }

@@ -3,7 +3,7 @@ import Opossum from 'opossum';
 import type { Clock, Timer } from '../../core/clock.js';
 import type { CircuitState } from '../../core/events.js';
 import { deferred, ignore } from '../../core/promises.js';
-import type { CircuitSettings } from './circuit-breaker.settings.js';
+import { resetMsOf, type CircuitSettings } from './circuit-breaker.settings.js';
 
 // All that is known of opossum is in this file. Its manual does not say that it asks its own public
 // members for its state, and so follows a subclass, or that `status.window` has the live buckets.
@@ -44,8 +44,8 @@ const MOST_LATENCIES = 256;
 const EVENTS = { open: 'open', 'half-open': 'halfOpen', closed: 'close' } as const;
 
 function optionsOf({ settings }: BreakerHost): Opossum.Options {
-  const { timeout = false, resetTimeout, errorThresholdPercentage, volumeThreshold } = settings;
-  const rollingCountTimeout = settings.window;
+  const { timeout = false, errorThresholdPercentage, volumeThreshold } = settings;
+  const [resetTimeout, rollingCountTimeout] = [resetMsOf(settings), settings.window];
   return { timeout, resetTimeout, errorThresholdPercentage, volumeThreshold, rollingCountTimeout };
 }
 
@@ -172,7 +172,7 @@ export class OpossumBreaker extends Opossum<[run: () => Promise<unknown>]> {
   }
 
   announce(state: CircuitState): void {
-    this.emit(EVENTS[state], ...(state === 'half-open' ? [this.host.settings.resetTimeout] : []));
+    this.emit(EVENTS[state], ...(state === 'half-open' ? [this.options.resetTimeout] : []));
   }
 
   showSettings(): void {

@@ -30,12 +30,15 @@ describe('what is retried', () => {
     ['a failure that retryIf declines', { retryIf: () => false }, new Error('boom'), 1],
     ['a timeout', always, new CallTimeoutError('inner'), 1],
     ['a timeout, with retryOnTimeout', { retryOnTimeout: true }, new CallTimeoutError('inner'), 3],
-    ['an open circuit', always, new CircuitOpenError('inner', 1), 1],
+    ['an open circuit', {}, new CircuitOpenError('inner', 1), 1],
+    ['an open circuit further in, on request', always, new CircuitOpenError('inner', 1), 3],
+    ['its own open circuit', always, new CircuitOpenError('dep', 1), 1],
     ['another refusal', {}, limited, 1],
     ['another refusal that retryIf wants', always, limited, 3],
     ['six attempts on an idle app', { attempts: 6 }, new Error('boom'), 6],
-  ])('%s', async (_name, retry, error, runs) => {
-    expect(await runTimes({ retry }, error)).toHaveLength(runs);
+  ])('%s', async (name, retry, error, runs) => {
+    const breaker = name.startsWith('its own') ? {} : undefined;
+    expect(await runTimes({ retry, breaker }, error)).toHaveLength(runs);
   });
 
   it("follows the breaker's isFailure", async () => {

@@ -1,18 +1,15 @@
 import { pauseAfter } from '../../core/backoff.js';
 import type { Call, Next } from '../../core/calls/call.js';
+import { SpentRetries } from '../../core/calls/spent-retries.js';
 import { watchStreams } from '../../core/calls/stream-arguments.js';
 import type { Environment } from '../../core/environment.js';
-import { CallTimeoutError, CircuitOpenError, isRefusal } from '../../core/errors.js';
-import {
-  DEFAULT_CLASSIFIER,
-  guardedTest,
-  type Classifier,
-} from '../../core/failures/classifier.js';
+import { isRefusal } from '../../core/errors.js';
 import { FailedResultError } from '../../core/failures/failed-result.js';
 import { release } from '../../core/failures/release.js';
 import { retryAfterMs } from '../../core/failures/retry-after.js';
-import type { Policy, PolicyIdentity } from '../../core/policy.js';
-import { RetryBudget } from './retry-budget.js';
+import type { Policy, PolicyIdentity, Repeat } from '../../core/policy.js';
+import { RetryBudget } from '../../core/retry-budget.js';
+import type { RetryRules } from './retry-rules.js';
 import type { RetryInfo } from './retry.options.js';
 import type { RetrySettings } from './retry.settings.js';
 
@@ -43,46 +40,39 @@ export class RetryPolicy implements Policy<RetrySettings, RetryStats> {
     return this.settings.backoff.max;
   }
 
-  /** Runs the call until it gives something that `retries` does not pick, or may not run again. */
-  async run(call: Call, next: Next, retries: Classifier): Promise<unknown> {
+  /** Runs the call until it succeeds, or may not run again. The caller gets the last outcome. */
+  async run(call: Call, next: Next, rules: RetryRules): Promise<unknown> {
     this.totals.calls++;
     this.budget?.countCalls(1, this.environment.clock.now());
     const usedStream = watchStreams(call.args);
     const canRepeat = (): boolean => !call.workSignal.aborted && !call.hasOutput && !usedStream();
 
     for (let attempt = 1; ; attempt++) {
-      const isDueAgain = async (failure: unknown): Promise<boolean> =>
-        // The failed attempt may go on to use a stream during the pause.
-        canRepeat() && (await this.pause(call, attempt, failure)) && canRepeat();
-      let outcome: unknown;
+      const inner = new SpentRetries(call);
+      let failure: unknown;
+      let giveUp: () => unknown;
       try {
-        outcome = await next(call);
-        if (!retries.isFailureResult(outcome)) return outcome;
-        if (!(await isDueAgain(new FailedResultError(outcome)))) return outcome;
+        const result = await next(call);
+        if (!rules.isFailureResult(result)) return result;
+        failure = new FailedResultError(result);
+        giveUp = () => result;
       } catch (error) {
-        if (!retries.isFailure(error) || !(await isDueAgain(error))) throw error;
-        outcome = error;
+        failure = error;
+        giveUp = () => Promise.reject(error);
+      } finally {
+        inner.stopListening();
       }
-      release(outcome);
+
+      const isSpent = inner.areSpent || rules.saysSpent(failure);
+      const repeat = canRepeat() && rules.repeatAfter(call, failure, attempt, isSpent);
+      // The failed attempt may go on to use a stream during the pause.
+      if (!repeat || !(await this.pause(call, attempt, failure, repeat)) || !canRepeat()) {
+        if (isSpent || (repeat && attempt > 1)) inner.report();
+        return giveUp();
+      }
+      release(failure);
       this.totals.retries++;
     }
-  }
-
-  /** Which outcomes are worth another run. Where the options say nothing, the method's breaker does. */
-  testsBeside(breaker = DEFAULT_CLASSIFIER): Classifier {
-    const { retryIf, isFailureResult: ownTest } = this.settings;
-    const isFailure = guardedTest('retryIf', retryIf, breaker.isFailure, this.report);
-    const isFailed = guardedTest('isFailureResult', ownTest, breaker.isFailureResult, this.report);
-    return {
-      isFailure: (error) => {
-        if (error instanceof CircuitOpenError) return false;
-        if (error instanceof CallTimeoutError) return this.settings.retryOnTimeout;
-        return (retryIf !== undefined || !isRefusal(error)) && isFailure(error);
-      },
-      // An app that limits its retries with `retryIf` has a say, unless it judges results itself.
-      isFailureResult: (result) =>
-        isFailed(result) && (!retryIf || !!ownTest || isFailure(new FailedResultError(result))),
-    };
   }
 
   update(settings: RetrySettings): void {
@@ -97,19 +87,26 @@ export class RetryPolicy implements Policy<RetrySettings, RetryStats> {
   }
 
   /** Waits until the next attempt is due. Gives false if there must be none. */
-  private async pause(call: Call, attempt: number, error: unknown): Promise<boolean> {
+  private async pause(
+    call: Call,
+    attempt: number,
+    error: unknown,
+    repeat: Repeat,
+  ): Promise<boolean> {
     const { clock, pauses } = this.environment;
     const { attempts, backoff } = this.settings;
     if (attempt >= attempts || pauses.closed) return false;
-    const backoffMs = pauseAfter(backoff, attempt, error, this.report);
-    const delayMs = Math.max(backoffMs, retryAfterMs(error));
-    if (delayMs > Math.max(backoffMs, backoff.max)) return false;
-    if (this.budget?.trySpend(clock.now()) === false) {
+    const backoffMs = repeat === 'elsewhere' ? 0 : pauseAfter(backoff, attempt, error, this.report);
+    const delayMs = repeat === 'elsewhere' ? 0 : Math.max(backoffMs, retryAfterMs(error));
+    if (delayMs > Math.max(backoffMs, backoff.max) || delayMs >= call.timeLeftMs) return false;
+    // An attempt that was refused here has sent the dependency nothing.
+    const isFree = repeat === 'elsewhere' && isRefusal(error);
+    if (!isFree && this.budget?.trySpend(clock.now()) === false) {
       this.totals.budgetExhausted++;
       return false;
     }
     this.announce({ attempt, error, delayMs }, call);
-    await call.waitFor(pauses.wait(delayMs, call.workSignal), delayMs);
+    if (repeat === 'again') await call.waitFor(pauses.wait(delayMs, call.workSignal), delayMs);
     if (call.signal.aborted) release(error);
     call.signal.throwIfAborted();
     return !this.environment.pauses.closed;
@@ -123,7 +120,7 @@ export class RetryPolicy implements Policy<RetrySettings, RetryStats> {
     tellApp().catch(this.report);
   }
 
-  private readonly report = (error: unknown): void => {
+  readonly report = (error: unknown): void => {
     this.environment.events.failed(this.identity.name, error);
   };
 }

@@ -1,6 +1,7 @@
 import { metricsOf } from '../../core/metric.js';
 import { ORDER, type PolicyKind } from '../../core/policy.js';
 import { RetryPolicy, type RetryStats } from './retry-policy.js';
+import { RetryRules } from './retry-rules.js';
 import { retrySchema } from './retry.settings.js';
 
 const { counter } = metricsOf(({ name }: RetryStats) => ({ policy: name }));
@@ -22,12 +23,11 @@ export const retry: PolicyKind<RetryPolicy> = {
   ],
   create: (identity, settings, environment) => new RetryPolicy(identity, settings, environment),
   stages(uses, method) {
-    const classifier = method.uses.find(({ policy }) => policy.classifier)?.policy.classifier;
     // A write may be unsafe to repeat, so only a decorator on the handler itself can ask for that.
     const wanted = uses.filter(({ isInherited }) => !isInherited || method.access !== 'write');
     return wanted.map(({ policy }) => {
-      const tests = policy.testsBeside(classifier);
-      return { order: ORDER.retry, run: (call, next) => policy.run(call, next, tests) };
+      const rules = new RetryRules(policy, method);
+      return { order: ORDER.retry, run: (call, next) => policy.run(call, next, rules) };
     });
   },
 };

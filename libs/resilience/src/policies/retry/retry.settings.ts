@@ -32,4 +32,3 @@ export const retrySchema = optionsObject({
 
 /** A retry's checked options. Durations are milliseconds, and `undefined` is off. */
 export type RetrySettings = v.InferOutput<typeof retrySchema>;
-export type BudgetSettings = v.InferOutput<typeof budget>;

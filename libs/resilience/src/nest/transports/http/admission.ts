@@ -1,4 +1,5 @@
 import { Call, type CallRequest, type Next } from '../../../core/calls/call.js';
+import type { CallerContext } from '../../../core/calls/propagation.js';
 import { onAbort } from '../../../core/calls/signals.js';
 import type { Environment } from '../../../core/environment.js';
 import type { ResilienceError } from '../../../core/errors.js';
@@ -9,6 +10,7 @@ import { circuitBreaker } from '../../../policies/circuit-breaker/circuit-breake
 
 interface AdmittedRequest extends CallRequest {
   signal(): AbortSignal;
+  caller(): CallerContext | undefined;
   /** Fulfils when the response has been sent, or its client has gone. */
   over(): Promise<void>;
 }
@@ -113,7 +115,7 @@ export class Admission {
 
     const call = new Call(request, []);
     call.request = request;
-    call.priority = method.priority;
+    call.priority = method.priority ?? request.caller()?.priority;
     call.trace = this.environment.tracer?.current();
     onAbort(request.signal(), (reason) => {
       call.controller.abort(reason);

@@ -94,6 +94,13 @@ export class ClientAddress {
     return (stated || this.follow(peer, FORWARDED_FOR, headers)) ?? peer;
   }
 
+  /** The client's address, unless that is a proxy's, which may be passing anyone on. */
+  caller(peer: string | undefined, headers: IncomingHttpHeaders): string | undefined {
+    const address = this.of(peer, headers);
+    const hop = address === peer ? 0 : FURTHER_THAN_ANY_PROXY;
+    return address === undefined || this.trust?.(address, hop) ? undefined : address;
+  }
+
   /** Only the right-hand entries were written by our proxies, so the walk starts there. */
   private follow(
     peer: string | undefined,

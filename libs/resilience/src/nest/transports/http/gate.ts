@@ -1,3 +1,5 @@
+import { CONTEXT_HEADER, type CallerContext } from '../../../core/calls/propagation.js';
+import type { PriorityLevel } from '../../../core/priority.js';
 import { OverloadedError, type ResilienceError } from '../../../core/errors.js';
 import type { OverloadGate } from '../../../policies/overload/overload-gate.js';
 import type { Refusal } from '../../../policies/rate-limit/rules/refusal.js';
@@ -17,6 +19,8 @@ import {
 import { BAN, bannedError } from './refusals.js';
 import { RequestState, type RequestServices } from './request-state.js';
 import { exceedsBodyLimit } from './server-limits.js';
+
+const UNDER_WAY = { low: 'normal', normal: 'high', high: 'high', critical: 'critical' } as const;
 
 export type Next = (error?: unknown) => void;
 
@@ -112,13 +116,31 @@ export class Gate {
       return true;
     }
     if (!overload) return false;
-    if (overload.admits(plan.priority)) {
+    if (overload.admits(this.priorityOf(plan, request, response))) {
       whenOver(request, response, overload.requestEnded);
       return false;
     }
     const error = new OverloadedError('overloaded', 'overload', overload.retryAfterMs);
     this.refuse(error, request, response);
     return true;
+  }
+
+  /** A request that has had calls answered goes before a new one, so that their work is not wasted. */
+  private priorityOf(plan: HandlerPlan, request: Request, response: Response): PriorityLevel {
+    const caller = this.callerOf(plan, request, response);
+    const priority = plan.priority ?? caller?.priority ?? 'normal';
+    return caller?.answered ? UNDER_WAY[priority] : priority;
+  }
+
+  private callerOf(
+    plan: HandlerPlan,
+    request: Request,
+    response: Response,
+  ): CallerContext | undefined {
+    if (request.headers[CONTEXT_HEADER] === undefined) return undefined;
+    return (
+      RequestState.of(request) ?? new RequestState(this.services, plan, request, response)
+    ).caller();
   }
 
   /** A small body costs little to read, so its request meets the app's guards and filters first. */
@@ -131,7 +153,9 @@ export class Gate {
   private refuse(error: ResilienceError, request: Request, response: Response): Answer {
     const { environment, refusals } = this.services;
     environment.tracer?.current()?.refused(error);
-    const answer = refusals.answerTo(error, request);
+    // It says only that nothing ran, so it needs no trust.
+    const mark = CONTEXT_HEADER in request.headers ? { [CONTEXT_HEADER]: 'unrun' } : undefined;
+    const answer = refusals.answerTo(error, request, mark);
     refusals.send(answer, request, response);
     return answer;
   }

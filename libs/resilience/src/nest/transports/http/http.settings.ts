@@ -1,14 +1,13 @@
-import bytes from 'bytes';
 import * as v from 'valibot';
 import type { ResilienceError } from '../../../core/errors.js';
 import {
   accepting,
+  byteSize,
   duration,
   flag,
   headerName,
   optionsObject,
   readFlag,
-  readWholeNumber,
   wholeNumber,
   syncCallback,
 } from '../../../core/option-schemas.js';
@@ -18,14 +17,6 @@ import {
   TRUSTS_EVERY_HOP,
   trustsEveryHop,
 } from './client-address.js';
-
-const byteSize = accepting("a number of bytes, or text such as '100kb' or '1mb'", (value) => {
-  if (typeof value !== 'string') return readWholeNumber(value, 1);
-  // The parser reads '10 megs' as 10 bytes, so only units that it knows get that far.
-  return /^[\d.]+ *([kmg]?b)?$/i.test(value.trim())
-    ? readWholeNumber(bytes.parse(value.trim()), 1)
-    : undefined;
-});
 
 /** Node's timers and its server keep these in 32 bits. */
 const serverTimeout = v.pipe(duration(), v.maxValue(2 ** 31 - 1, 'must be under 24 days'));

@@ -1,6 +1,11 @@
 import { Readable } from 'node:stream';
 import { HttpStatus, StreamableFile, type ExecutionContext } from '@nestjs/common';
 import type { Bans } from '../../../control/bans.js';
+import {
+  CONTEXT_HEADER,
+  type AnswerMark,
+  type CallerContext,
+} from '../../../core/calls/propagation.js';
 import { onAbort } from '../../../core/calls/signals.js';
 import { ResilienceConfigError } from '../../../core/config-error.js';
 import type { Environment } from '../../../core/environment.js';
@@ -10,6 +15,7 @@ import type { Charge } from '../../../policies/rate-limit/charge.js';
 import type { RateLimits } from '../../../policies/rate-limit/rate-limits.js';
 import type { Refusal } from '../../../policies/rate-limit/rules/refusal.js';
 import { StagedLedger, type Point } from '../../../policies/rate-limit/rules/staged-rules.js';
+import type { Callers } from '../callers.js';
 import type { HandlerPlan, HandlerState } from '../handler-plan.js';
 import { isInvalidInput } from '../invalid-input.js';
 import { discardUploads, executionContextOf } from '../../internals/handlers.js';
@@ -34,6 +40,7 @@ export interface RequestServices {
   readonly rateLimits: RateLimits;
   readonly bans: Bans;
   readonly clientAddress: ClientAddress;
+  readonly callers: Callers;
   readonly headers: RateLimitHeaders;
   readonly refusals: Refusals;
 }
@@ -92,6 +99,7 @@ export class RequestState implements HandlerState {
   }
 
   turnedAway(): void {
+    this.markAnswer('unrun');
     discardUploads(this.request);
   }
 
@@ -176,6 +184,26 @@ export class RequestState implements HandlerState {
   args(): readonly unknown[] {
     this.context ??= executionContextOf([this.request, this.response], this.plan.handler);
     return [this.request, this.context];
+  }
+
+  get isWrite(): boolean {
+    return this.plan.isWrite && !this.hasResponded;
+  }
+
+  caller(): CallerContext | undefined {
+    const { peer, request } = this;
+    const { headers } = request;
+    const args = this.args.bind(this);
+    return this.services.callers.contextOf({
+      header: headers[CONTEXT_HEADER],
+      peer,
+      headers,
+      args,
+    });
+  }
+
+  markAnswer(mark: AnswerMark): void {
+    if (this.caller()) unsent(this.response)?.setHeader(CONTEXT_HEADER, mark);
   }
 
   address(): string | undefined {

@@ -3,6 +3,7 @@ const RECORDS_TO_STAND = 8;
 const SHORTEST_CHECK_INTERVAL_MS = 100;
 /** The backlog no longer stands after this many intervals with no new record. */
 const CALM_INTERVALS = 3;
+const STANDS_AFTER_OVERDUE_MS = 1000;
 
 /**
  * Tells a standing backlog from a burst. Long waits cannot, because a large burst has them too, as
@@ -22,6 +23,11 @@ export class BacklogWatch {
 
   served(): void {
     this.unserved--;
+  }
+
+  /** A waiter has run out of time, which a burst that fits never does. */
+  overdue(now: number): void {
+    this.standingUntil = Math.max(this.standingUntil, now + STANDS_AFTER_OVERDUE_MS);
   }
 
   emptied(): void {

@@ -37,14 +37,18 @@ export class TenantQueue<W extends Waiter<W>> extends LinkedList<W> {
   }
 }
 
-/** The waiters of one priority: a line for each tenant, served in turn. */
+/** The waiters of one rank: a line for each tenant, served in turn. */
 export class PriorityQueue<W extends Waiter<W>> {
+  size = 0;
   readonly backlog = new BacklogWatch();
   private readonly lines = new Map<string, TenantQueue<W>>();
   private readonly turns = new LinkedList<TenantQueue<W>>();
   private readonly ranking: SizeRanking<TenantQueue<W>> | undefined;
 
-  constructor(hasTenants: boolean) {
+  constructor(
+    readonly rank: number,
+    hasTenants: boolean,
+  ) {
     if (hasTenants) this.ranking = new SizeRanking();
   }
 
@@ -57,6 +61,7 @@ export class PriorityQueue<W extends Waiter<W>> {
     if (inFront) line.unshift(waiter);
     else line.push(waiter);
     waiter.line = line;
+    this.size++;
     if (waiter.inOrder) line.inOrder++;
     this.ranking?.grew(line);
   }
@@ -64,6 +69,7 @@ export class PriorityQueue<W extends Waiter<W>> {
   remove(waiter: W, line: TenantQueue<W>): void {
     line.remove(waiter);
     waiter.line = undefined;
+    this.size--;
     if (waiter.inOrder) line.inOrder--;
     this.ranking?.shrank(line);
     if (line.size > 0) return;

@@ -158,14 +158,14 @@ export class SharedGroup extends CircuitGroup<SharedCircuit> {
   ) {
     super(host, place, (id) => new SharedCircuit(host, store, id));
     store.subscribe(
-      (id) => void this.forId(id)?.sync(),
+      (id) => void this.forId(id).sync(),
       () => void this.catchUp(),
     );
   }
 
   /** Learns, and tells, what happened while this instance could not hear the fleet. */
   async catchUp(): Promise<void> {
-    const theirs = (await this.store.unclosedIds()).flatMap((id) => this.forId(id) ?? []);
+    const theirs = (await this.store.unclosedIds()).map((id) => this.forId(id));
     const circuits = [...new Set([...theirs, ...this.all().filter(({ quiet }) => !quiet)])];
     while (circuits.length > 0) {
       await Promise.all(circuits.splice(0, SYNCED_AT_ONCE).map((circuit) => circuit.sync()));

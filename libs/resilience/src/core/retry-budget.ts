@@ -1,10 +1,15 @@
-import { RollingCounts } from '../../core/rolling-counts.js';
-import type { BudgetSettings } from './retry.settings.js';
+import { RollingCounts } from './rolling-counts.js';
+
+export interface BudgetSettings {
+  readonly percentage: number;
+  readonly window: number;
+  readonly minRetries: number;
+}
 
 const CALLS = 0;
 const RETRIES = 1;
 
-/** Keeps retries to a share of recent calls, so they cannot multiply the load of an outage. */
+/** Keeps retries, or hedges, to a share of recent calls, so they cannot multiply the load of an outage. */
 export class RetryBudget {
   private counts: RollingCounts;
 

@@ -1,0 +1,21 @@
+import { Backpressure, Priority, ResilienceModule, UpstreamRegistry } from 'nestjs-breakwater';
+import { PATIENCE_MS } from '../shape.js';
+import type { Contender } from './contender.js';
+
+/** It is told inventory's concurrency and how long a user waits, and nothing else of the scenes. */
+export const ours: Contender = ({ role, shape, next }) => ({
+  imports: [
+    ResilienceModule.forRoot({
+      ...(role === 'gateway'
+        ? { deadline: PATIENCE_MS }
+        : { trustCallers: ['loopback'], trustProxy: false }),
+      upstreams: role === 'inventory' ? {} : { next: { url: next, propagate: true, hedge: true } },
+    }),
+  ],
+  onCheckout: [Priority('high')],
+  onStock: [Backpressure({ concurrency: shape.concurrency })],
+  client(app) {
+    const upstream = app.get(UpstreamRegistry).get('next');
+    return ({ method, path }) => upstream.json(path, { method });
+  },
+});

@@ -1,0 +1,82 @@
+import type { Clock } from '../clock.js';
+import type { Environment } from '../environment.js';
+import { CallTimeoutError } from '../errors.js';
+import type { Call, Next, TimeBudget } from './call.js';
+import { Timeout } from './timeout.js';
+
+/** The policy's names in errors, events and metrics: for the app's own, and for one that it was told. */
+export const DEADLINE = 'deadline';
+export const CALLERS_DEADLINE = 'caller-deadline';
+
+/** The budget for everything inside a call, up to its first value. It binds no write that has begun. */
+export class Deadline extends Timeout implements TimeBudget {
+  private readonly dueAt: number;
+  private readonly earlier: TimeBudget | undefined;
+  private isLifted = false;
+
+  constructor(
+    outer: Call,
+    private readonly environment: Environment,
+    private readonly budgetMs: number,
+    name = DEADLINE,
+  ) {
+    const { clock, events } = environment;
+    super(outer, clock, budgetMs, () => {
+      events.refused(name, 'timeout');
+      return new CallTimeoutError(name);
+    });
+    this.dueAt = clock.now() + budgetMs;
+    this.earlier = outer.deadline;
+    this.call.deadline = this;
+    this.call.watch({ gave: this.lift, paused: this.lift });
+  }
+
+  get remainingMs(): number {
+    return Math.min(this.ownMs, this.earlier?.remainingMs ?? Infinity);
+  }
+
+  get bindingMs(): number {
+    return Math.min(this.isWriting ? Infinity : this.ownMs, this.earlier?.bindingMs ?? Infinity);
+  }
+
+  override async run(next: Next): Promise<unknown> {
+    if (this.budgetMs <= 0) throw this.onTimeout();
+    try {
+      return await super.run(next);
+    } finally {
+      // Work that nobody awaited goes on. Work that was cut sees that no time is left.
+      if (!this.call.signal.aborted) this.lift();
+    }
+  }
+
+  protected override cancel(error: CallTimeoutError): void {
+    const { events } = this.environment;
+    // The write goes on, and its caller will not hear how it ends.
+    if (this.isWriting) this.work?.catch(events.failed.bind(events, DEADLINE));
+    else this.call.controller.abort(error);
+  }
+
+  private get ownMs(): number {
+    return this.isLifted ? Infinity : Math.max(0, this.dueAt - this.clock.now());
+  }
+
+  private get isWriting(): boolean {
+    return this.call.request?.isWrite === true && this.call.hasRun;
+  }
+
+  private readonly lift = (): void => {
+    this.isLifted = true;
+    this.stop();
+  };
+}
+
+/** The time that a write in another service has left. It can be read, and stops nothing. */
+export function advisoryBudget(leftMs: number, clock: Clock): TimeBudget {
+  const dueAt = clock.now() + leftMs;
+  return {
+    bindingMs: Infinity,
+    get remainingMs() {
+      return dueAt > clock.now() ? dueAt - clock.now() : Infinity;
+    },
+  };
+}

@@ -1,0 +1,102 @@
+import type { CallHandler } from '@nestjs/common';
+import { finalize, Observable, tap, type Subscription } from 'rxjs';
+import { Call } from '../../core/calls/call.js';
+import { CallContext } from '../../core/calls/context.js';
+import { advisoryBudget, CALLERS_DEADLINE, DEADLINE, Deadline } from '../../core/calls/deadline.js';
+import { onAbort } from '../../core/calls/signals.js';
+import { SpentRetries } from '../../core/calls/spent-retries.js';
+import type { Environment } from '../../core/environment.js';
+import { isRefusal } from '../../core/errors.js';
+import { release } from '../../core/failures/release.js';
+import type { HandlerPlan, HandlerState } from './handler-plan.js';
+
+/** Runs a handler inside the call of its request, from which every call in it inherits. */
+export function callHandler(
+  plan: HandlerPlan,
+  state: HandlerState,
+  next: CallHandler,
+  environment: Environment,
+): Observable<unknown> {
+  const caller = state.caller();
+  const call = new Call(state, []);
+  call.origin = plan.origin;
+  call.request = state;
+  call.priority = caller?.priority;
+  call.progress = { answered: caller?.answered ?? 0 };
+  const retries = caller && new SpentRetries(call);
+
+  let hasEmitted = false;
+  if (!plan.answersAccepted) {
+    onAbort(state.signal(), (reason) => {
+      // A write that has begun goes on to its end, unless it has turned out to stream its answer.
+      const isStreaming = !plan.isRoute && hasEmitted;
+      if (!state.isWrite || !call.hasRun || isStreaming) call.controller.abort(reason);
+    });
+  }
+
+  // An event's sender does not wait for it.
+  const callerMs = plan.origin ? Infinity : (caller?.leftMs ?? Infinity);
+  if (caller?.isAdvisory) call.deadline = advisoryBudget(callerMs, environment.clock);
+  const budgetMs = Math.min(plan.deadlineMs, caller?.isAdvisory ? Infinity : callerMs);
+  const name = budgetMs < plan.deadlineMs ? CALLERS_DEADLINE : DEADLINE;
+  const handle = (inner: Call) => handleIn(inner, plan, next);
+  const answer =
+    budgetMs === Infinity
+      ? handle(call)
+      : within(new Deadline(call, environment, budgetMs, name), handle);
+
+  return answer.pipe(
+    tap({
+      next: () => (hasEmitted = true),
+      error: (error) => {
+        if (isRefusal(error) && !call.hasRun && !plan.isDurable) state.turnedAway?.();
+        else if (retries?.areSpent) state.markAnswer?.('spent');
+      },
+    }),
+  );
+}
+
+function handleIn(call: Call, plan: HandlerPlan, next: CallHandler): Observable<unknown> {
+  const context = new CallContext(call, plan.handler);
+  const handling = context.run(() => next.handle());
+  if (plan.isWrapped) return handling.pipe(finalize(context.end));
+  // No pipeline does this for a handler that has no policy of its own.
+  call.markRun();
+  let result: unknown;
+  return handling.pipe(
+    tap((value) => (result = value)),
+    finalize(() => {
+      const streaming = call.request?.streaming(result);
+      if (streaming) void streaming.finally(context.end);
+      else context.end();
+    }),
+  );
+}
+
+/** Past the deadline the handler is still followed, since its context lasts as long as it does. */
+function within(deadline: Deadline, handle: (call: Call) => Observable<unknown>) {
+  return new Observable((subscriber) => {
+    let handling: Subscription | undefined;
+    let isLate = false;
+    const follow = (call: Call) =>
+      new Promise((resolve, reject) => {
+        const next = (value: unknown): void => {
+          call.gave(value);
+          subscriber.next(value);
+          if (isLate) release(value);
+          if (isLate && call.signal.aborted) handling?.unsubscribe();
+        };
+        handling = handle(call).subscribe({ next, error: reject });
+        handling.add(() => {
+          resolve(undefined);
+        });
+      });
+    deadline.run(follow).then(subscriber.complete.bind(subscriber), (error: unknown) => {
+      isLate = true;
+      subscriber.error(error);
+    });
+    return () => {
+      if (!isLate) handling?.unsubscribe();
+    };
+  });
+}

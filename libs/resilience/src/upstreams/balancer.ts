@@ -1,0 +1,39 @@
+import type { Replica } from './replica.js';
+
+const SLOW_FACTOR = 2.5;
+/** A difference that nobody would feel is no reason to lose a replica. */
+const SLOW_MARGIN_MS = 25;
+const MORE_FAILURES = 3;
+
+export type Balance = 'least-busy' | 'in-order';
+
+/** Chooses among replicas that are up. One that has lately returned is often passed over. */
+export function choose(
+  replicas: readonly Replica[],
+  balance: Balance,
+  now: number,
+  random: () => number,
+): Replica | undefined {
+  const sharing = replicas.filter((replica) => random() < replica.share(now));
+  const candidates = sharing.length > 0 ? sharing : replicas;
+  if (balance === 'in-order') return candidates[0];
+  const fewest = Math.min(...candidates.map(({ totals }) => totals.running));
+  const idlest = candidates.filter(({ totals }) => totals.running === fewest);
+  return idlest[Math.floor(random() * idlest.length)];
+}
+
+/** Whether a replica is much slower than its peers in service, or fails more. The last has no peers. */
+export function isOutlier(replica: Replica, peers: readonly Replica[]): boolean {
+  const known = peers.filter(({ hasRecord }) => hasRecord);
+  const usualFailures = median(known.map(({ recentFailures }) => recentFailures));
+  const usualMs = median(known.flatMap(({ latencyMs }) => latencyMs ?? []));
+  return (
+    replica.recentFailures >= 2 * usualFailures + MORE_FAILURES ||
+    (replica.latencyMs ?? 0) > Math.max(SLOW_FACTOR * usualMs, usualMs + SLOW_MARGIN_MS)
+  );
+}
+
+/** With no values it is `Infinity`, which nothing exceeds. */
+function median(values: number[]): number {
+  return values.sort((a, b) => a - b)[Math.floor(values.length / 2)] ?? Infinity;
+}

@@ -1,0 +1,173 @@
+import { Call, type Next } from '../core/calls/call.js';
+import { currentContext } from '../core/calls/context.js';
+import { CONTEXT_HEADER, writeContext } from '../core/calls/propagation.js';
+import { runInside } from '../core/calls/protected-call.js';
+import { ResilienceConfigError } from '../core/config-error.js';
+import type { Environment } from '../core/environment.js';
+import { ResilienceError } from '../core/errors.js';
+import { fetchSender, jsonSender } from './senders.js';
+import type { UpstreamPolicy, UpstreamStats } from './upstream-policy.js';
+import { UpstreamRequest, type Sender } from './upstream-request.js';
+
+/** The options of one call of `json`. */
+export interface JsonRequestInit {
+  /** Default: `'GET'`. */
+  method?: string;
+  headers?: RequestInit['headers'];
+  /** Is sent as JSON. Text and bytes are sent as they are. */
+  body?: unknown;
+  signal?: AbortSignal | null;
+}
+
+/** An upstream's policies around a step that sends, for its reads and for its other requests. */
+export type Compose = (send: Next) => { readonly read: Next; readonly write: Next };
+
+/** A `Request` hides its body in a stream. Up to this size it is read first, so it can be sent again. */
+const MOST_BUFFERED_BYTES = 1_048_576;
+const HAS_ORIGIN = /^\s*([a-z][a-z\d+.-]*:|[/\\]{2})/i;
+
+/** A service or a provider. Every request to it passes through its policies. */
+export class Upstream {
+  private readonly pipelines: ReturnType<Compose>;
+  private readonly sendJson: Sender;
+
+  /** @internal */
+  constructor(
+    private readonly policy: UpstreamPolicy,
+    private readonly environment: Environment,
+    compose: Compose,
+  ) {
+    this.pipelines = compose(this.send);
+    this.sendJson = jsonSender(policy.identity.name, policy.settings);
+  }
+
+  /**
+   * Sends a request and gives its JSON answer. A status from 400 up throws an `UpstreamError`.
+   *
+   * @example
+   * const stock = await upstreams.get('inventory').json<Stock>('/stock/7');
+   */
+  async json<Answer = unknown>(path: string, init: JsonRequestInit = {}): Promise<Answer> {
+    const { body: given } = init;
+    const isReady = given === undefined || typeof given === 'string' || ArrayBuffer.isView(given);
+    const body = isReady ? given : JSON.stringify(given);
+    const usual = body === undefined ? ACCEPTS_JSON : SENDS_JSON;
+    const answer = await this.call(path, { ...init, body }, this.sendJson, usual);
+    return answer as Answer;
+  }
+
+  /**
+   * The standard `fetch`, for SDKs and HTTP clients. It takes a path, or a URL on one of the
+   * upstream's origins.
+   *
+   * @example
+   * const openai = new OpenAI({ baseURL, fetch: upstreams.get('ai').fetch, maxRetries: 0 });
+   */
+  readonly fetch = async (
+    input: string | URL | Request,
+    init: RequestInit = {},
+  ): Promise<Response> => {
+    const isRequest = typeof input === 'object' && 'url' in input;
+    const whole = isRequest ? await initOf(input, init) : init;
+    const sender = fetchSender(whole, this.policy.settings);
+    return (await this.call(isRequest ? input.url : String(input), whole, sender)) as Response;
+  };
+
+  /** How each URL stands, and its totals. */
+  stats(): UpstreamStats {
+    return this.policy.stats();
+  }
+
+  private async call(
+    place: string,
+    init: JsonRequestInit,
+    sender: Sender,
+    usualHeaders?: Record<string, string>,
+  ): Promise<unknown> {
+    const context = currentContext();
+    const listing = this.policy.replicas.refresh();
+    if (listing) await listing;
+    const own = init.headers && Object.fromEntries(new Headers(init.headers));
+    const headers = { ...usualHeaders, ...this.policy.settings.headers, ...own };
+    const method = init.method?.trim().toUpperCase() ?? 'GET';
+    const { path, isFromOrigin } = this.locate(place);
+    const request = new UpstreamRequest(method, path, headers, init.body, sender, isFromOrigin);
+    // Other calls start afresh after a cancellation, since they may be cleaning up. A read is not.
+    if (request.isRead) context?.call?.workSignal.throwIfAborted();
+
+    const call = new Call(this, [request]);
+    const run = request.isRead ? this.pipelines.read : this.pipelines.write;
+    call.trace = this.environment.tracer?.current();
+    try {
+      return await runInside(context, call, run, { isTaken: request.isRead, given: init.signal });
+    } catch (error) {
+      if (error instanceof ResilienceError) call.trace?.refused(error);
+      throw error;
+    }
+  }
+
+  private locate(place: string): { path: string; isFromOrigin: boolean } {
+    if (!HAS_ORIGIN.test(place)) {
+      return { path: place.startsWith('/') ? place : `/${place}`, isFromOrigin: false };
+    }
+    const url = URL.canParse(place) ? new URL(place) : undefined;
+    const { all } = this.policy.replicas;
+    if (!url || !all.some(({ origin }) => origin === url.origin)) {
+      const cause = `takes a path or a URL on one of its origins, but got ${url?.origin ?? 'neither'}`;
+      throw new ResilienceConfigError(`The upstream ${this.policy.identity.name}`, cause);
+    }
+    const plain = url.origin + url.pathname;
+    const base = all.find((replica) => `${plain}/`.startsWith(`${replica.url}/`))?.url;
+    return { path: plain.slice((base ?? url.origin).length) + url.search, isFromOrigin: !base };
+  }
+
+  /** The innermost step. A write that is under way is not cut when the call around it is. */
+  private readonly send = async (call: Call): Promise<unknown> => {
+    const { method, path, headers, body, send, isFromOrigin } = UpstreamRequest.of(call);
+    const { identity, settings } = this.policy;
+    const base = call.target?.url ?? '';
+    call.signal.throwIfAborted();
+    call.markRun();
+    call.observe();
+    call.trace?.sent(identity.name, base);
+    const url = (isFromOrigin ? new URL(base).origin : base) + path;
+    const all = settings.propagate ? { ...headers, [CONTEXT_HEADER]: writeContext(call) } : headers;
+    return send({ url, method, headers: all, body }, call.signal);
+  };
+}
+
+const ACCEPTS_JSON = { accept: 'application/json' };
+const SENDS_JSON = { ...ACCEPTS_JSON, 'content-type': 'application/json' };
+
+/** Takes a `Request` apart, since each attempt may go to another URL. */
+async function initOf(input: Request, init: RequestInit): Promise<RequestInit> {
+  const { method, headers, signal, redirect, body } = new Request(input, {
+    duplex: 'half',
+    ...init,
+  });
+  // A copy's signal follows the caller's only for as long as that copy is kept.
+  const given = init.signal === undefined ? input.signal : init.signal;
+  return {
+    ...init,
+    method,
+    headers,
+    redirect,
+    signal: given ?? signal,
+    body: body && (await buffered(body)),
+  };
+}
+
+async function buffered(body: ReadableStream<Uint8Array>): Promise<RequestInit['body']> {
+  const chunks: Uint8Array[] = [];
+  let bytes = 0;
+  for await (const chunk of body.values({ preventCancel: true })) {
+    chunks.push(chunk);
+    if ((bytes += chunk.length) > MOST_BUFFERED_BYTES) return joined(chunks, body);
+  }
+  return Buffer.concat(chunks);
+}
+
+async function* joined(start: Uint8Array[], rest: AsyncIterable<Uint8Array>) {
+  yield* start;
+  yield* rest;
+}
