@@ -95,4 +95,9 @@ export class QueueEntry implements Waiter<QueueEntry> {
     this.outerHolds = call.holds;
     this.lineage = [method];
   }
+
+  /** Whether it waited for longer than it has run. */
+  hasMostlyWaited(now: number): boolean {
+    return this.startedAt - this.arrivedAt > now - this.startedAt;
+  }
 }

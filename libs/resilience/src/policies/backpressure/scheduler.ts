@@ -119,8 +119,7 @@ export class Scheduler {
       throw error;
     } finally {
       if (!entry.isPutBack) this.counts.add(outcome);
-      if (isSample) this.slots.measure(entry, outcome, this.environment.clock.now());
-      const finish = this.finish.bind(this, entry, hold, isSample);
+      const finish = this.finish.bind(this, entry, hold, isSample ? outcome : undefined);
       if (call.abandoned) void abandonedWorkEnded(call).then(finish);
       else finish();
     }
@@ -223,6 +222,7 @@ export class Scheduler {
     const { turn, call } = entry;
     const stopListening = onAbort(call.signal, (reason) => {
       if (!entry.awaits) return;
+      if (entry.line) entry.pool.room?.noteGiveUp(entry, this.environment.clock.now());
       this.turnAway(entry, 'cancelled', reason);
     });
     try {
@@ -233,10 +233,13 @@ export class Scheduler {
     }
   }
 
-  private finish(entry: QueueEntry, hold: Hold, isSample: boolean): void {
+  private finish(entry: QueueEntry, hold: Hold, sample: RunOutcome | undefined): void {
     this.begun--;
     hold.release();
-    if (isSample) this.slots.drainRate.record(this.environment.clock.now() - entry.startedAt);
+    const now = this.environment.clock.now();
+    if (sample) this.slots.measure(entry, sample, now);
+    if (entry.call.signal.aborted && entry.hasMostlyWaited(now))
+      entry.pool.room?.noteGiveUp(entry, now);
     this.stepOut(entry);
     this.leave(entry);
   }
@@ -316,7 +319,7 @@ export class Scheduler {
     entry.inOrder =
       unattended ||
       job !== undefined ||
-      pool.limit === 1 ||
+      (pool.limit === 1 && !this.slots.adaptive) ||
       placement.priority === 'critical' ||
       this.settings.shared ||
       this.settings.maxWaitMs === undefined;

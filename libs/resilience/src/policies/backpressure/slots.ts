@@ -45,10 +45,14 @@ export class Slots {
     return lender;
   }
 
-  /** Lets an adaptive limit learn from a run that has been answered. */
-  measure({ pool, startedAt, inFlight }: QueueEntry, outcome: RunOutcome, now: number): void {
-    if (!this.adaptive || outcome === 'cancelled') return;
-    this.adaptive.record(outcome, now - startedAt, inFlight);
+  /** Learns from a run whose work has really ended. */
+  measure(entry: QueueEntry, outcome: RunOutcome, now: number): void {
+    const { call, pool, startedAt, inFlight } = entry;
+    const runMs = now - startedAt;
+    this.drainRate.record(runMs);
+    if (!this.adaptive) return;
+    const isLate = outcome === 'timedOut' || (call.signal.aborted && !entry.hasMostlyWaited(now));
+    this.adaptive.record(isLate ? 'late' : outcome, runMs, inFlight);
     pool.limit = this.adaptive.limit;
   }
 }

@@ -1,9 +1,11 @@
-import { expect, it } from '@jest/globals';
+import { describe, expect, it } from '@jest/globals';
 import {
   percentile,
   seededRandom,
   simulatedQueue,
 } from '../../../../../../test/support/simulation.js';
+import { Call } from '../../../core/calls/call.js';
+import { unlessAborted } from '../../../core/calls/signals.js';
 
 const RUN_MS = 20;
 
@@ -88,4 +90,93 @@ it('cuts the limit on timeouts, and recovers', async () => {
   dependency.runMs = RUN_MS;
   await observe(5000);
   expect((await observe(2000)).use).toBeGreaterThan(0.85);
+});
+
+const CONNECTIONS = 6;
+const QUERY_MS = 50;
+const PATIENCE_MS = 1000;
+
+/** Callers arrive at random and hang up after a second. The database cannot cancel a query. */
+function shop(options: object, { stopsWaiting = false, hangingShare = 0 } = {}) {
+  let seed = 1;
+  const random = seededRandom(seed);
+  const database = { queryMs: QUERY_MS, freeAt: Array<number>(CONNECTIONS).fill(0) };
+  const rig = simulatedQueue({ concurrency: 'adaptive', ...options }, (call) => {
+    const { freeAt, queryMs } = database;
+    const now = rig.clock.now();
+    freeAt.sort((a, b) => a - b);
+    freeAt[0] = Math.max(freeAt[0], now) + queryMs * (0.8 + 0.4 * random());
+    const query = rig.pause(random() < hangingShare ? 60_000 : freeAt[0] - now);
+    return stopsWaiting ? unlessAborted(query, call.observe()) : query;
+  });
+
+  /** Gives the share of the possible that was served in time. */
+  async function offer(perSecond: number, seconds: number): Promise<number> {
+    let served = 0;
+    const arrive = () => {
+      const call = new Call({}, []);
+      const hangUp = rig.clock.setTimer(() => call.controller.abort(), PATIENCE_MS);
+      void rig
+        .invoke(call)
+        .then(() => (served += call.signal.aborted ? 0 : 1), Boolean)
+        .finally(() => hangUp.cancel());
+    };
+    rig.offer(perSecond, 1000 * seconds, arrive, seed++);
+    await rig.clock.advance(1000 * seconds);
+    return served / seconds / Math.min(perSecond, (1000 * CONNECTIONS) / database.queryMs);
+  }
+  return { database, offer, limit: () => rig.queue.lastKnownStats().concurrency };
+}
+
+describe.each([
+  ['callers hang up', {}],
+  ['a timeout cuts calls', { timeout: 800 }],
+])('when %s', (_, options) => {
+  describe.each([
+    ['goes on', false],
+    ['stops waiting', true],
+  ])('and the work %s', (_, stopsWaiting) => {
+    it('comes down from 16 to what a slow database can do in time', async () => {
+      const { database, offer, limit } = shop(options, { stopsWaiting });
+      for (let n = 0; n < 50 && limit() < 16; n++) await offer(200, 0.1);
+      expect(limit()).toBe(16);
+      database.queryMs = 10 * QUERY_MS;
+      await offer(30, 40);
+      expect(await offer(30, 30)).toBeGreaterThan(0.7);
+      expect(limit()).toBeLessThanOrEqual(10);
+    });
+
+    it('rises from 1 once the database is well again', async () => {
+      const { database, offer, limit } = shop(options, { stopsWaiting });
+      database.queryMs = 30 * QUERY_MS;
+      await offer(10, 40);
+      expect(limit()).toBe(1);
+      database.queryMs = QUERY_MS;
+      await offer(60, 8);
+      expect(await offer(60, 5)).toBeGreaterThan(0.9);
+    });
+  });
+});
+
+it('rises from 1 though its waiters, served strictly in order, have no time left', async () => {
+  const { database, offer, limit } = shop({ maxWait: false, timeout: 800 }, { stopsWaiting: true });
+  database.queryMs = 30 * QUERY_MS;
+  await offer(1, 60);
+  expect(limit()).toBe(1);
+  database.queryMs = QUERY_MS;
+  await offer(60, 10);
+  expect(await offer(60, 5)).toBeGreaterThan(0.9);
+});
+
+it('stays up when a fifth of the calls time out whatever the load', async () => {
+  const { offer } = shop({ timeout: 200 }, { stopsWaiting: true, hangingShare: 0.2 });
+  await offer(60, 5);
+  expect(await offer(60, 20)).toBeGreaterThan(0.72);
+});
+
+it('serves the newest first at a fixed limit too, once callers keep hanging up in line', async () => {
+  const { database, offer } = shop({ concurrency: CONNECTIONS });
+  database.queryMs = 10 * QUERY_MS;
+  await offer(30, 3);
+  expect(await offer(30, 10)).toBeGreaterThan(0.85);
 });

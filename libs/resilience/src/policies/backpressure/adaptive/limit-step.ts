@@ -18,16 +18,22 @@ export interface Move {
   readonly streak: number;
 }
 
-/** The limit to try next, given the throughput at this one and the move that led here. */
-export function nextMove(
+/** With no move to judge, it tries a higher limit, unless that has proved too high. */
+export function firstMove(
   limit: number,
   throughput: number,
-  last: Move | undefined,
+  tooHigh: number,
   searching: boolean,
 ): Move {
-  const move = (to: number, streak = 0): Move => ({ from: limit, to, throughput, streak });
-  if (!last) return move(stepFrom(limit, true, searching ? SEARCH_STEP : STEP));
+  const step = searching ? SEARCH_STEP : STEP;
+  const higher = stepFrom(limit, true, step);
+  const to = higher < tooHigh ? higher : stepFrom(limit, false, step);
+  return { from: limit, to, throughput, streak: 0 };
+}
 
+/** The limit to try next, given the throughput at this one and the move that led here. */
+export function nextMove(limit: number, throughput: number, last: Move, searching: boolean): Move {
+  const move = (to: number, streak = 0): Move => ({ from: limit, to, throughput, streak });
   const gain = Math.log(throughput / last.throughput) / Math.log(limit / last.from);
   const up = gain > WORTHWHILE_GAIN;
   if (up !== limit > last.from) return move(last.from);
@@ -36,7 +42,7 @@ export function nextMove(
   return move(stepFrom(limit, up, searching ? SEARCH_STEP : step), streak);
 }
 
-/** The move after a collapse in throughput. */
+/** The move after a collapse in throughput. The next measurement judges it, like any other. */
 export function retreat(limit: number, throughput: number): Move {
   return { from: limit, to: Math.ceil(limit / SEARCH_STEP), throughput, streak: 0 };
 }

@@ -1,11 +1,22 @@
+import { SEARCH_STEP } from './limit-step.js';
+
 const FEWEST_SAMPLES = 12;
 const MOST_SAMPLES = 400;
+/** A long step is easy to judge, and old slow runs must not keep a recovery waiting. */
+const MOST_SAMPLES_IN_A_SEARCH = 40;
 /** The standard error wanted of the throughput, as a share of the step that it must judge. */
 const PRECISION = 0.2;
 /** Throughput under this share of the measurement before means that the dependency itself has changed. */
 const COLLAPSE = 0.4;
-const FEWEST_TIMEOUTS = 3;
-const TOLERATED_TIMEOUT_SHARE = 0.1;
+/** So many late runs in a row are no accident, even where some always are. */
+const LATE_IN_A_ROW = 8;
+const CANCELLED_IN_A_ROW = 50;
+
+/**
+ * A run is `late` if it timed out or outlasted its caller's patience. It is `cancelled` if it was
+ * cut short by a caller who had spent that patience in the queue, which says nothing of the work.
+ */
+export type Ending = 'completed' | 'failed' | 'late' | 'cancelled';
 
 export interface Measured {
   /** Successes a millisecond. */
@@ -18,7 +29,8 @@ export interface Measured {
 export class Measurement {
   private runs = 0;
   private successes = 0;
-  private timeouts = 0;
+  private lateInARow = 0;
+  private cancelledInARow = 0;
   private sumMs = 0;
   private sumOfSquares = 0;
   private sumInFlight = 0;
@@ -33,24 +45,30 @@ export class Measurement {
     private readonly patience = 1,
   ) {}
 
-  record(outcome: 'completed' | 'failed' | 'timedOut', runMs: number, inFlight: number): void {
-    if (this.toSkip-- > 0) return;
+  record(ending: Ending, runMs: number, inFlight: number): void {
+    this.cancelledInARow = ending === 'cancelled' ? this.cancelledInARow + 1 : 0;
+    if (ending === 'cancelled' || this.toSkip-- > 0) return;
     this.runs++;
-    if (outcome === 'completed') this.successes++;
-    if (outcome === 'timedOut') this.timeouts++;
+    if (ending === 'completed') this.successes++;
+    this.lateInARow = ending === 'late' ? this.lateInARow + 1 : 0;
     this.sumMs += runMs;
     this.sumOfSquares += runMs * runMs;
     this.sumInFlight += inFlight;
   }
 
-  get isTimingOut(): boolean {
-    return this.timeouts >= Math.max(FEWEST_TIMEOUTS, TOLERATED_TIMEOUT_SHARE * this.runs);
+  get isAllLate(): boolean {
+    return this.lateInARow >= LATE_IN_A_ROW;
   }
 
-  hasCollapsedSince(before: { from: number; throughput: number }): boolean {
+  /** Every caller waits so long that no run ends, and only a higher limit could show anything. */
+  get isStarved(): boolean {
+    return this.cancelledInARow >= CANCELLED_IN_A_ROW;
+  }
+
+  hasCollapsedSince(before: Measured): boolean {
     if (this.runs < Math.max(2 * FEWEST_SAMPLES, this.limit)) return false;
     const { throughput, inFlight } = this.result();
-    return throughput < COLLAPSE * before.throughput * Math.min(1, inFlight / before.from);
+    return throughput < COLLAPSE * before.throughput * Math.min(1, inFlight / before.inFlight);
   }
 
   get isDone(): boolean {
@@ -59,7 +77,8 @@ export class Measurement {
     if (successes < fewest || sumMs === 0) return false;
     // The relative variance of the mean run time, plus that of the share of successes.
     const variance = this.sumOfSquares / sumMs ** 2 - 1 / runs + (1 / successes - 1 / runs);
-    return successes >= MOST_SAMPLES || variance <= (PRECISION * Math.log(this.step)) ** 2;
+    const most = this.step < SEARCH_STEP ? MOST_SAMPLES : MOST_SAMPLES_IN_A_SEARCH;
+    return successes >= most || variance <= (PRECISION * Math.log(this.step)) ** 2;
   }
 
   /** By Little's law, which unlike a count over time is not thrown by calls that end in batches. */

@@ -4,16 +4,21 @@ const SHORTEST_CHECK_INTERVAL_MS = 100;
 /** The backlog no longer stands after this many intervals with no new record. */
 const CALM_INTERVALS = 3;
 const STANDS_AFTER_OVERDUE_MS = 1000;
+/** So many callers giving up on one line are no whim of theirs. */
+const GIVE_UPS_TO_STAND = 8;
 
 /**
  * Tells a standing backlog from a burst. Long waits cannot, because a large burst has them too, as
  * does a fixed number of callers who each await their answer. Only overload keeps on growing.
  */
 export class BacklogWatch {
+  /** How long the last caller who gave up on this line had waited. */
+  patienceMs = Infinity;
   /** Calls that came but did not start since the line was last empty, refused ones included. */
   private unserved = 0;
   private record = 0;
   private records = 0;
+  private giveUps = 0;
   private nextCheckAt = 0;
   private standingUntil = -Infinity;
 
@@ -30,8 +35,15 @@ export class BacklogWatch {
     this.standingUntil = Math.max(this.standingUntil, now + STANDS_AFTER_OVERDUE_MS);
   }
 
+  /** A line that callers keep leaving does not grow, though it is too long for them. */
+  gaveUp(waitedMs: number, now: number): void {
+    this.patienceMs = waitedMs;
+    if (++this.giveUps >= GIVE_UPS_TO_STAND) this.overdue(now);
+  }
+
   emptied(): void {
-    this.unserved = this.record = this.records = 0;
+    this.unserved = this.record = this.records = this.giveUps = 0;
+    this.patienceMs = Infinity;
   }
 
   /** Asked each time a slot comes free, so a stalled queue does not count as a growing one. */

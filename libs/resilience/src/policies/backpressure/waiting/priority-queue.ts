@@ -4,6 +4,7 @@ import { BacklogWatch } from './backlog-watch.js';
 import { SizeRanking } from './size-ranking.js';
 
 const STALE_AFTER_RUNS = 2;
+const STALE_SHARE_OF_PATIENCE = 0.1;
 const SHORTEST_STALE_AFTER_MS = 20;
 /** A turn that takes this many times the stale age to come round means too many tenants. */
 const LONGEST_TURN = 5;
@@ -87,7 +88,10 @@ export class PriorityQueue<W extends Waiter<W>> {
     let line = turns.first;
     if (!line) return undefined;
     const staleAfterMs = this.backlog.isStanding(now, meanRunMs)
-      ? Math.max(SHORTEST_STALE_AFTER_MS, STALE_AFTER_RUNS * meanRunMs)
+      ? Math.max(
+          SHORTEST_STALE_AFTER_MS,
+          Math.min(STALE_AFTER_RUNS * meanRunMs, STALE_SHARE_OF_PATIENCE * this.backlog.patienceMs),
+        )
       : Infinity;
     this.backlog.served();
     const isCrowded = now - line.waitingSince > LONGEST_TURN * staleAfterMs && line.inOrder === 0;

@@ -25,6 +25,10 @@ export class WaitingRoom<W extends Waiter<W>> {
     this.queueOf(placement).backlog.overdue(now);
   }
 
+  noteGiveUp({ placement, arrivedAt }: W, now: number): void {
+    this.queueOf(placement).backlog.gaveUp(now - arrivedAt, now);
+  }
+
   add(waiter: W, now: number, inFront: boolean): void {
     this.queueOf(waiter.placement).add(waiter, now, inFront);
     this.size++;
