@@ -11,6 +11,9 @@ import type { UpstreamOptions } from '../upstreams/upstream.options.js';
 import type { RedisTarget } from '../redis/redis-target.js';
 import type { RetryOptions } from '../policies/retry/retry.options.js';
 
+// eslint-disable-next-line @typescript-eslint/no-explicit-any -- the user's function names its own parameter types
+type CallerTest = (request: any, context: ExecutionContext) => boolean;
+
 type Named<Options> = Record<string, Omit<Options, 'name'>>;
 
 export interface ResilienceOptions extends HttpOptions {
@@ -38,9 +41,7 @@ export interface ResilienceOptions extends HttpOptions {
    * Whose word on a request's time left and priority is believed: addresses and ranges, or a
    * function of the request or of a message and its context. Default: nobody's.
    */
-  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the user's function names its own parameter types
-  trustCallers?:
-    string | readonly string[] | false | ((request: any, context: ExecutionContext) => boolean);
+  trustCallers?: string | readonly string[] | false | CallerTest;
   /** Carries the app's request context, such as that of nestjs-cls, into durable jobs. Default: none. */
   jobContext?: JobContext;
   /** The most keys that a rate limit holds in memory. Default: 1,000,000. */

@@ -64,7 +64,7 @@ function handleIn(call: Call, plan: HandlerPlan, next: CallHandler): Observable<
   call.markRun();
   let result: unknown;
   return handling.pipe(
-    tap((value) => (result = value)),
+    tap((value: unknown) => (result = value)),
     finalize(() => {
       const streaming = call.request?.streaming(result);
       if (streaming) void streaming.finally(context.end);

@@ -8,7 +8,7 @@ import { release } from '../../core/failures/release.js';
 import { Latencies } from '../../core/latencies.js';
 import { duration, optionsObject, type Duration } from '../../core/option-schemas.js';
 import type { Policy, PolicyIdentity } from '../../core/policy.js';
-import { deferred } from '../../core/promises.js';
+import { deferred, ignore } from '../../core/promises.js';
 import { RetryBudget } from '../../core/retry-budget.js';
 
 /** When a second copy of a slow call is sent. */
@@ -76,11 +76,10 @@ export class HedgePolicy implements Policy<HedgeSettings, HedgeStats> {
 
     sendCopy();
     const [first] = copies.keys();
-    const isSlow = deferred<undefined>();
+    const isSlow = deferred();
     const { delayMs } = this;
-    const timer =
-      delayMs < Infinity ? clock.setTimer(() => isSlow.resolve(undefined), delayMs) : undefined;
-    let ending = await Promise.race([...copies.values(), isSlow.promise]);
+    const timer = delayMs < Infinity ? clock.setTimer(isSlow.resolve, delayMs) : undefined;
+    let ending = await Promise.race([...copies.values(), isSlow.promise.then(ignore)]);
     timer?.cancel();
     if (!ending && this.mayHedge(call)) sendCopy();
     ending ??= await Promise.race(copies.values());
