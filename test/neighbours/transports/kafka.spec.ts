@@ -3,7 +3,7 @@ import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { Controller, Injectable } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { EventPattern, MessagePattern, Payload, Transport } from '@nestjs/microservices';
-import kafkajs, { type Consumer, type Producer } from 'kafkajs';
+import kafkajs, { type Consumer, type KafkaConfig, type Producer } from 'kafkajs';
 import {
   CircuitBreaker,
   CircuitRegistry,
@@ -24,13 +24,18 @@ const none: MethodDecorator = () => {};
 const breaker = () => CircuitBreaker({ name: 'mail', resetTimeout: '1s' });
 
 let server: Awaited<ReturnType<typeof startKafka>>;
-let client: { brokers: string[]; logLevel: number };
+let client: KafkaConfig;
 let producer: Producer;
 const closers: (() => Promise<unknown>)[] = [];
 
 beforeAll(async () => {
   server = await startKafka();
-  client = { brokers: [server.broker], logLevel: kafkajs.logLevel.NOTHING };
+  // When many connect at once, the broker can take longer than the default of one second.
+  client = {
+    brokers: [server.broker],
+    connectionTimeout: 20_000,
+    logLevel: kafkajs.logLevel.NOTHING,
+  };
   producer = new kafkajs.Kafka(client).producer();
   await producer.connect();
 });
