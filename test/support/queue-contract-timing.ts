@@ -249,7 +249,7 @@ export function describeJobTiming(boot: BootQueue): void {
     const sent = [await flood('a'), await flood('b'), await flood('banned')];
     const refused = sent.map((ids) => ids.filter((id) => id === 'queue_full').length);
     expect(refused).toEqual([2, 1, 5]);
-    await untilStats({ running: 3, depth: 4, maxDepth: 2 });
+    await untilStats({ running: 3, depth: 4, maxDepth: 2, keys: 2 });
     await queue.cancel(sent[0][1] as string);
     gates.finish('a1');
     await gates.untilStarted('a3');

@@ -5,13 +5,15 @@ import {
   CircuitBreaker,
   CircuitRegistry,
   QueueRegistry,
+  RateLimit,
+  RateLimiter,
   Retry,
   type BackpressureOptions,
   type ResilienceOptions,
 } from 'nestjs-breakwater';
 import { bootApp } from './app.js';
 import { untilJob } from './durable-rig.js';
-import { eventually } from './wait.js';
+import { deferred, eventually, sleep } from './wait.js';
 
 const tenantOf = (task) => task.tenant;
 const some = <T>(count: number, make: (n: number) => Promise<T>) =>
@@ -61,6 +63,57 @@ export function describeJobWaits(durable: boolean, resilience?: () => Resilience
   }
 
   describe('a job that must wait', () => {
+    const daily = { name: 'quota', limit: 100, window: '1d', key: tenantOf };
+
+    it('goes back to storage for a spent quota, if its method has not begun', async () => {
+      const own = [RateLimit({ ...daily, wait: '1s' })];
+      const { get, send, queue, begun, untilDone, untilStats } = await boot({}, { own });
+      await get(RateLimiter).consume('quota', 'spent', 100);
+      const [first] = await some(8, () => send('spent'));
+      await untilDone(await send('healthy'));
+      await untilStats({ running: 0, depth: 8, delayed: 8, stalledMs: 0, failed: 0, cancelled: 0 });
+      const view = await queue.job(first.jobId);
+      expect(view).toMatchObject({ state: 'waiting', attempts: 0 });
+      expect(view.nextRunAt).toBeGreaterThan(Date.now() + 60_000);
+      expect(begun).toEqual(['healthy']);
+    });
+
+    it("lends its slot inside its method, and a tenant's backlog holds up nobody", async () => {
+      const inner = [RateLimit(daily)];
+      const { get, send, begun, untilDone } = await boot({ fairBy: tenantOf }, { inner });
+      await get(RateLimiter).consume('quota', 'spent', 100);
+      await some(100, () => send('spent'));
+      await eventually(() => expect(begun.length).toBeGreaterThanOrEqual(2));
+      for (const job of await some(20, () => send('healthy'))) await untilDone(job);
+      expect(begun.filter((tenant) => tenant === 'spent').length).toBeLessThanOrEqual(4);
+    });
+
+    it('takes a slot again before it goes on, and its method runs once', async () => {
+      const gate = deferred();
+      const steps = [];
+      const inner = [RateLimit({ ...daily, limit: 1, window: 1500 })];
+      const work = ({ tenant }) => steps.push(tenant) && tenant === 'long' && gate.promise;
+      const app = await boot({ concurrency: 1 }, { inner }, work);
+      await app.get(RateLimiter).consume('quota', 'spent');
+      const [waiter, , last] = [
+        await app.send('spent'),
+        await app.send('long'),
+        await app.send('last'),
+      ];
+      await eventually(() => expect(steps).toEqual(['long']));
+      await eventually(async () =>
+        expect((await app.get(RateLimiter).peek('quota', 'long')).remaining).toBe(1),
+      );
+      await sleep(300);
+      expect(steps).toEqual(['long']);
+      gate.resolve();
+      for (const job of [waiter, last]) await app.untilDone(job);
+      expect([app.begun, steps]).toEqual([
+        ['spent', 'long', 'last'],
+        ['long', 'spent', 'last'],
+      ]);
+    });
+
     it('holds no slot through a long pause of @Retry', async () => {
       const own = [Retry({ backoff: { min: '1m', max: '2m' } })];
       const work = ({ tenant }) => tenant === 'dead' && Promise.reject(new Error('down'));

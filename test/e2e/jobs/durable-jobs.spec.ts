@@ -8,6 +8,7 @@ import {
   HttpException,
   Injectable,
   NotFoundException,
+  Param,
   Post,
   Req,
   Scope,
@@ -24,6 +25,7 @@ import {
   CircuitBreaker,
   CircuitOpenError,
   CircuitRegistry,
+  currentSignal,
   QueueRegistry,
   RateLimitedError,
 } from 'nestjs-breakwater';
@@ -300,6 +302,43 @@ it.each(ADAPTERS)('answers with the result, the status or 202 on %s', async (ada
     body: { error: 'queue_full' },
   });
 });
+
+it.each(ADAPTERS)(
+  'finishes a write that has begun when its client leaves, on %s',
+  async (adapter) => {
+    const gate = deferred();
+    const steps = [];
+
+    @Controller()
+    class Orders {
+      @Post(':id')
+      @Backpressure({ name: 'jobs', durable: true, concurrency: 1 })
+      async place(@Param('id') id: string) {
+        steps.push(`${id} charged`);
+        await gate.promise;
+        steps.push(`${id} ${currentSignal().aborted ? 'cut' : 'shipped'}`);
+      }
+    }
+    const { request, get } = await bootApp({
+      adapter,
+      resilience: rig.resilience,
+      controllers: [Orders],
+    });
+    const untilStats = (stats: Record<string, unknown>) =>
+      eventually(async () =>
+        expect(await get(QueueRegistry).get('jobs').stats()).toMatchObject(stats),
+      );
+    const client = new AbortController();
+    for (const [depth, id] of ['a', 'b'].entries()) {
+      request('POST', `/${id}`, { signal: client.signal }).catch(String);
+      await untilStats({ running: 1, depth });
+    }
+    client.abort();
+    await untilStats({ depth: 0, cancelled: 1 }).finally(gate.resolve);
+    await untilStats({ completed: 1 });
+    expect(steps).toEqual(['a charged', 'a shipped']);
+  },
+);
 
 describe('boot errors', () => {
   const durable = { name: 'jobs', durable: true };

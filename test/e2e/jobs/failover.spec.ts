@@ -40,7 +40,7 @@ async function survivesFailover(
   gate.resolve();
   for (const [result, { jobId }] of jobs.entries()) {
     await eventually(
-      async () => expect(await queue.job(jobId)).toEqual({ state: 'completed', result }),
+      async () => expect(await queue.job(jobId)).toMatchObject({ state: 'completed', result }),
       40_000,
     );
   }

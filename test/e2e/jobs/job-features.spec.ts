@@ -50,21 +50,31 @@ describe('a refusal inside a job', () => {
 });
 
 describe('a call nested in its own queue', () => {
-  it('borrows the slot, one call at a time', async () => {
-    let running = 0;
-    let mostRunning = 0;
-    const { call } = await rig.boot({ concurrency: 2, maxDepth: 0 }, async (depth) => {
-      if (depth > 0) return (await Promise.all([call(depth - 1), call(depth - 1)])).flat();
-      mostRunning = Math.max(mostRunning, ++running);
-      await sleep(30);
-      running--;
-      return ['leaf'];
-    });
-    expect((await Promise.all([call(2), call(2)])).flat()).toHaveLength(8);
-    expect(mostRunning).toBe(2);
+  it('takes a free slot, and is refused in time when it recurses past every slot', async () => {
+    const { call } = await rig.boot({ concurrency: 2, maxWait: 500 }, (depth) =>
+      depth > 0 ? call(depth - 1) : 'leaf',
+    );
+    expect([await call(1), await outcomeOf(call(2)), await call(1)]).toEqual([
+      'leaf',
+      'queue_timeout',
+      'leaf',
+    ]);
   });
 
-  it('finishes when it comes by way of another durable queue', async () => {
+  it('keeps to the limit when each starts the next', async () => {
+    let [running, mostRunning] = [0, 0];
+    const { call, queue } = await rig.boot({ concurrency: 2 }, async (page) => {
+      mostRunning = Math.max(mostRunning, ++running);
+      if (page < 40) void call(page + 1);
+      await sleep(15);
+      running--;
+    });
+    await queue.enqueue(1);
+    await eventually(async () => expect((await queue.stats()).completed).toBe(40));
+    expect(mostRunning).toBeLessThanOrEqual(2);
+  });
+
+  it('waits no longer by way of another durable queue, inside a job', async () => {
     @Injectable()
     class Pair {
       @Backpressure({ name: 'first', durable: true, concurrency: 1 })
@@ -78,7 +88,9 @@ describe('a call nested in its own queue', () => {
       }
     }
     const { get } = await bootApp({ resilience: rig.resilience, providers: [Pair] });
-    expect(await get(Pair).first(true)).toBe('inner');
+    const queue = get(QueueRegistry).get('first');
+    const job = await queue.enqueue(true);
+    await untilJob(queue, job, { state: 'failed', error: { code: 'queue_timeout' } });
   });
 
   it('is refused at once when it is a follow-up job that does not fit', async () => {

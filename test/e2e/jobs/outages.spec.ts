@@ -114,6 +114,23 @@ it('names the job when the reply to its add is lost, and adds it once', async ()
   await proxy.stop();
 });
 
+it('has a job wait for Redis to take its follow-up, and runs each once', async () => {
+  const gate = deferred();
+  const ran = [];
+  const { queue } = await boot({}, async (input) => {
+    ran.push(input);
+    if (input === 'first') await gate.promise.then(() => queue.enqueue('follow-up'));
+  });
+  const job = await queue.enqueue('first');
+  await eventually(() => expect(ran).toEqual(['first']));
+  await server.kill();
+  gate.resolve();
+  await sleep(300);
+  await server.launch();
+  await untilJob(queue, job, { state: 'completed' });
+  await eventually(() => expect(ran).toEqual(['first', 'follow-up']));
+});
+
 it('replaces connections that went silent', async () => {
   const proxy = await TcpProxy.start(server.port);
   const { call, close } = await bootJobs({ redis: proxy.url, prefix: 'shop' });

@@ -3,7 +3,6 @@ import { ResilienceConfigError } from '../core/config-error.js';
 import { digest } from '../core/digest.js';
 import { OverloadedError } from '../core/errors.js';
 import { parseOptions, wholeNumber, type Numeric } from '../core/option-schemas.js';
-import { BatchSender } from '../jobs/bullmq/batch-sender.js';
 import {
   baseClassOf,
   BULLMQ_READS,
@@ -13,6 +12,7 @@ import {
   readScripts,
   type AddCall,
 } from '../jobs/bullmq/bullmq-internals.js';
+import { jobBatcher, weightOf } from '../jobs/bullmq/job-batcher.js';
 
 const PLACE = 'limitDepth';
 const NUMBER_BYTES = 4;
@@ -137,7 +137,7 @@ async function boundedTwinOf(
   const command = `breakwaterAdd:${digest(lua)}`;
   client.defineCommand(command, { numberOfKeys: 1, lua });
 
-  const batches = new BatchSender<Group>(async (groups) => {
+  const batches = jobBatcher<Group>(async (groups) => {
     try {
       const args = [queue.toKey(''), maxDepth, encode(groups)];
       const replies = (await client.runCommand(command, args)) as (unknown[] | 0)[];
@@ -153,7 +153,7 @@ async function boundedTwinOf(
   return divertAdds(queue, client, (calls) => {
     const size = calls.reduce((sum, [, , data]) => sum + data.length, 0);
     return new Promise((resolve, reject) => {
-      batches.add({ calls, resolve, reject }, size);
+      batches.add({ calls, resolve, reject }, weightOf(size));
     });
   });
 }

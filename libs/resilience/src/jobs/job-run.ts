@@ -9,7 +9,6 @@ import type { PolicyIdentity } from '../core/policy.js';
 import type { TraceHeaders } from '../core/tracer.js';
 import type { QueueSettings } from '../policies/backpressure/backpressure.settings.js';
 import { QueueEntry } from '../policies/backpressure/queue-entry.js';
-import { JobSlot } from './bullmq/job-slot.js';
 import { hideExcluded } from './class-transformer.js';
 import { Lender, LONG_WAIT_MS, type JobWaits, type LendableSlot } from './job-waits.js';
 import type { QueuedMethod } from './queue.js';
@@ -173,7 +172,7 @@ export class JobRun implements CallJob {
   /** The job that got this one's slot might wait for that other slot, and neither would go on. */
   private hasAnotherSlot(call: Call): boolean {
     for (let link = call.holds; link && link !== this.ownHolds; link = link.outer) {
-      if (link.holder instanceof QueueEntry || link.holder instanceof JobSlot) return true;
+      if (link.holder instanceof QueueEntry) return true;
     }
     return false;
   }

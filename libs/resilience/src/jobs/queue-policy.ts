@@ -1,4 +1,5 @@
 import { Call, type Next } from '../core/calls/call.js';
+import { currentContext } from '../core/calls/context.js';
 import { Timeout } from '../core/calls/timeout.js';
 import { ResilienceConfigError } from '../core/config-error.js';
 import { digest } from '../core/digest.js';
@@ -108,7 +109,11 @@ export class QueuePolicy {
     const { method, accept } = member;
     const self = method.singleton();
     if (!self) throw this.misuse(`cannot enqueue: the class of ${method.name} is not a singleton`);
-    return accept(new Call(self, args));
+    const call = new Call(self, args);
+    const outer = currentContext()?.call;
+    if (outer) call.inherit(outer);
+    call.priority = method.priority ?? call.priority;
+    return accept(call);
   }
 
   async job(id: string, askedBy: unknown): Promise<JobView | undefined> {

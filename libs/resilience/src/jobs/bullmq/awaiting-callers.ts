@@ -8,11 +8,13 @@ import {
   StoreUnavailableError,
   type ResilienceError,
 } from '../../core/errors.js';
+import type { ProtectedMethod } from '../../core/policy.js';
 import { deferred, ignore, type Deferred } from '../../core/promises.js';
+import { RECURSION_WAIT_MS } from '../../policies/backpressure/scheduler.js';
 import { newJobId } from '../job.js';
-import { BatchSender } from './batch-sender.js';
 import type { QueueContext } from './bullmq-backend.js';
 import { resultFrom } from './envelope.js';
+import { jobBatcher } from './job-batcher.js';
 import type { JobResult, JobStatus, Withdrawal } from './job-store.js';
 import { errorFrom } from './stored-error.js';
 
@@ -31,7 +33,7 @@ interface Caller {
   stored: boolean;
   /** What keeps the job from ending, and since when. */
   trouble?: { readonly kind: Trouble; readonly since: number };
-  deadline?: Timer;
+  readonly timers: Timer[];
 }
 
 const IDS_AT_ONCE = 200;
@@ -43,7 +45,7 @@ const UNREACHABLE_FOR_MS = 3000;
 export class AwaitingCallers {
   readonly topic = `reply:${newJobId()}`;
   private readonly callers = new Map<string, Caller>();
-  private readonly withdrawals = new BatchSender<Withdrawal>(async (batch) => {
+  private readonly withdrawals = jobBatcher<Withdrawal>(async (batch) => {
     await this.context.store.withdraw(batch).catch(ignore);
   });
 
@@ -65,19 +67,36 @@ export class AwaitingCallers {
   }
 
   /** `added` settles as the job's add does. The result may arrive before it. */
-  await(id: string, added: Promise<unknown>, { signal, origin }: Call): Promise<unknown> {
+  await(
+    id: string,
+    added: Promise<unknown>,
+    call: Call,
+    method: ProtectedMethod,
+  ): Promise<unknown> {
+    const { signal, origin } = call;
+    const { settings, environment, identity } = this.context;
     const done = deferred<unknown>();
-    const { settings, environment } = this.context;
     const maxWaitMs = origin ? settings.jobMaxWaitMs : settings.maxWaitMs;
-    const caller: Caller = { id, done, signal, maxWaitMs, stored: false };
-    const withdraw = (reason: Withdrawal[1]) => (): void => {
-      if (this.callers.has(id)) this.withdrawals.add([id, reason]);
+    const caller: Caller = { id, done, signal, maxWaitMs, stored: false, timers: [] };
+    const expireAfter = (waitMs: number, isDue = (): boolean => true): void => {
+      const expire = (): void => {
+        if (isDue()) this.withdrawals.add([id, 'expired']);
+      };
+      caller.timers.push(environment.clock.setTimer(expire, waitMs));
     };
+    const isRecursive = (): boolean => call.holds?.find(identity, Object) !== undefined;
+    // A write that has begun goes on to its end, whatever becomes of its request.
+    const isWrite = method.access === 'write' && method.signalIndex === undefined;
     const onStored = (): void => {
       if (!this.callers.has(id)) return;
       caller.stored = true;
-      if (maxWaitMs) caller.deadline = environment.clock.setTimer(withdraw('expired'), maxWaitMs);
-      onAbort(signal, withdraw('cancelled'));
+      if (maxWaitMs) expireAfter(maxWaitMs);
+      if (isRecursive()) expireAfter(settings.maxWaitMs ?? RECURSION_WAIT_MS, isRecursive);
+      onAbort(signal, (reason) => {
+        if (!this.callers.has(id)) return;
+        this.withdrawals.add([id, isWrite ? 'left' : 'cancelled']);
+        if (isWrite) this.take(id)?.done.reject(reason);
+      });
     };
     this.callers.set(id, caller);
     added.then(onStored, (error: unknown) => this.take(id)?.done.reject(error));
@@ -101,8 +120,7 @@ export class AwaitingCallers {
   /** Looks the jobs up, so that no lost message, job, worker or Redis makes a wait endless. */
   async check(): Promise<void> {
     const callers = [...this.callers.values()].filter(({ stored }) => stored);
-    for (let start = 0; start < callers.length; start += IDS_AT_ONCE) {
-      const some = callers.slice(start, start + IDS_AT_ONCE);
+    for (const some of inParts(callers)) {
       const askedAt = performance.now();
       const statuses = await this.context.store.lookUp(some.map(({ id }) => id)).catch(ignore);
       some.forEach((caller, index) => {
@@ -115,8 +133,12 @@ export class AwaitingCallers {
   async close(): Promise<void> {
     const { identity, store } = this.context;
     const callers = [...this.callers.keys()].flatMap((id) => this.take(id) ?? []);
-    const left = callers.map(({ id }): Withdrawal => [id, 'left']);
-    const unstarted = new Set(left[0] && (await store.withdraw(left).catch(ignore)));
+    const withdrawn = await Promise.all(
+      inParts(callers).map((some) =>
+        store.withdraw(some.map(({ id }) => [id, 'left'])).catch(ignore),
+      ),
+    );
+    const unstarted = new Set(withdrawn.flat());
     for (const caller of callers) {
       const id = unstarted.has(caller.id) ? undefined : caller.id;
       this.refuse(caller, new OverloadedError('shutting_down', identity.publicName, undefined, id));
@@ -159,9 +181,15 @@ export class AwaitingCallers {
   private take(id: string): Caller | undefined {
     const caller = this.callers.get(id);
     this.callers.delete(id);
-    caller?.deadline?.cancel();
+    for (const timer of caller?.timers ?? []) timer.cancel();
     return caller;
   }
+}
+
+function inParts(callers: Caller[]): Caller[][] {
+  return Array.from({ length: Math.ceil(callers.length / IDS_AT_ONCE) }, (_, part) =>
+    callers.slice(part * IDS_AT_ONCE, (part + 1) * IDS_AT_ONCE),
+  );
 }
 
 function troubleOf(status: JobStatus | undefined): Trouble | undefined {

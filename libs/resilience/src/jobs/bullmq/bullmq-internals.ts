@@ -207,7 +207,9 @@ export async function readScripts(Class: QueueClass, place: string): Promise<Bul
   const queue = queueOn(inertClient(), recorder, [Class, 'run', { prefix: 'dry' }]);
   const dryRun = async (act: () => Promise<unknown>) => {
     sent = undefined as typeof sent;
-    await act();
+    await act().catch((error: unknown) => {
+      throw unknownLayout(place, (error as Error).message);
+    });
     const script = sent && defined.get(sent[0]);
     if (!sent || !script) throw unknownLayout(place);
     const args = sent[1].map(String);

@@ -6,7 +6,7 @@ import { StoreUnavailableError } from '../../core/errors.js';
 import type { PolicyIdentity, ProtectedMethod } from '../../core/policy.js';
 import { ignore } from '../../core/promises.js';
 import type { QueueSettings } from '../../policies/backpressure/backpressure.settings.js';
-import { outcomeOfError, QueueCounters } from '../../policies/backpressure/outcome.js';
+import { QueueCounters } from '../../policies/backpressure/outcome.js';
 import type { Placement, QueueStats } from '../../policies/backpressure/queue.js';
 import { RedisStores } from '../../redis/redis-stores.js';
 import { JobWaits } from '../job-waits.js';
@@ -16,7 +16,6 @@ import { AwaitingCallers } from './awaiting-callers.js';
 import { BullMqBackend, type QueueContext } from './bullmq-backend.js';
 import { resultFrom } from './envelope.js';
 import { JobRunner } from './job-runner.js';
-import { JobSlot } from './job-slot.js';
 import { JobStore, limitsOf, type JobStatus, type RetiredJob } from './job-store.js';
 import { JobWorker } from './job-worker.js';
 import { Producer } from './producer.js';
@@ -86,25 +85,12 @@ export class DurableQueue implements Queue {
     this.target = target;
   }
 
-  submit({ method, run }: QueuedMethod, call: Call, placement: Placement): Promise<unknown> {
-    const slot = call.holds?.find(this.context.identity, JobSlot);
-    if (slot) {
-      const result = slot.lend(run, call);
-      result.then(
-        () => {
-          this.counts.add('completed');
-        },
-        (error: unknown) => {
-          this.counts.add(outcomeOfError(call, error));
-        },
-      );
-      return result;
-    }
+  submit({ method }: QueuedMethod, call: Call, placement: Placement): Promise<unknown> {
     // A call may come before the application starts its queues.
     this.listen();
     const id = newJobId();
     const added = this.producer.add({ id, method, call, placement, replyTo: this.callers.topic });
-    const result = this.callers.await(id, added, call);
+    const result = this.callers.await(id, added, call, method);
     this.wake();
     return result;
   }
@@ -185,6 +171,7 @@ export class DurableQueue implements Queue {
       concurrency: settings.concurrency as number,
       maxDepth: settings.maxDepth,
       stale: !store.reachable,
+      ...(settings.key && { keys: store.keys }),
       ...store.figures,
       ...this.counts.snapshot(),
     };

@@ -5,16 +5,15 @@ import type { Call } from '../../core/calls/call.js';
 import { OverloadedError } from '../../core/errors.js';
 import { ignore } from '../../core/promises.js';
 import { DrainRate } from '../../policies/backpressure/drain-rate.js';
-import { outcomeOfError } from '../../policies/backpressure/outcome.js';
+import { abandonedWorkEnded, outcomeOfError } from '../../policies/backpressure/outcome.js';
 import type { QueueCounts } from '../../policies/backpressure/queue.js';
 import { fieldHider } from '../class-transformer.js';
 import { jobCancelledError, JobRun, newJobCall, type JobToRun } from '../job-run.js';
 import type { QueuedMethod } from '../queue.js';
 import type { AwaitingCallers } from './awaiting-callers.js';
-import { BatchSender } from './batch-sender.js';
 import type { QueueContext } from './bullmq-backend.js';
 import { FORMAT_VERSION, pack, toText, unpack, type Envelope, type Payload } from './envelope.js';
-import { JobSlot } from './job-slot.js';
+import { jobBatcher, weightOf } from './job-batcher.js';
 import type { WorkerEvent } from './job-store.js';
 import { Loans } from './loans.js';
 import { toFailedReason } from './stored-error.js';
@@ -51,7 +50,6 @@ const FAIL_AFTER = 3;
 const SUSPECTS_APART_MS = 250;
 /** Long enough for the report to put the job in its key's line before BullMQ offers it again. */
 const NO_KEY_SLOT_DELAY_MS = 100;
-const REPORT_WITHIN_MS = 5;
 /** Long enough for a rolling deploy to bring a worker that knows the format. */
 const NEWER_FORMAT_DELAY_MS = 5000;
 
@@ -75,9 +73,8 @@ export class JobRunner {
   readonly loans: Loans;
   private readonly runs = new Set<Run>();
   private readonly drainRate = new DrainRate();
-  private readonly events = new BatchSender<[WorkerEvent, unlessHeard?: () => void]>(
-    (events) => this.send(events),
-    REPORT_WITHIN_MS,
+  private readonly events = jobBatcher<[WorkerEvent, unlessHeard?: () => void]>(
+    this.send.bind(this),
   );
 
   constructor(
@@ -108,7 +105,7 @@ export class JobRunner {
       return { kind: 'put-back', delayMs: NO_KEY_SLOT_DELAY_MS };
     }
     if (stalledCounter > 0) await store.slot('forgo', id).catch(ignore);
-    this.reportSoon(['started', id, '']);
+    this.events.add([['started', id, '']]);
     const data = Object(job.data) as Payload;
     if (data.v > FORMAT_VERSION) return { kind: 'put-back', delayMs: NEWER_FORMAT_DELAY_MS };
     if (stalledCounter >= FAIL_AFTER || deferredFailure) {
@@ -135,8 +132,7 @@ export class JobRunner {
     if (step.kind === 'completed') {
       counts.add('completed');
       // A caller in this process need not wait for the message.
-      if (this.callers.has(id)) this.reportSoon(['completed', id, 'told']);
-      else this.events.add([['completed', id, '']]);
+      this.events.add([['completed', id, this.callers.has(id) ? 'told' : '']]);
       this.callers.settle(id, ['completed', step.text]);
     } else if (step.kind === 'failed') {
       const { count, error } = step;
@@ -165,11 +161,6 @@ export class JobRunner {
     this.runs.clear();
   }
 
-  /** What nobody waits for goes with the next report, unless deferred jobs wait for a place. */
-  private reportSoon(event: WorkerEvent): void {
-    this.events.add([event], 0, this.context.store.figures.deferred === 0);
-  }
-
   private cancel(id: string): void {
     for (const run of this.runs) {
       if (run.id !== id) continue;
@@ -191,10 +182,10 @@ export class JobRunner {
     const { identity, backend } = this.context;
     const { id, call } = run;
     const startedAt = performance.now();
-    const slots = [new JobSlot(identity, call)];
+    const holds = [call.hold(identity, run)];
     for (const name of Array.isArray(data.within) ? data.within : []) {
       const outer = backend.queues.get(name);
-      if (outer) slots.push(new JobSlot(outer.identity, call));
+      if (outer) holds.push(call.hold(outer.identity, run));
     }
     if (data.awaited && !data.patient) call.origin = undefined;
     const slot = this.loans.slotOf(id, call.signal);
@@ -204,7 +195,8 @@ export class JobRunner {
       (error: unknown) => this.stepAfter(error, job, data, jobRun),
     );
     if (this.runs.has(run) && call.abandoned) this.answerEarly(id, (run.step = step));
-    for (const held of slots) await held.release();
+    if (call.abandoned) await abandonedWorkEnded(call);
+    for (const hold of holds) hold.release();
     await slot.end();
     // A run that was kept from its method says nothing about how long the work takes.
     if (call.hasRun) this.drainRate.record(performance.now() - startedAt);
@@ -282,7 +274,7 @@ export class JobRunner {
   private answerEarly(id: string, step: NextStep): void {
     if (step.kind !== 'completed' && step.kind !== 'failed') return;
     const text = step.kind === 'completed' ? step.text : step.reason;
-    this.events.add([['answered', id, `${step.kind} ${text}`]], text.length);
+    this.events.add([['answered', id, `${step.kind} ${text}`]], weightOf(text.length));
   }
 
   private async send(batch: [WorkerEvent, unlessHeard?: () => void][]): Promise<void> {

@@ -67,7 +67,7 @@ export type Admission = typeof FULL | 1 | typeof NOT_FAILED | string;
 export type JobResult = [state: 'completed' | 'failed', text: string];
 /** A job that was ended while it waited, and whether a caller was told. */
 export type RetiredJob = [id: string, reason: 'dropped' | 'expired' | 'cancelled', heard: 0 | 1];
-/** Only `cancelled` reaches a job that has started. `left` is for one whose caller is closing. */
+/** Only `cancelled` reaches a job that has started. `left` is for one whose caller is going away. */
 export type Withdrawal = [id: string, reason: 'expired' | 'cancelled' | 'left'];
 /** The text is an early answer, or `told` when the worker has told a caller in its own process. */
 export type WorkerEvent = [
@@ -99,6 +99,7 @@ type Counts = [
   active: number,
   slotless: number,
   startable: number,
+  keys: number,
 ];
 
 type Reply<Details> = [
@@ -141,6 +142,8 @@ export class JobStore {
   active = 0;
   /** Jobs that are ready, and for which a slot is free. */
   startable = 0;
+  /** With `key`, how many keys have slots in use. */
+  keys = 0;
   /** When an empty queue next needs upkeep, by the connection's clock. */
   upkeepDueAt = 0;
   private limitsJson: string;
@@ -257,11 +260,12 @@ export class JobStore {
     const all = [this.limitsJson, ...args];
     const reply = await redis[way](scripts[script], [this.address.base], all, this.timeoutMs);
     const [counts, meanRunMs, dueInMs, retired, details] = reply as Reply<Details>;
-    const [depth, deferred, delayed, active, slotless, startable] = counts;
+    const [depth, deferred, delayed, active, slotless, startable, keys] = counts;
     const running = Math.max(active - slotless, 0);
     Object.assign(figures, { depth, deferred, delayed, running, meanRunMs: Number(meanRunMs) });
     this.active = active;
     this.startable = startable;
+    this.keys = keys;
     if (dueInMs >= 0) this.setAlarm(dueInMs);
     for (const job of retired) this.listener.retired(job);
     return details;

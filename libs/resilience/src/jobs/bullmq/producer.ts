@@ -9,9 +9,9 @@ import type { Placement } from '../../policies/backpressure/queue.js';
 import { RedisUnavailableError } from '../../redis/redis-unavailable.error.js';
 import { loadClassTransformer } from '../class-transformer.js';
 import type { JobTerms } from '../queue.js';
-import { BatchSender } from './batch-sender.js';
 import type { QueueContext } from './bullmq-backend.js';
 import { pack, packArguments, toText, type Payload } from './envelope.js';
+import { jobBatcher, weightOf } from './job-batcher.js';
 import { FULL, NOT_FAILED, RETRY, type JobTraits, type NewJob } from './job-store.js';
 
 export interface JobRequest {
@@ -35,12 +35,10 @@ interface Offer extends NewJob {
 
 const MOST_WAITING = 10_000;
 const OFFER_EVERY_MS = 100;
-/** No workers get through this many jobs in this time, so a job behind them loses nothing by it. */
-const [LONG_LINE, LINGER_MS] = [50, 2];
 
 /** Turns calls into jobs, or refuses them. */
 export class Producer {
-  private readonly batches = new BatchSender<Offer>(this.send.bind(this), LINGER_MS);
+  private readonly batches = jobBatcher<Offer>(this.send.bind(this));
   /** For each tenant whose jobs wait here for room, when the last of them has had its turn. */
   private readonly lines = new Map<string, Promise<unknown>>();
   private waiting = 0;
@@ -138,7 +136,7 @@ export class Producer {
         isAwaited,
         settle,
       };
-      this.batches.add(offer, payload.length, isAwaited && store.figures.depth >= LONG_LINE);
+      this.batches.add(offer, weightOf(payload.length));
     });
   }
 

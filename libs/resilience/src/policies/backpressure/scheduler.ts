@@ -30,7 +30,7 @@ const MOST_FEEDS = 4;
 /** How much of its time a request may wait for the first of several calls. */
 const FIRST_CALL_SHARE = 0.25;
 /** A recursive call may be waiting for its own caller, so that wait always has a limit. */
-const RECURSION_WAIT_MS = 10_000;
+export const RECURSION_WAIT_MS = 10_000;
 /** A closing app waits for delayed jobs only while the next is due this soon. */
 const WORTH_DRAINING_MS = 10_000;
 

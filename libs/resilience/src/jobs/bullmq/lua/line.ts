@@ -154,8 +154,6 @@ end
  * line until it has one of its key's slots.
  */
 const KEY_SLOTS = `
--- The keys that have slots in use, by when they were last checked.
-local BUSY_KEYS = OWN .. 'keys'
 local function slotsKey(key) return OWN .. 'slots:' .. key end
 
 local function hasFreeSlot(key, concurrency)

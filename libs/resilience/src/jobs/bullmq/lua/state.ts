@@ -13,6 +13,8 @@ local SHARED, WORKERS = OWN .. 'state', OWN .. 'workers'
 local PARKED, LATER, HELD = OWN .. 'parked', OWN .. 'later', OWN .. 'held'
 -- Active jobs that wait without a slot, and those whose wait is over and who need one again.
 local LENT, RETURNING = OWN .. 'lent', OWN .. 'returning'
+-- With \`key\`, the keys that have slots in use, by when they were last checked.
+local BUSY_KEYS = OWN .. 'keys'
 local NORMAL, LOWEST, MOST_AT_ONCE, PRESENT_MS = 3, 4, 1000, ${PRESENT_MS}
 
 local ranked, meanRunMs, lastStartAt = unpack(call('HMGET', SHARED, 'ranked', 'meanRunMs', 'startedAt'))
@@ -56,8 +58,9 @@ local function answer(details)
   local startable = paused and 0 or math.max(math.min(mostActive - active, countInLine() + due), 0)
   if mustWake or (mayHaveWork and startable > 0) then call('PUBLISH', OWN .. 'wake', startable) end
   local nextDueAt = scoreAt(LATER, 0)
+  local parked, keys = call('ZCARD', PARKED), call('ZCARD', BUSY_KEYS)
   return {
-    { countDepth(), call('ZCARD', PARKED), countDelayed() - due, active, countSlotless(), startable },
+    { countDepth(), parked, countDelayed() - due, active, countSlotless(), startable, keys },
     meanRunMs or '0',
     nextDueAt and math.max(nextDueAt - now, 0) or -1,
     retired,
