@@ -15,7 +15,7 @@ const endpointOf = ({ endpoint }: Delivery) => endpoint;
 export class WebhooksService {
   constructor(private readonly endpoints: Endpoints) {}
 
-  // The module makes this queue durable when it has Redis. Fifteen attempts last about five hours.
+  // The module makes this queue durable when it has Redis. Fifteen attempts last about four hours.
   @Backpressure({
     name: 'webhooks',
     respond: 'accepted',
