@@ -4,14 +4,18 @@ import { randomInt } from 'node:crypto';
 import { parseArgs } from 'node:util';
 import { FAULTS } from './faults.js';
 import { Random } from './random.js';
+import { strikeReleases } from './releases.js';
 import { RESTARTS } from './restarts.js';
 import { strikeSlots } from './slots.js';
+import { strikeTenants } from './tenants.js';
 import { strikeInTurn } from './trial.js';
 
 /** Faults that set up their own processes and Redis. Each gives whether its checks passed. */
 const STANDALONE: Record<string, (seed: string) => Promise<boolean[]>> = {
   ...RESTARTS,
   'shared-slots': strikeSlots,
+  'sick-tenants': (seed) => strikeTenants(seed, values.short ?? false),
+  'two-releases': strikeReleases,
 };
 
 const { values, positionals: chosen } = parseArgs({
