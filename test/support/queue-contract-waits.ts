@@ -129,7 +129,7 @@ export function describeJobWaits(durable: boolean, resilience?: () => Resilience
       const { send, queue, begun, untilStats } = await boot({ concurrency: 1 }, { inner }, fail);
       const jobs = await some(40, () => send('dead'));
       await untilStats({ running: 1, depth: 7 });
-      expect(begun).toHaveLength(33);
+      await eventually(() => expect(begun).toHaveLength(33));
       await queue.cancel(jobs[32].jobId);
       await queue.cancel(jobs[0].jobId);
       await untilStats({ cancelled: 2, running: 1, depth: 5 });
