@@ -78,7 +78,7 @@ describe.each([
     await eventually(async () => expect((await usage()).used).toBe(120));
   }, 30_000);
 
-  it('stops the provider for a client that hangs up, which keeps its reservation', async () => {
+  it('stops the provider for a client that hangs up, and charges what it was sent', async () => {
     const { chat, usage, providersCount } = tenant('leaver');
     const leave = new AbortController();
     const chats = atOnce(2, () => chat(words(100), leave.signal).catch(() => undefined));
@@ -86,7 +86,11 @@ describe.each([
     leave.abort();
     await chats;
     await eventually(() => expect(provider.counts.hung_up).toBe(2));
-    expect((await usage()).used).toBe(200);
+    // Each reply may have had one more token on its way.
+    await eventually(async () => {
+      const unsent = providersCount() - (await usage()).used;
+      expect([0, 1, 2]).toContain(unsent);
+    });
     await eventually(async () => expect((await chat('back again')).status).toBe(200));
   });
 

@@ -296,11 +296,12 @@ describe.each(stores)('in $name', (store) => {
       await eventually(async () => expect(await used()).toBe(3 + 4 + 7));
     });
 
-    it('keeps the estimate of a call that fails or is cut off', async () => {
+    it('charges nothing for a failure, and what was delivered of a stream that is cut off', async () => {
       const { model, used } = await boot();
       await expect(model.complete(new Error('down'))).rejects.toThrow('down');
+      expect(await used()).toBe(0);
       for await (const chunk of model.stream()) if (chunk.tokens === 2) break;
-      expect(await used()).toBe(20);
+      expect(await used()).toBe(2);
     });
 
     it('gives back the estimate of a call that never ran', async () => {

@@ -49,7 +49,7 @@ export class ChatController {
       limit: ({ plan }: TenantRequest) => plan.chatsAMinute,
       window: '1m',
     },
-    // Reserves the longest reply, and corrects that by the last line.
+    // Reserves the longest reply, and corrects that by the last line sent, however the reply ends.
     {
       name: 'tokens',
       key: 'user',

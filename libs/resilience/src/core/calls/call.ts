@@ -68,6 +68,12 @@ export interface Target {
   readonly key: string | undefined;
 }
 
+/** Takes what `reportCost` is told inside a call. */
+export interface CostMeter {
+  /** Gives whether this call, or one around it, is under a rule of that name. */
+  report(policy: string, total: number): boolean;
+}
+
 /** Something that a running call has of a policy, such as a slot. Calls inside it can find it. */
 export class Hold {
   constructor(
@@ -97,6 +103,7 @@ export class Call {
   /** Unset if neither the method nor anything around it has a `@Priority`. */
   priority: PriorityLevel | undefined;
   holds: Hold | undefined;
+  meter: CostMeter | undefined;
   job: CallJob | undefined;
   deadline: TimeBudget | undefined;
   /** How many protected calls its request has had answered. All calls of a request share it. */
@@ -169,6 +176,7 @@ export class Call {
     this.priority = outer.priority;
     this.progress = outer.progress;
     this.holds = outer.holds;
+    this.meter = outer.meter;
     this.job = outer.job;
   }
 

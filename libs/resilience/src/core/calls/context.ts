@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { types } from 'node:util';
-import { Call } from './call.js';
+import { Call, type CostMeter } from './call.js';
 import { onAbort } from './signals.js';
 
 /** How many ended calls a context still cancels. A long job may make millions. */
@@ -16,6 +16,8 @@ export class CallContext {
     public call: Call | undefined,
     /** Who made it. The protected method that comes next after that goes on with the same call. */
     readonly entry?: object,
+    /** It outlasts the call, since work that was cut off may still say what it cost. */
+    readonly meter: CostMeter | undefined = call?.meter ?? storage.getStore()?.meter,
   ) {}
 
   /** The signal for the app's code. */

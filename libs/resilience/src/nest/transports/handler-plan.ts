@@ -1,7 +1,7 @@
 import type { Type } from '@nestjs/common';
 import type { Module } from '@nestjs/core/injector/module.js';
 import type { Observable } from 'rxjs';
-import type { Origin, CallRequest } from '../../core/calls/call.js';
+import type { Origin, CallRequest, CostMeter } from '../../core/calls/call.js';
 import type { AnswerMark, CallerContext } from '../../core/calls/propagation.js';
 import type { MaybePromise } from '../../core/maybe-promise.js';
 import type { PriorityLevel } from '../../core/priority.js';
@@ -116,12 +116,16 @@ export interface HandlerState extends Subject, CallRequest {
   markAnswer?(mark: AnswerMark): void;
   /** Charges the rules that are due by `point`, and writes their headers. */
   decideUpTo(point: Point): MaybePromise<Refusal | undefined>;
-  /** Every guard and interceptor has let it through. */
-  began?(): void;
+  /** Every guard and interceptor has let it through. Gives its meter, if a rule takes reports. */
+  began(): CostMeter | undefined;
   /** A policy has refused it, and the handler never ran. */
   turnedAway?(): void;
   /** Runs a handler that a policy may hold up or refuse, for a transport that has a part in that. */
   attend?(handle: () => Observable<unknown>): Observable<unknown>;
+  /** The handler has given a value, which may be one of many. */
+  gave(value: unknown): void;
+  /** Its stream is no longer read. */
+  left(): void;
   /** The handler has given its result, or the last value of its stream. */
   succeeded(result: unknown): void;
   /** Gives the error to throw in place of `error`. After some output, no charge is given back. */

@@ -7,6 +7,8 @@ import {
   type NestInterceptor,
 } from '@nestjs/common';
 import { catchError, tap, throwError, type Observable } from 'rxjs';
+import type { CostMeter } from '../../core/calls/call.js';
+import { CallContext } from '../../core/calls/context.js';
 import { callHandler } from './handler-call.js';
 import type { HandlerLimits } from './handler-limits.js';
 import type { HandlerState } from './handler-plan.js';
@@ -32,16 +34,23 @@ export class HandlerInterceptor implements NestInterceptor {
     // Providers must know of an event, and of the deadline that a gRPC call brings by itself.
     const hasNews = (): boolean => !!plan.origin || (!plan.isRoute && !!state.caller());
     const needsContext = plan.needsContext || (this.limits.protectsProviders && hasNews());
-    state.began?.();
+    const meter = state.began();
     let output: { last: unknown } | undefined;
-    const handle = () =>
+    const run = () =>
       needsContext ? callHandler(plan, state, next, environment) : next.handle();
+    const handle = () => withMeter(meter, run);
     const meetsPolicy = plan.needsContext || this.limits.protectsProviders;
     return (meetsPolicy && state.attend ? state.attend(handle) : handle()).pipe(
       tap({
-        next: (last) => (output = { last }),
+        next: (last) => {
+          output = { last };
+          if (!isAsyncIterator(last)) state.gave(last);
+        },
+        unsubscribe: () => {
+ state.left();
+ },
         complete: () => {
-          if (isAsyncIterator(output?.last)) follow(output.last, state);
+          if (isAsyncIterator(output?.last)) follow(output.last, state, meter);
           else state.succeeded(output?.last);
         },
       }),
@@ -53,21 +62,33 @@ export class HandlerInterceptor implements NestInterceptor {
   }
 }
 
+/** Lets `reportCost` find the request. The context has no call, so it cancels nothing. */
+function withMeter<Result>(meter: CostMeter | undefined, work: () => Result): Result {
+  return meter ? new CallContext(undefined, undefined, meter).run(work) : work();
+}
+
 function isAsyncIterator(value: unknown): value is AsyncIterator<unknown> {
   return Symbol.asyncIterator in Object(value) && 'next' in (value as object);
 }
 
 /** Nest reads an iterator after the interceptors, so the call ends only then. It stays the same object. */
-function follow(iterator: AsyncIterator<unknown>, state: HandlerState): void {
+function follow(iterator: AsyncIterator<unknown>, state: HandlerState, meter: CostMeter | undefined): void {
   const next = iterator.next.bind(iterator);
   let output: { last: unknown } | undefined;
   let isOver = false;
-  if (iterator.return) before(iterator, 'return', () => (isOver = true));
+  if (iterator.return) {
+ before(iterator, 'return', () => {
+ if (!isOver) state.left();
+ isOver = true;
+ });
+ }
   iterator.next = async (...args) => {
     try {
-      const step = await next(...args);
-      if (!step.done) output = { last: step.value };
-      else if (!isOver) state.succeeded(output?.last);
+      const step = await withMeter(meter, () => next(...args));
+      if (!step.done) {
+ output = { last: step.value };
+ state.gave(step.value);
+ } else if (!isOver) state.succeeded(output?.last);
       isOver ||= step.done === true;
       return step;
     } catch (error) {

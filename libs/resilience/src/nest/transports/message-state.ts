@@ -1,11 +1,12 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
 import { defer, finalize, retry, type Observable } from 'rxjs';
-import type { Origin } from '../../core/calls/call.js';
+import type { CostMeter, Origin } from '../../core/calls/call.js';
 import type { CallerContext } from '../../core/calls/propagation.js';
 import { following } from '../../core/calls/signals.js';
-import { isRefusal, ResilienceError } from '../../core/errors.js';
+import { isRefusal, CallTimeoutError, ResilienceError } from '../../core/errors.js';
 import { andThen, type MaybePromise } from '../../core/maybe-promise.js';
+import type { PriorityLevel } from '../../core/priority.js';
 import { toError, type Refusal } from '../../policies/rate-limit/rules/refusal.js';
 import { StagedLedger, type Point } from '../../policies/rate-limit/rules/staged-rules.js';
 import { UpstreamError } from '../../upstreams/upstream.error.js';
@@ -93,9 +94,25 @@ export class MessageState implements HandlerState {
     return defer(() => defer(handle).pipe(retry({ delay: pause }), finalize(delivery.keepAlive())));
   }
 
+  get priority(): PriorityLevel {
+    return this.plan.priority;
+  }
+
+  began(): CostMeter | undefined {
+    return this.ledger.beginHandler();
+  }
+
+  gave(value: unknown): void {
+    this.ledger.gave(value);
+  }
+
+  left(): void {
+    this.ledger.cut();
+  }
+
   succeeded(result: unknown): void {
     this.hasEnded = true;
-    this.ledger.meter(result);
+    this.ledger.succeeded(result);
     this.ledger.settle('success');
   }
 
@@ -103,7 +120,10 @@ export class MessageState implements HandlerState {
     this.hasEnded = true;
     if (isInvalidInput(error)) this.ledger.releaseEstimates();
     // A sender who hangs up keeps the charge, or that would be a free try.
-    if (!this.disconnect?.signal.aborted) this.ledger.settleError(hasOutput ? undefined : error);
+    const hasLeft = this.disconnect?.signal.aborted === true;
+    if (hasLeft || error instanceof CallTimeoutError) this.ledger.cut();
+    this.ledger.failed(error, hasLeft || hasOutput);
+    if (!hasLeft) this.ledger.settleError(hasOutput ? undefined : error);
     const refusal = error instanceof UpstreamError ? error.asRefusal() : error;
     if (!(refusal instanceof ResilienceError)) return error;
     this.sender.http?.showRetryAfter(refusal);

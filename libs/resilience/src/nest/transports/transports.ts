@@ -215,7 +215,7 @@ export class Transports {
 }
 
 function hasEstimate({ rules }: HandlerPlan): boolean {
-  return rules.all.some(({ actualCost }) => actualCost);
+  return rules.all.some(({ actualCost, takesReports }) => actualCost ?? takesReports);
 }
 
 /** Whether a class has protected methods other than handlers, or can make some. */

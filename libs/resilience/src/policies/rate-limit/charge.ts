@@ -56,7 +56,7 @@ export interface Adjustment {
   /** For a refund. Default: the permits spent last. */
   readonly chargedAt?: number | undefined;
   /** For `follow`: the number of the permit that was answered, and what was left after it. */
-  readonly serial?: number;
+  readonly serial?: number | undefined;
   readonly remaining?: number;
 }
 
@@ -145,10 +145,15 @@ export class Charge {
   calendar: Calendar | undefined;
   /** The part of the limit that it may use, while not the whole fleet is on Redis. */
   portion = 1;
-  /** Whether its cost is an estimate. */
+  /** Whether its cost is only known when the call has run. */
   isMetered = false;
   /** Set until the call's result has corrected the cost. */
   actualCost: RateLimitSettings['actualCost'] = undefined;
+  /** The last total that `reportCost` has stated. */
+  reported: number | undefined = undefined;
+  /** When a total may next be passed on while the call runs. */
+  reportAt = 0;
+  private releasedFrom: ChargeHolder | undefined = undefined;
   /** What it has among the open estimates. */
   estimate = 0;
 
@@ -221,10 +226,18 @@ export class Charge {
     const { holder, decision, cost } = this;
     if (!holder) return;
     this.holder = undefined;
+    this.releasedFrom = holder;
     if (cost > 0) holder.correct(this, -cost);
     if (!decision) return;
     decision.remaining += cost;
     decision.used -= cost;
+  }
+
+  /** Makes one that was released a charge of nothing, which can be corrected. */
+  reopen(): void {
+    if (this.holder || !this.releasedFrom) return;
+    this.holder = this.releasedFrom;
+    this.cost = 0;
   }
 
   /** A share has room for one call at least. */

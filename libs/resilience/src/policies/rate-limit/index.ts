@@ -8,6 +8,7 @@ export type {
   RateLimitKey,
   RateLimitOptions,
 } from './rate-limit.options.js';
+export { reportCost } from './rules/report-cost.js';
 export {
   RateLimiter,
   type ConsumeOptions,

@@ -66,8 +66,8 @@ export interface RateLimitOptions {
   /** Permits that a call spends. Default: 1. */
   cost?: Numeric | RateLimitFunction<Numeric>;
   /**
-   * Corrects `cost` when the call has succeeded. For a stream it gets the last value. A call that
-   * fails or is cut off keeps its `cost`. Default: none.
+   * Gives what the call really cost, from its result or from a stream's last value, even if that
+   * was cut off. A call that the server fails before any output costs nothing. Default: none.
    */
   // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the result is the app's own
   actualCost?: (result: any) => Numeric | Promise<Numeric>;

@@ -1,5 +1,6 @@
 import type { Environment, LifecycleHooks } from '../../core/environment.js';
 import { OverloadedError } from '../../core/errors.js';
+import { retryAfterMs } from '../../core/failures/retry-after.js';
 import { isThenable, type MaybePromise } from '../../core/maybe-promise.js';
 import type { PolicyIdentity } from '../../core/policy.js';
 import { RedisStores } from '../../redis/redis-stores.js';
@@ -8,6 +9,7 @@ import type { Adjustment, Charge, QuotaStore } from './charge.js';
 import { GLOBAL_KEY, kindOfKey, shownKeyOf } from './keys/client-key.js';
 import type { ClientName } from './most-refused.js';
 import { OpenEstimates } from './open-estimates.js';
+import { leftAfter } from './provider-quota.js';
 import { RateLimitPolicy } from './rate-limit-policy.js';
 import { capacityOf, permitsFrom, type RateLimitSettings } from './rate-limit.settings.js';
 import { refusalOf, type Refusal } from './rules/refusal.js';
@@ -19,6 +21,8 @@ import { WaitingRoom } from './waiting/waiting-room.js';
 
 export type CallEnd = 'success' | 'failure' | 'refused';
 
+/** A running call's reports are passed on this often, which is what a killed process can lose. */
+const REPORT_EVERY_MS = 1000;
 const LONGEST_LABEL = 100;
 
 const isAllowed = ({ decision }: Charge): boolean => decision?.allowed === true;
@@ -30,6 +34,10 @@ export class RateLimits implements LifecycleHooks {
   readonly byName = new Map<string, RateLimitPolicy>();
   /** Counts the changes to any policy's settings. */
   revision = 0;
+  /** The metered calls that have not ended. */
+  readonly running = new Set<{ cut(): void }>();
+  /** The policies that have been reported for answers that they cannot follow. */
+  private readonly unreadable = new Set<object>();
   private readonly store: QuotaStore;
   private readonly room: WaitingRoom;
   private readonly estimates: OpenEstimates;
@@ -103,29 +111,60 @@ export class RateLimits implements LifecycleHooks {
   }
 
   release(charge: Charge): void {
-    if (!charge.holder) return;
+    if (!charge.holder || charge.reported !== undefined) return;
     charge.release();
     this.estimates.close(charge);
     this.room.wake(charge);
   }
 
-  /** Charges what a call's result says that it cost. A failure is reported, and keeps the estimate. */
-  meter(charge: Charge, result: unknown): void {
-    const { actualCost, policy } = charge;
-    if (!actualCost) return;
+  /**
+   * Charges what a call's result says that it cost. If that gives no number the estimate stands,
+   * which is reported unless the result is only as far as a stream got.
+   */
+  meter(charge: Charge, result: unknown, isPartial = false): void {
+    const { actualCost, policy, reported } = charge;
     charge.actualCost = undefined;
+    if (!actualCost || reported !== undefined) return;
     this.estimates.close(charge);
     const fail = (error: unknown): void => {
-      this.environment.events.failed(policy.identity.name, error);
+      if (!isPartial) this.environment.events.failed(policy.identity.name, error);
+    };
+    const correct = (value: unknown): void => {
+      if (charge.reported !== undefined) return;
+      this.correct(charge, permitsFrom('actualCost', value, policy.identity.place));
     };
     try {
       const value = actualCost(result);
-      if (isThenable(value))
-        Promise.resolve(value).then(this.correct.bind(this, charge)).catch(fail);
-      else this.correct(charge, value);
+      if (isThenable(value)) Promise.resolve(value).then(correct).catch(fail);
+      else correct(value);
     } catch (error) {
       fail(error);
     }
+  }
+
+  /** Until the total is final, the estimate stays reserved, and only what passes it is charged. */
+  report(charge: Charge, total: number, isFinal: boolean): void {
+    const now = this.environment.clock.now();
+    charge.reported = total;
+    charge.isMetered = true;
+    if (!isFinal && (total <= charge.cost || now < charge.reportAt)) return;
+    charge.reportAt = now + REPORT_EVERY_MS;
+    this.estimates.close(charge);
+    charge.reopen();
+    this.correct(charge, total);
+  }
+
+  /** Acts on what a provider has answered to a paced call. */
+  heed(charges: readonly Charge[], answer: unknown, isFailure: boolean): void {
+    const pauseMs = isFailure ? retryAfterMs(answer) : 0;
+    for (const charge of charges) {
+      // A probe that fails for another reason says nothing of the pause.
+      if (charge.turn?.isProbe && (!isFailure || pauseMs > 0)) {
+        void this.adjust(charge.copy(), { action: 'unblock', amount: 0 });
+      }
+      if (charge.settings.follow && charge.turn?.serial) this.follow(charge, answer, isFailure);
+    }
+    if (pauseMs > 0) this.pause(charges, pauseMs);
   }
 
   /** Makes a change by hand. The charge then has a decision, unless Redis failed it. */
@@ -157,18 +196,18 @@ export class RateLimits implements LifecycleHooks {
   async close(): Promise<void> {
     this.environment.pauses.close();
     this.stopWork();
+    for (const call of this.running) call.cut();
     this.estimates.clear();
     for (const { quotas } of this.byName.values()) quotas.close();
     await this.store.close?.();
   }
 
   /** Makes an admitted charge's cost `actual`, past the limit if need be. */
-  private correct(charge: Charge, given: unknown): void {
-    const actual = permitsFrom('actualCost', given, charge.policy.identity.place);
+  private correct(charge: Charge, actual: number): void {
     const { holder, decision, cost, settings, limit } = charge;
     if (!holder || actual === cost) return;
-    // Part of a leaky bucket's turn has no time of its own.
-    if (charge.settings.algorithm === 'leaky-bucket') charge.chargedAt = LATEST;
+    // Part of a leaky bucket's turn has no time of its own, and neither has a charge made in steps.
+    if (settings.algorithm === 'leaky-bucket' || actual > cost) charge.chargedAt = LATEST;
     holder.correct(charge, actual - cost);
     charge.cost = actual;
     if (decision) {
@@ -176,6 +215,21 @@ export class RateLimits implements LifecycleHooks {
       decision.remaining = Math.max(0, capacityOf(settings, limit) - decision.used);
     }
     if (actual < cost) this.room.wake(charge);
+  }
+
+  private follow(charge: Charge, answer: unknown, isFailure: boolean): void {
+    const { policy, settings, turn } = charge;
+    try {
+      const left = leftAfter(charge, answer);
+      if (!left) return;
+      const { remaining, resetMs: amount = settings.windowMs } = left;
+      void this.adjust(charge.copy(), { action: 'follow', amount, remaining, serial: turn?.serial });
+    } catch (error) {
+      // A function that is written for results may well throw on an error.
+      if (isFailure || this.unreadable.has(policy)) return;
+      this.unreadable.add(policy);
+      this.environment.events.failed(policy.identity.name, error);
+    }
   }
 
   private admitInTurn(charges: readonly Charge[], subject: Subject | undefined) {
@@ -234,7 +288,7 @@ export class RateLimits implements LifecycleHooks {
       const charge = charges[index] as Charge;
       if (charge.decision?.allowed === false) this.countRefusal(charge, subject);
       else charge.policy.counts.allowed++;
-      if (charge.actualCost) this.estimates.open(charge);
+      if (charge.isMetered) this.estimates.open(charge);
     }
     return undefined;
   }

@@ -1,6 +1,7 @@
 import { Readable } from 'node:stream';
 import { HttpStatus, StreamableFile, type ExecutionContext } from '@nestjs/common';
 import type { Bans } from '../../../control/bans.js';
+import type { CostMeter } from '../../../core/calls/call.js';
 import {
   CONTEXT_HEADER,
   type AnswerMark,
@@ -9,8 +10,9 @@ import {
 import { onAbort } from '../../../core/calls/signals.js';
 import { ResilienceConfigError } from '../../../core/config-error.js';
 import type { Environment } from '../../../core/environment.js';
-import { isRefusal, ResilienceError } from '../../../core/errors.js';
+import { CallTimeoutError, isRefusal, ResilienceError } from '../../../core/errors.js';
 import type { MaybePromise } from '../../../core/maybe-promise.js';
+import type { PriorityLevel } from '../../../core/priority.js';
 import type { Charge } from '../../../policies/rate-limit/charge.js';
 import type { RateLimits } from '../../../policies/rate-limit/rate-limits.js';
 import type { Refusal } from '../../../policies/rate-limit/rules/refusal.js';
@@ -94,8 +96,24 @@ export class RequestState implements HandlerState {
     this.ledger.release(() => true);
   }
 
-  began(): void {
+  get priority(): PriorityLevel {
+    return this.plan.priority;
+  }
+
+  began(): CostMeter | undefined {
     this.hasBegun = true;
+    const meter = this.ledger.beginHandler();
+    if (this.ledger.isOpen && !this.settlesOnFinish) this.settleOnFinish();
+    if (this.disconnect?.aborted) this.ledger.cut();
+    return meter;
+  }
+
+  gave(value: unknown): void {
+    if (!isByteStream(value)) this.ledger.gave(value);
+  }
+
+  left(): void {
+    this.ledger.cut();
   }
 
   turnedAway(): void {
@@ -107,14 +125,20 @@ export class RequestState implements HandlerState {
     if (this.plan.answersAccepted) {
       // A fallback may have answered in the job's place.
       if ('jobId' in Object(result)) this.response.statusCode = HttpStatus.ACCEPTED;
-    } else if (this.ledger.isOpen && !isByteStream(result)) {
-      this.ledger.meter(result);
-      this.showAdmitted(this.ledger.charges);
     }
+    const { ledger, plan } = this;
+    if (plan.answersAccepted || isByteStream(result)) ledger.end();
+    else if (this.response.statusCode >= 500) ledger.failedSilently();
+    else ledger.succeeded(result);
+    if (ledger.isOpen) this.showAdmitted(ledger.charges);
   }
 
   failed(error: unknown, hasOutput = false): unknown {
     if (isInvalidInput(error)) this.hasBegun = false;
+    const hasLeft = this.disconnect?.aborted === true;
+    // Work that a timeout has answered for may still be running.
+    if (error instanceof CallTimeoutError) this.ledger.cut();
+    this.ledger.failed(error, hasLeft || hasOutput || this.hasResponded);
     if (error instanceof ResilienceError) {
       if (!hasOutput) this.noteRefusal(error);
       this.services.refusals.prepare(error, this.request, this.response);
@@ -256,7 +280,10 @@ export class RequestState implements HandlerState {
     const disconnect = this.signal();
     whenOver(this.request, this.response, () => {
       // A client that is refused during its upload hangs up as soon as it has been told.
-      if (disconnect.aborted && !this.isRefused) return;
+      if (disconnect.aborted && !this.isRefused) {
+ this.ledger.cut();
+ return;
+ }
       if (this.plan.isRoute && !this.hasBegun) this.ledger.releaseEstimates();
       if (this.isRefused) this.ledger.settle('refused');
       else this.ledger.settle(response.statusCode >= 400 ? 'failure' : 'success');

@@ -1,7 +1,7 @@
 import type { Call, Next, Origin } from '../../../core/calls/call.js';
+import { currentContext } from '../../../core/calls/context.js';
 import { isRefusal, ResilienceError } from '../../../core/errors.js';
 import { isFailureResponse } from '../../../core/failures/failure-response.js';
-import { retryAfterMs } from '../../../core/failures/retry-after.js';
 import { ORDER, type Stage } from '../../../core/policy.js';
 import type { PriorityLevel } from '../../../core/priority.js';
 import type { CallTrace } from '../../../core/tracer.js';
@@ -47,7 +47,10 @@ class LimitedCall implements Subject {
     const decision = ledger.decide(rules);
     const refusal = decision instanceof Promise ? await decision : decision;
     if (refusal) throw toError(refusal);
+    const outerMeter = call.meter;
+    call.meter = ledger.begin(rules, outerMeter ?? currentContext()?.meter);
     if (!this.isPaced && !ledger.isOpen) return next(call);
+    call.watch(ledger);
     // Each attempt is paced, and what matters is whether this one reaches the method.
     const hadRun = call.hasRun;
     call.hasRun = false;
@@ -60,40 +63,38 @@ class LimitedCall implements Subject {
       throw error;
     } finally {
       if (hadRun) call.hasRun = true;
+      call.meter = outerMeter;
     }
   }
 
   private settleResult(result: unknown): void {
-    const { call, ledger } = this;
-    if (this.isPaced && isFailureResponse(result)) {
-      this.pauseIfAsked(result);
-      ledger.settle('failure');
-    } else {
-      // A stream that was cut off may end as if it were whole.
-      if (!call.signal.aborted) ledger.meter(result);
-      ledger.settle('success');
-    }
+    const { call, ledger, isPaced } = this;
+    const isFailure = isFailureResponse(result);
+    if (isPaced) this.limits.heed(ledger.charges, result, isFailure);
+    // A stream that was cut off ends as if it were whole.
+    if (call.signal.aborted) ledger.cut();
+    if (!isFailure) ledger.succeeded(result);
+    else if (isPaced) ledger.end();
+    else ledger.failedSilently();
+    ledger.settle(isPaced && isFailure ? 'failure' : 'success');
   }
 
   private settleError(error: unknown): void {
-    const { call, ledger } = this;
+    const { call, ledger, isPaced } = this;
     const cancelled = call.signal.aborted;
-    if (this.isPaced && !call.hasRun && (cancelled || isRefusal(error))) {
-      ledger.release(() => true);
-      return;
-    }
+    if (isPaced && !call.hasRun && (cancelled || isRefusal(error))) ledger.release(() => true);
     if (!call.hasRun) ledger.releaseEstimates();
     // A refusal by one of this app's own policies says nothing of the dependency.
-    if (this.isPaced && !(error instanceof ResilienceError)) this.pauseIfAsked(error);
-    // A caller that gave up keeps its charge, or hanging up would be a free try.
+    if (isPaced && !(error instanceof ResilienceError)) this.limits.heed(ledger.charges, error, true);
+    // The provider has counted a paced call, and for a caller who gave up it would be a free try.
+    const { workSignal } = call;
+    const gaveUp = workSignal.aborted && !(workSignal.reason instanceof ResilienceError);
+    // Work that a timeout has answered for may still be running.
+    if (cancelled || call.abandoned) ledger.cut();
+    ledger.failed(error, isPaced || gaveUp || call.hasOutput);
     if (cancelled) return;
     if (call.hasOutput) ledger.settle('failure');
     else ledger.settleError(error);
-  }
-
-  private pauseIfAsked(failure: unknown): void {
-    const pauseMs = retryAfterMs(failure);
-    if (pauseMs > 0) this.limits.pause(this.ledger.charges, pauseMs);
   }
 }
 
@@ -108,7 +109,7 @@ export function callStages(limits: RateLimits, all: readonly Rule[]): Stage[] {
     const isHere = ({ policy }: Rule) => policy.settings.paces === isPaced;
     return {
       order: isPaced ? ORDER.pacing : ORDER.rateLimit,
-      contextFree: true,
+      contextFree: !all.some(({ takesReports }) => takesReports),
       run(call, next) {
         // A rule may be given a `wait`, or lose it, while the app runs.
         if (revision !== limits.revision) rules = all.filter(isHere);

@@ -35,9 +35,12 @@ const useSchema = v.object({
 
 /** A policy at one place of use. It works out what a call is to be charged. */
 export class Rule {
+  /** Set once a call at this place has reported its cost, which shows `cost` to be an estimate. */
+  hasReported = false;
+
   constructor(
     readonly policy: RateLimitPolicy,
-    private readonly ownCost: number | OptionFunction,
+    private readonly ownCost: number | OptionFunction | undefined,
     readonly actualCost: OptionFunction | undefined,
     /** Whether it is decided before the body is read. */
     readonly early: boolean,
@@ -51,7 +54,7 @@ export class Rule {
       throw new ResilienceConfigError(place, METERS_NOTHING);
     }
     const actualCost = use.actualCost ?? settings.actualCost;
-    const asDefined = new Rule(policy, policy.definedCost ?? 1, actualCost, settings.early);
+    const asDefined = new Rule(policy, policy.definedCost, actualCost, settings.early);
     if (use.cost === undefined) return asDefined;
     // A cost function may read the body, unless the policy already runs functions without one.
     const needsBody = typeof use.cost === 'function' && !asDefined.hasFunction;
@@ -59,7 +62,12 @@ export class Rule {
   }
 
   get cost(): number | OptionFunction {
-    return this.policy.liveCost ?? this.ownCost;
+    return this.policy.liveCost ?? this.ownCost ?? 1;
+  }
+
+  /** Whether `reportCost` can reach it. That takes an async context, which other rules do without. */
+  get takesReports(): boolean {
+    return (this.ownCost ?? this.actualCost) !== undefined && !this.policy.identity.generated;
   }
 
   get hasFunction(): boolean {
@@ -114,7 +122,7 @@ export class Rule {
     );
     charge.calendar &&= calendarFrom(charge.calendar, anchor, place);
     charge.actualCost = this.actualCost;
-    charge.isMetered = this.actualCost !== undefined;
+    charge.isMetered = this.actualCost !== undefined || this.hasReported;
     return charge;
   }
 

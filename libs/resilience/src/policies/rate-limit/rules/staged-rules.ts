@@ -1,3 +1,4 @@
+import type { CostMeter } from '../../../core/calls/call.js';
 import type { MaybePromise } from '../../../core/maybe-promise.js';
 import type { RateLimits } from '../rate-limits.js';
 import { Ledger } from './ledger.js';
@@ -53,6 +54,11 @@ export class StagedLedger extends Ledger {
       if (decision) return decision;
     }
     return undefined;
+  }
+
+  /** The handler is about to run. */
+  beginHandler(): CostMeter | undefined {
+    return this.begin(this.rules.all, undefined);
   }
 
   /** For a call that reached another handler than was foreseen, as after a rewrite. */

@@ -132,6 +132,7 @@ export class RedisQuotas implements Quotas, ChargeHolder, Account {
 
   correct(charge: Charge, permits: number): void {
     const { chargedAt, settings } = charge;
+    this.isLedger ||= charge.isMetered;
     this.refusals.forget(charge.key);
     const isExact = permits < 0 && chargedAt !== LATEST;
     this.report(charge, { permits, isExact, at: isExact ? chargedAt : undefined }, (decision) => {
