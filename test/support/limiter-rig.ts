@@ -91,6 +91,7 @@ export function fleetRig(
     const caller = new AbortController();
     const call: any = { cancel: () => caller.abort(new Error('left')) };
     const charges = uses.map((use) => charge(...use));
+    Object.defineProperty(call, 'charges', { value: charges });
     const answer = limits.admit(charges, {
       args: () => [],
       signal: () => caller.signal,

@@ -17,6 +17,8 @@ beforeAll(async () => {
 });
 afterAll(() => redis.stop());
 
+const isHeld = (member: string) => member.startsWith('h ');
+
 /** Two instances of one app. Each target is one instance's way to Redis. */
 async function bootPair(options = {}, targets: any[] = [redis.url, redis.url]) {
   const prefix = randomUUID();
@@ -120,6 +122,54 @@ describe('shared slots', () => {
     await a.occupy();
     await redis.client.flushall();
     await eventually(async () => expect((await members()).join()).toContain('h - '));
+  });
+
+  it('stay within the limit when Redis evicts them', async () => {
+    const { a, b, members, untilInLine } = await bootPair({ concurrency: 2, stallTimeout: '10m' });
+    await a.occupy();
+    const calls = [a.call('second')];
+    await a.gates.untilStarted('second');
+    calls.push(b.call('third'), b.call('fourth'));
+    await untilInLine(2);
+    await redis.client.flushall();
+    calls.push(b.call('fifth'));
+    await untilInLine(3);
+    await sleep(1000);
+    expect([b.gates.started, (await members()).filter(isHeld).length]).toEqual([[], 2]);
+    a.gates.openAll();
+    b.gates.openAll();
+    expect(await Promise.all(calls)).toHaveLength(4);
+  });
+
+  it("pass over a silent instance's waiters within moments, but leave it the slot that it uses", async () => {
+    const proxy = await TcpProxy.start(redis.port);
+    const { a, b, untilInLine } = await bootPair({ concurrency: 2, stallTimeout: '10m' }, [redis.url, proxy.url]);
+    await a.occupy();
+    await b.occupy();
+    for (let call = 0; call < 8; call++) void b.call(`lost ${call}`);
+    await untilInLine(8);
+    const calls = [a.call('next'), a.call('last')];
+    await untilInLine(10);
+    await proxy.stop();
+    a.gates.finish('first');
+    await a.gates.untilStarted('next');
+    await sleep(600);
+    expect(a.gates.started).toEqual(['first', 'next']);
+    a.gates.openAll();
+    b.gates.openAll();
+    expect(await Promise.all(calls)).toEqual(['done next', 'done last']);
+  });
+
+  it('are shared out while Redis is down, and a newcomer takes one', async () => {
+    const server = await RedisServer.start();
+    const boot = () =>
+      bootQueueApp({ concurrency: 6, shared: true, maxWait: '50s' }, { resilience: { redis: server.url, prefix: 'a', storeTimeout: '5s' } });
+    const fleet = [await boot(), await boot(), await boot()];
+    await sleep(100);
+    await server.stop();
+    fleet.push(await boot());
+    for (const app of fleet) for (let call = 0; call < 6; call++) void app.call(`${call}`);
+    await eventually(() => expect(fleet.map(({ gates }) => gates.started.length)).toEqual([2, 2, 2, 1]));
   });
 
   it('lose no slot or place to a lost reply or a lost message', async () => {

@@ -213,8 +213,8 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       ['/invalid', 400, 1000],
       ['/forbidden', 403, 1000],
       ['/refused', 503, 1000],
-      ['/interrupted', 200, 500],
-    ])('gives the estimate back only if no work began: %s', async (path, status, left) => {
+      ['/interrupted', 200, 990],
+    ])('charges only for work that began: %s', async (path, status, left) => {
       const { app, remaining } = await boot();
       expect((await app.request('GET', path)).status).toBe(status);
       expect(await remaining()).toBe(left);
@@ -225,7 +225,7 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       expect((await app.request('GET', '/reply')).headers['x-ratelimit-remaining']).toBe('970');
     });
 
-    it('keeps the estimate of a call that fails, and of a stream that is cut off', async () => {
+    it('keeps the estimate of a bad request, and charges what a cut stream delivered', async () => {
       const { app, remaining } = await boot();
       await app.request('GET', '/reply?fail=1');
       hasLeft = false;
@@ -234,8 +234,7 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       await eventually(async () => expect(await client.answer()).toContain('tokens'));
       client.close();
       await eventually(() => expect(hasLeft).toBe(true));
-      await sleep(20);
-      expect(await remaining()).toBe(0);
+      await eventually(async () => expect(await remaining()).toBe(490));
     });
   });
 
