@@ -12,7 +12,7 @@ import { RECOVERY_MS } from './settings.js';
 const CALLS_A_SECOND = 12;
 const ESTIMATE = 50;
 const CLIENTS = 15;
-const ENDINGS = ['whole', 'whole', 'hang-up', 'provider-refuses', 'provider-breaks'] as const;
+const ENDINGS = ['whole', 'whole', 'hang-up', 'provider-refuses', 'provider-breaks'];
 /** A busy machine may hold a call up for this long on its way to the provider. */
 const JITTER_MS = 200;
 /** A failover may discard the writes of its master's last moments. */
@@ -21,7 +21,7 @@ const REPLICATION_LAG_MS = 200;
 interface Chat {
   customer: string;
   tokens: number;
-  ending: (typeof ENDINGS)[number];
+  ending: string;
   startedAt: number;
   endedAt?: number;
   reply?: ServerResponse;
@@ -77,7 +77,7 @@ function talk(url: string, id: number, chat: Chat): Promise<void> {
  */
 export async function strikeBilling(seed: string, isShort = false): Promise<boolean[]> {
   const random = new Random(seed);
-  const pick = <Item>(items: readonly Item[]): Item => random.shuffle([...items])[0];
+  const pick = random.pick.bind(random) as Random['pick'];
   const spellMs = isShort ? 1500 : 5000;
   const provider = new Provider();
   await once(provider.server.listen(0, '127.0.0.1'), 'listening');
@@ -85,7 +85,9 @@ export async function strikeBilling(seed: string, isShort = false): Promise<bool
   const start = (adapter: string) => {
     const url = `http://127.0.0.1:${(provider.server.address() as AddressInfo).port}`;
     const settings = { adapter, redis: redis.options, limit: CALLS_A_SECOND, estimate: ESTIMATE };
-    return startFixture('metered-instance', { INSTANCE: JSON.stringify({ ...settings, provider: url }) });
+    return startFixture('metered-instance', {
+      INSTANCE: JSON.stringify({ ...settings, provider: url }),
+    });
   };
   const fleet: Fixture[] = await Promise.all(['express', 'fastify', 'express'].map(start));
   const failOverAfter = (ms: number) =>
@@ -116,7 +118,10 @@ export async function strikeBilling(seed: string, isShort = false): Promise<bool
       await failOverAfter(1000);
       failedOverAt = performance.now();
       await redis.master.kill();
-      await eventually(async () => assert.match(await redis.replica.client.info(), /role:master/), RECOVERY_MS);
+      await eventually(
+        async () => assert.match(await redis.replica.client.info(), /role:master/),
+        RECOVERY_MS,
+      );
     },
   };
 
@@ -153,7 +158,10 @@ export async function strikeBilling(seed: string, isShort = false): Promise<bool
     for (const { ready } of fleet) {
       const { used } = (await send(ready.url, 'GET', `/usage?customer=${customer}`)).body;
       off = Math.abs(used - delivered);
-      assert(off <= ESTIMATE * wroteLast.length, `${customer} is billed ${used} for ${delivered} tokens`);
+      assert(
+        off <= ESTIMATE * wroteLast.length,
+        `${customer} is billed ${used} for ${delivered} tokens`,
+      );
     }
     return off;
   }
@@ -161,7 +169,9 @@ export async function strikeBilling(seed: string, isShort = false): Promise<bool
   const results: boolean[] = [];
   try {
     for (const [name, strike] of Object.entries(faults)) {
-      const customers = ['ann', 'bob', 'cy', 'di'].map((customer) => `${customer}${results.length}`);
+      const customers = ['ann', 'bob', 'cy', 'di'].map(
+        (customer) => `${customer}${results.length}`,
+      );
       provider.arrivals.length = 0;
       try {
         await underLoad(customers, strike);
@@ -170,7 +180,10 @@ export async function strikeBilling(seed: string, isShort = false): Promise<bool
         const off = await eventually(() => Promise.all(customers.map(judge)), RECOVERY_MS);
         for (const seconds of [1, 3]) {
           const most = provider.mostWithin(seconds * 1000 - JITTER_MS);
-          assert(most <= seconds * CALLS_A_SECOND, `the provider got ${most} calls in ${seconds} s`);
+          assert(
+            most <= seconds * CALLS_A_SECOND,
+            `the provider got ${most} calls in ${seconds} s`,
+          );
         }
         assert(provider.arrivals.length > 2 * CALLS_A_SECOND, 'the provider was hardly called');
         const summary = `${provider.arrivals.length} calls, usage off by ${Math.max(...off)}`;

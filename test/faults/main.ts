@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict';
 import { randomInt } from 'node:crypto';
 import { parseArgs } from 'node:util';
+import { strikeBilling } from './billing.js';
 import { FAULTS } from './faults.js';
 import { Random } from './random.js';
 import { strikeReleases } from './releases.js';
@@ -16,6 +17,7 @@ const STANDALONE: Record<string, (seed: string) => Promise<boolean[]>> = {
   'shared-slots': strikeSlots,
   'sick-tenants': (seed) => strikeTenants(seed, values.short ?? false),
   'two-releases': strikeReleases,
+  billing: (seed) => strikeBilling(seed, values.short),
 };
 
 const { values, positionals: chosen } = parseArgs({

@@ -143,7 +143,10 @@ describe('shared slots', () => {
 
   it("pass over a silent instance's waiters within moments, but leave it the slot that it uses", async () => {
     const proxy = await TcpProxy.start(redis.port);
-    const { a, b, untilInLine } = await bootPair({ concurrency: 2, stallTimeout: '10m' }, [redis.url, proxy.url]);
+    const { a, b, untilInLine } = await bootPair({ concurrency: 2, stallTimeout: '10m' }, [
+      redis.url,
+      proxy.url,
+    ]);
     await a.occupy();
     await b.occupy();
     for (let call = 0; call < 8; call++) void b.call(`lost ${call}`);
@@ -163,13 +166,18 @@ describe('shared slots', () => {
   it('are shared out while Redis is down, and a newcomer takes one', async () => {
     const server = await RedisServer.start();
     const boot = () =>
-      bootQueueApp({ concurrency: 6, shared: true, maxWait: '50s' }, { resilience: { redis: server.url, prefix: 'a', storeTimeout: '5s' } });
+      bootQueueApp(
+        { concurrency: 6, shared: true, maxWait: '50s' },
+        { resilience: { redis: server.url, prefix: 'a', storeTimeout: '5s' } },
+      );
     const fleet = [await boot(), await boot(), await boot()];
     await sleep(100);
     await server.stop();
     fleet.push(await boot());
     for (const app of fleet) for (let call = 0; call < 6; call++) void app.call(`${call}`);
-    await eventually(() => expect(fleet.map(({ gates }) => gates.started.length)).toEqual([2, 2, 2, 1]));
+    await eventually(() =>
+      expect(fleet.map(({ gates }) => gates.started.length)).toEqual([2, 2, 2, 1]),
+    );
   });
 
   it('lose no slot or place to a lost reply or a lost message', async () => {

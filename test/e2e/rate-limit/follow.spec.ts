@@ -1,9 +1,10 @@
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
-import { Policies, ResilienceEvents } from 'nestjs-breakwater';
+import { Policies, ResilienceEvents, UpstreamRegistry } from 'nestjs-breakwater';
 import { ManualClock, ResilienceTestingModule } from 'nestjs-breakwater/testing';
 import { bootApp } from '../../support/app.js';
 import { connect, fleetRig } from '../../support/limiter-rig.js';
 import { RedisServer } from '../../support/redis-server.js';
+import { startUpstream } from '../../support/upstream.js';
 
 let server: RedisServer;
 beforeAll(async () => void (server = await RedisServer.start()));
@@ -24,7 +25,7 @@ describe.each(['memory', 'redis'])("a provider's word in %s", (store) => {
     return { ...fleet, startMany };
   }
 
-  it("counts the calls that began after the one that was answered, and heeds no older answer", async () => {
+  it('counts the calls that began after the one that was answered, and heeds no older answer', async () => {
     const { start, startMany, advance, limits } = await rig();
     const [first, second] = [start(ANN), start(ANN), start(ANN)];
     await advance(0);
@@ -59,8 +60,13 @@ describe('follow', () => {
     const clock = new ManualClock();
     const { get } = await bootApp({ imports: [ResilienceTestingModule.forRoot({ clock })] });
     const failures = [];
-    get(ResilienceEvents).ofType('failure').subscribe(({ error }) => failures.push(`${error}`));
-    const call = get(Policies).wrap({ rateLimit: { ...RULE, ...rule } }, async () => ({ at: clock.now(), ...(answer() as object) }));
+    get(ResilienceEvents)
+      .ofType('failure')
+      .subscribe(({ error }) => failures.push(`${error}`));
+    const call = get(Policies).wrap({ rateLimit: { ...RULE, ...rule } }, async () => ({
+      at: clock.now(),
+      ...(answer() as object),
+    }));
     return { call, clock, failures };
   }
 
@@ -80,6 +86,19 @@ describe('follow', () => {
     const { call, failures } = await wrap({ follow }, () => ({}));
     await Promise.all([call(), call()]);
     expect(failures).toEqual([expect.stringContaining(message)]);
+  });
+
+  it.each(['json', 'fetch'] as const)("reads the answers of an upstream's %s", async (way) => {
+    const { url } = await startUpstream((response) =>
+      response.writeHead(200, says(0, 7200).headers).end('1'),
+    );
+    const { get } = await bootApp({ resilience: { upstreams: { ai: { url, rateLimit: RULE } } } });
+    const ai = get(UpstreamRegistry).get('ai');
+    await ai[way]('/');
+    await expect(ai[way]('/')).rejects.toMatchObject({
+      code: 'rate_limited',
+      retryAfterSeconds: 7200,
+    });
   });
 
   it('needs wait', async () => {

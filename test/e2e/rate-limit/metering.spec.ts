@@ -1,7 +1,26 @@
 import { request } from 'node:http';
 import { describe, expect, it, jest } from '@jest/globals';
-import { BadRequestException, Controller, Get, Injectable, Post, Query, Res, Sse } from '@nestjs/common';
-import { Backpressure, CallSignal, CircuitBreaker, Priority, RateLimit, RateLimiter, reportCost, ResilienceEvents } from 'nestjs-breakwater';
+import {
+  BadRequestException,
+  Controller,
+  Get,
+  Injectable,
+  Post,
+  Query,
+  Res,
+  Sse,
+} from '@nestjs/common';
+import {
+  Backpressure,
+  CallSignal,
+  CircuitBreaker,
+  Deadline,
+  Priority,
+  RateLimit,
+  RateLimiter,
+  reportCost,
+  ResilienceEvents,
+} from 'nestjs-breakwater';
 import { ManualClock, ResilienceTestingModule } from 'nestjs-breakwater/testing';
 import { concat, NEVER, of } from 'rxjs';
 import { ADAPTERS, bootApp } from '../../support/app.js';
@@ -9,7 +28,9 @@ import { useStores } from '../../support/stores.js';
 import { deferred, eventually, sleep } from '../../support/wait.js';
 
 const stores = useStores();
-const rateLimits = { tokens: { limit: 10_000, window: { calendar: 'month' }, key: 'global' } } as const;
+const rateLimits = {
+  tokens: { limit: 10_000, window: { calendar: 'month' }, key: 'global' },
+} as const;
 const metered = (cost: number) =>
   RateLimit({ name: 'tokens', cost, actualCost: (last) => (last.data ?? JSON.parse(last)).tokens });
 const never = new Promise(() => {});
@@ -62,6 +83,10 @@ class Routes {
     await sleep(60_000, undefined, { signal });
   }
 
+  @Get('late') @metered(500) @Deadline(100) async late() {
+    await never;
+  }
+
   @Post('reports') @metered(100) async reports() {
     await this.model.answer(900);
     await this.model.answer(40);
@@ -75,7 +100,9 @@ class Routes {
     reportCost('tokens', 8.2);
   }
 
-  @Post('estimated') @RateLimit({ name: 'tokens', cost: 100 }) async estimated(@Query('fails') fails) {
+  @Post('estimated') @RateLimit({ name: 'tokens', cost: 100 }) async estimated(
+    @Query('fails') fails,
+  ) {
     if (fails) throw new Error('down');
     await this.model.answer(3);
   }
@@ -86,10 +113,13 @@ describe.each(ADAPTERS.flatMap((adapter) => stores.map((store) => ({ adapter, ..
   ({ adapter, options }) => {
     async function boot() {
       [gate, hasBegun] = [deferred(), deferred()];
-      const resilience = { ...options(), rateLimits };
+      const resilience = { ...options(), rateLimits, trustCallers: () => true };
       const app = await bootApp({ adapter, controllers: [Routes], providers: [Model], resilience });
       const failures = [];
-      app.get(ResilienceEvents).ofType('failure').subscribe((event) => failures.push(event));
+      app
+        .get(ResilienceEvents)
+        .ofType('failure')
+        .subscribe((event) => failures.push(event));
       const isCharged = (used: number) =>
         eventually(async () => {
           expect(await app.get(RateLimiter).peek('tokens', 'global')).toMatchObject({ used });
@@ -98,7 +128,10 @@ describe.each(ADAPTERS.flatMap((adapter) => stores.map((store) => ({ adapter, ..
         new Promise<void>((resolve) => {
           const call = request(app.url + path, { method, agent: false }, (response) => {
             response.on('error', () => undefined);
-            response.on('data', (chunk) => `${chunk}`.includes(text) && resolve(void call.destroy()));
+            response.on(
+              'data',
+              (chunk) => `${chunk}`.includes(text) && resolve(void call.destroy()),
+            );
           });
           call.on('error', () => undefined).end();
         });
@@ -123,7 +156,8 @@ describe.each(ADAPTERS.flatMap((adapter) => stores.map((store) => ({ adapter, ..
 
     it("is charged nothing for the server's failures, but its estimate for the client's", async () => {
       const { request, isCharged } = await boot();
-      for (let call = 0; call < 5; call++) expect((await request('POST', '/hangs')).status).toBe(504);
+      for (let call = 0; call < 5; call++)
+        expect((await request('POST', '/hangs')).status).toBe(504);
       expect((await request('POST', '/fails')).status).toBe(500);
       await isCharged(0);
       expect((await request('POST', '/fails?how=rejected')).status).toBe(400);
@@ -134,6 +168,15 @@ describe.each(ADAPTERS.flatMap((adapter) => stores.map((store) => ({ adapter, ..
       await slow;
       await sleep(50);
       await isCharged(2060);
+    });
+
+    it("is charged nothing for the app's own deadline, but its estimate for the caller's", async () => {
+      const { request, isCharged } = await boot();
+      expect((await request('GET', '/late')).status).toBe(504);
+      await isCharged(0);
+      const headers = { 'breakwater-context': 'left=50' };
+      expect((await request('GET', '/late', { headers })).status).toBe(504);
+      await isCharged(500);
     });
 
     it('is charged the last total reported, over actualCost and a refund', async () => {
@@ -185,7 +228,14 @@ describe.each(stores)('a metered method in $name', ({ name, options }) => {
       reportCost('calls', 2);
     }
 
-    @RateLimit({ name: 'provider', limit: 99, window: '1m', wait: '1s', cost: 10, actualCost: Number })
+    @RateLimit({
+      name: 'provider',
+      limit: 99,
+      window: '1m',
+      wait: '1s',
+      cost: 10,
+      actualCost: Number,
+    })
     async paced() {
       throw new Error('down');
     }
@@ -194,7 +244,8 @@ describe.each(stores)('a metered method in $name', ({ name, options }) => {
   async function boot(store = options()) {
     gate = deferred();
     const app = await bootApp({ providers: [Service], resilience: { ...store, rateLimits } });
-    const used = async (policy = 'tokens') => (await app.get(RateLimiter).peek(policy, 'global')).used;
+    const used = async (policy = 'tokens') =>
+      (await app.get(RateLimiter).peek(policy, 'global')).used;
     return { ...app, service: app.get(Service), used };
   }
 
@@ -238,7 +289,9 @@ describe('reportCost', () => {
   it('warns once where it can charge nobody', () => {
     const warn = jest.spyOn(process, 'emitWarning').mockImplementation(() => undefined);
     for (const total of [1, 2]) reportCost('misspelt', total);
-    expect(warn.mock.calls).toEqual([[expect.stringContaining("reportCost('misspelt', 1) charged nobody")]]);
+    expect(warn.mock.calls).toEqual([
+      [expect.stringContaining("reportCost('misspelt', 1) charged nobody")],
+    ]);
     warn.mockRestore();
   });
 });
@@ -272,7 +325,7 @@ describe('a billing cycle', () => {
       days.push(await passing());
     }
     expect(days).toEqual([['ann', 'bob', 'unanchored'], ['bob'], [], ['ann'], ['unanchored']]);
-    await expect(get(Service).call('eve')).rejects.toThrow("anchor must give a Date");
+    await expect(get(Service).call('eve')).rejects.toThrow('anchor must give a Date');
   });
 
   it.each(stores)('is the same for RateLimiter in $name', async (store) => {
@@ -323,7 +376,11 @@ it("a request's priority and a method's order a paced line, in which jobs come l
   await app.get(Provider).call('first');
   await app.get(Callers).job();
   await clock.advance(500);
-  const calls = [app.get(Provider).call('plain'), app.get(Callers).urgent(), app.request('POST', '/')];
+  const calls = [
+    app.get(Provider).call('plain'),
+    app.get(Callers).urgent(),
+    app.request('POST', '/'),
+  ];
   await hasBegun.promise;
   await clock.advance('5s');
   await Promise.all(calls);

@@ -36,7 +36,8 @@ async function instance(url = server.url, timeoutMs = 2000) {
 
 async function fleetOf(size: number) {
   const fleet = await Promise.all(Array.from({ length: size }, () => instance()));
-  for (const { redis } of fleet) await eventually(() => expect(redis.presence.fleetSize).toBe(size));
+  for (const { redis } of fleet)
+    await eventually(() => expect(redis.presence.fleetSize).toBe(size));
   return fleet;
 }
 
@@ -55,37 +56,56 @@ describe('through a restart of Redis', () => {
     await a.limiter.consume('local', 'spent', 1000);
     await a.limiter.consume('local', 'ann', 900);
     for (const key of ['spent', 'ann']) await b.used('local', key);
-    const admitted = (policy, key) => Promise.all(fleet.map((one) => one.admitted(policy, key, 1200)));
+    const admitted = (policy, key) =>
+      Promise.all(fleet.map((one) => one.admitted(policy, key, 1200)));
     await whileRedisRestarts(fleet, async () => {
       expect(await admitted('local', 'spent')).toEqual([0, 0]);
       expect(await admitted('local', 'ann')).toEqual([50, 50]);
       expect(await admitted('local', 'unseen')).toEqual([500, 500]);
       expect(await admitted('allow', 'ann')).toEqual([1200, 1200]);
       expect(await admitted('short', 'ann')).toEqual([6, 6]);
-      expect(await a.limiter.consume('local', 'ann')).toMatchObject({ used: 950, retryAfterMs: 1000 });
+      expect(await a.limiter.consume('local', 'ann')).toMatchObject({
+        used: 950,
+        retryAfterMs: 1000,
+      });
     });
-    const keys = [['local', 'spent'], ['local', 'ann'], ['local', 'unseen'], ['allow', 'ann'], ['short', 'ann']];
+    const keys = [
+      ['local', 'spent'],
+      ['local', 'ann'],
+      ['local', 'unseen'],
+      ['allow', 'ann'],
+      ['short', 'ann'],
+    ];
     await b.used('local');
     const used = await Promise.all(keys.map(([policy, key]) => a.used(policy, key)));
     expect(used).toEqual([1000, 1000, 1000, 2400, 0]);
     await eventually(async () => expect(await server.client.keys('*receipt*')).toEqual([]));
   });
 
-  it.each(['local', 'deny', 'allow', 'eventual'])('a correction is recorded once under %s', async (policy) => {
-    const app = await instance();
-    const [more, less] = [await app.limiter.reserve(policy, 'ann', 10), await app.limiter.reserve(policy, 'ann', 50)];
-    await whileRedisRestarts([app], async () => {
-      await more.settle(900);
-      await less.settle(5);
-    });
-    await eventually(async () => expect(await (await instance()).used(policy)).toBe(905));
-    expect([await app.used(policy), app.unrecorded]).toEqual([905, []]);
-  });
+  it.each(['local', 'deny', 'allow', 'eventual'])(
+    'a correction is recorded once under %s',
+    async (policy) => {
+      const app = await instance();
+      const [more, less] = [
+        await app.limiter.reserve(policy, 'ann', 10),
+        await app.limiter.reserve(policy, 'ann', 50),
+      ];
+      await whileRedisRestarts([app], async () => {
+        await more.settle(900);
+        await less.settle(5);
+      });
+      await eventually(async () => expect(await (await instance()).used(policy)).toBe(905));
+      expect([await app.used(policy), app.unrecorded]).toEqual([905, []]);
+    },
+  );
 
   it('a call that was admitted in the outage is corrected after it', async () => {
     const app = await instance();
     let reservation;
-    await whileRedisRestarts([app], async () => (reservation = await app.limiter.reserve('local', 'ann', 400)));
+    await whileRedisRestarts(
+      [app],
+      async () => (reservation = await app.limiter.reserve('local', 'ann', 400)),
+    );
     expect(await app.used('local')).toBe(400);
     expect((await reservation.settle(7)).used).toBe(7);
   });
@@ -112,21 +132,27 @@ it('counts every charge and correction once, whichever replies are lost', async 
   });
   let run = 0;
   const calls = fc.array(call, { minLength: 3, maxLength: 6 });
-  const property = fc.asyncProperty(fc.constantFrom('local', 'deny'), calls, async (policy, calls) => {
-    const key = `customer${run++}`;
-    let owed = 0;
-    for (const { estimate, actual, loses } of calls) {
-      if (loses === 'charge') proxy.replies = 'cut-once';
-      const reservation = await app.limiter.reserve(policy, key, estimate).catch(() => undefined);
-      if (loses === 'correction') proxy.replies = 'cut-once';
-      await reservation?.settle(actual);
-      if (reservation) owed += actual;
-      await app.becomes(true);
-    }
-    await eventually(() => expect((app.limits as any).store.journal.busy).toBe(false));
-    expect(await judge.used(policy, key)).toBe(owed);
-  });
-  await fc.assert(property, { seed: 3, numRuns: Number(process.env.MODEL_RUNS ?? 6) }).finally(() => proxy.stop());
+  const property = fc.asyncProperty(
+    fc.constantFrom('local', 'deny'),
+    calls,
+    async (policy, calls) => {
+      const key = `customer${run++}`;
+      let owed = 0;
+      for (const { estimate, actual, loses } of calls) {
+        if (loses === 'charge') proxy.replies = 'cut-once';
+        const reservation = await app.limiter.reserve(policy, key, estimate).catch(() => undefined);
+        if (loses === 'correction') proxy.replies = 'cut-once';
+        await reservation?.settle(actual);
+        if (reservation) owed += actual;
+        await app.becomes(true);
+      }
+      await eventually(() => expect((app.limits as any).store.journal.busy).toBe(false));
+      expect(await judge.used(policy, key)).toBe(owed);
+    },
+  );
+  await fc
+    .assert(property, { seed: 3, numRuns: Number(process.env.MODEL_RUNS ?? 6) })
+    .finally(() => proxy.stop());
   expect(sum(app.stats().map(({ storeErrors }) => storeErrors))).toBeGreaterThan(5);
 });
 
@@ -136,7 +162,8 @@ it('sums what waits by key, and gives up the oldest with their amounts past its 
     await app.admitted('allow', 'ann', 5000);
     const { journal } = (app.limits as any).store;
     expect(journal.entries).toBe(1);
-    for (let key = 0; key < 100_000; key++) void app.limiter.consume('allow', `10.${key >> 16}.${(key >> 8) & 255}.${key & 255}`, 2);
+    for (let key = 0; key < 100_000; key++)
+      void app.limiter.consume('allow', `10.${key >> 16}.${(key >> 8) & 255}.${key & 255}`, 2);
     expect(journal.entries).toBeLessThanOrEqual(100_000);
     const lost = app.unrecorded.flatMap(({ usage }) => usage);
     expect(lost.length + journal.entries).toBe(100_001);
@@ -157,18 +184,26 @@ describe('in an app', () => {
 
   async function boot(rateLimits = {}) {
     const resilience = { redis: server.url, prefix: 'shop', storeTimeout: '2s', rateLimits };
-    const app = await bootApp({ imports: [ResilienceHealthModule], providers: [Service], resilience });
+    const app = await bootApp({
+      imports: [ResilienceHealthModule],
+      providers: [Service],
+      resilience,
+    });
     const health = async () => (await app.get(ResilienceHealthIndicator).check()).resilience;
     return { ...app, health };
   }
   const mostWithin = (spanMs: number) =>
-    Math.max(...starts.map((from) => starts.filter((at) => at >= from && at < from + spanMs).length));
+    Math.max(
+      ...starts.map((from) => starts.filter((at) => at >= from && at < from + spanMs).length),
+    );
 
   it("three instances keep a provider's limit before, during and after an outage", async () => {
     starts.length = 0;
     const fleet = [await boot(), await boot(), await boot()];
     await sleep(100);
-    const calls = fleet.flatMap(({ get }) => Array.from({ length: 20 }, () => get(Service).paced()));
+    const calls = fleet.flatMap(({ get }) =>
+      Array.from({ length: 20 }, () => get(Service).paced()),
+    );
     await eventually(() => expect(starts).toHaveLength(12));
     await server.kill();
     await eventually(() => expect(starts.length).toBeGreaterThanOrEqual(36));
@@ -193,7 +228,8 @@ describe('in an app', () => {
     await reservation.settle(900);
     const log = jest.spyOn(Logger.prototype, 'error');
     await app.close();
-    const message = 'Usage of tokens was not recorded, since the app closed while Redis was away: 890 for ann';
+    const message =
+      'Usage of tokens was not recorded, since the app closed while Redis was away: 890 for ann';
     expect(log.mock.calls).toContainEqual([expect.objectContaining({ message })]);
     log.mockRestore();
   });

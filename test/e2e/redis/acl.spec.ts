@@ -98,7 +98,11 @@ async function useEveryFeature(redis: string) {
 
 it.each([
   // Before Redis 7, a new user starts with all channels.
-  ["a master with a replica, on database 2, with Redis 6's channels", () => RedisSentinel.start(['--acl-pubsub-default', 'allchannels']), '/2'],
+  [
+    "a master with a replica, on database 2, with Redis 6's channels",
+    () => RedisSentinel.start(['--acl-pubsub-default', 'allchannels']),
+    '/2',
+  ],
   ['a Cluster', () => RedisCluster.start(), ''],
 ])(
   "the manual's ACL covers every feature on %s",

@@ -106,15 +106,26 @@ describe('on a provider', () => {
     expect((await tokens.next()).value).toBe(2);
   });
 
-  it.each([["a retry's pause", { retry: { backoff: '2s' } }, boom, 'boom']])(
-    'refuses at once %s that would outlast it',
-    async (_name, options, work, expected) => {
-      const { provider, wrap } = await boot();
-      const run = wrap(options);
-      await run(fine);
-      expect(await outcomeOf(provider.inTime(() => run(work)))).toBe(expected);
-    },
-  );
+  it.each([
+    ["a retry's pause", { retry: { backoff: '2s' } }, boom, 'boom'],
+    [
+      'a wait for a permit',
+      { rateLimit: { limit: 1, window: '3s', wait: '10s' } },
+      fine,
+      'rate_limited',
+    ],
+    [
+      'a turn in a leaky bucket',
+      { rateLimit: { algorithm: 'leaky-bucket', limit: 1, window: '3s', burst: 5 } },
+      fine,
+      'rate_limited',
+    ],
+  ])('refuses at once %s that would outlast it', async (_name, options, work, expected) => {
+    const { provider, wrap } = await boot();
+    const run = wrap(options);
+    await run(fine);
+    expect(await outcomeOf(provider.inTime(() => run(work)))).toBe(expected);
+  });
 
   it('refuses a waiter that could not finish, at once or when that is so', async () => {
     const { provider, clock, pause } = await boot();

@@ -9,19 +9,25 @@ const WINDOW_MS = 400;
 const TOKENS_A_CALL = 100;
 /** Other programs on the account leave room for this many calls in each window. */
 const ROOM = 3;
-const prompt = { model: 'model', max_tokens: TOKENS_A_CALL, messages: [{ role: 'user' as const, content: 'Hello' }] };
+const prompt = {
+  model: 'model',
+  max_tokens: TOKENS_A_CALL,
+  messages: [{ role: 'user' as const, content: 'Hello' }],
+};
 const settings = (baseURL: string, fetch?) => ({ baseURL, fetch, apiKey: 'dummy', maxRetries: 0 });
 
 const SDKS = {
   OpenAI: {
-    create: (url: string, fetch?) => new OpenAI(settings(url, fetch)).chat.completions.create(prompt),
+    create: (url: string, fetch?) =>
+      new OpenAI(settings(url, fetch)).chat.completions.create(prompt),
     headers: (unit: string, left: number, resetAt: number) => ({
       [`x-ratelimit-remaining-${unit}`]: left,
       [`x-ratelimit-reset-${unit}`]: `${resetAt - Date.now()}ms`,
     }),
   },
   Anthropic: {
-    create: (url: string, fetch?) => new Anthropic({ ...settings(url, fetch), authToken: null }).messages.create(prompt),
+    create: (url: string, fetch?) =>
+      new Anthropic({ ...settings(url, fetch), authToken: null }).messages.create(prompt),
     headers: (unit: string, left: number, resetAt: number) => ({
       [`anthropic-ratelimit-${unit}-remaining`]: left,
       [`anthropic-ratelimit-${unit}-reset`]: new Date(resetAt).toISOString(),
@@ -42,7 +48,8 @@ describe.each(Object.entries(SDKS))('%s', (_name, { create, headers }) => {
     const statuses: number[] = [];
     let [resetAt, room] = [0, 0];
     const { url } = await startUpstream((response) => {
-      if (Date.now() >= resetAt) [resetAt, room] = [Date.now() + WINDOW_MS, resetAt ? ROOM : roomAtFirst];
+      if (Date.now() >= resetAt)
+        [resetAt, room] = [Date.now() + WINDOW_MS, resetAt ? ROOM : roomAtFirst];
       const status = room > 0 ? 200 : 429;
       room = Math.max(0, room - 1);
       statuses.push(status);
@@ -58,7 +65,9 @@ describe.each(Object.entries(SDKS))('%s', (_name, { create, headers }) => {
     return { url, statuses };
   }
 
-  const rule = (more = {}) => ({ rateLimit: { limit: 1e6, window: '1m', wait: '30s', follow: true, ...more } });
+  const rule = (more = {}) => ({
+    rateLimit: { limit: 1e6, window: '1m', wait: '30s', follow: true, ...more },
+  });
   async function inTurn(count: number, call: () => Promise<unknown>) {
     for (let made = 0; made < count; made++) await call().catch(() => undefined);
   }
@@ -68,7 +77,10 @@ describe.each(Object.entries(SDKS))('%s', (_name, { create, headers }) => {
     ['tokens', { cost: TOKENS_A_CALL }],
   ] as const)('is sent no more %s than withResponse() says are left', async (unit, cost) => {
     const { url, statuses } = await startProvider(unit);
-    await inTurn(7, app.get(Policies).wrap(rule(cost), async () => create(url).withResponse()));
+    await inTurn(
+      7,
+      app.get(Policies).wrap(rule(cost), async () => create(url).withResponse()),
+    );
     expect(statuses).toEqual(Array(7).fill(200));
   });
 
@@ -81,13 +93,18 @@ describe.each(Object.entries(SDKS))('%s', (_name, { create, headers }) => {
 
   it('is followed in its error', async () => {
     const { url, statuses } = await startProvider('requests', 0);
-    await inTurn(3, app.get(Policies).wrap(rule(), async () => create(url).withResponse()));
+    await inTurn(
+      3,
+      app.get(Policies).wrap(rule(), async () => create(url).withResponse()),
+    );
     expect(statuses).toEqual([429, 200, 200]);
   });
 
   it('refuses calls of a rule that does not follow', async () => {
     const { url, statuses } = await startProvider('requests', 1);
-    const call = app.get(Policies).wrap(rule({ follow: false }), async () => create(url).withResponse());
+    const call = app
+      .get(Policies)
+      .wrap(rule({ follow: false }), async () => create(url).withResponse());
     await Promise.allSettled([call(), call(), call(), call(), call(), call()]);
     expect(statuses).toContain(429);
   });

@@ -66,7 +66,7 @@ export function jsonSender(upstream: string, settings: UpstreamSettings): Sender
   const { dispatcher, maxBodySize } = settings;
   let undici: typeof import('undici') | undefined;
 
-  return async (first, signal) => {
+  return async (first, signal, onHeaders) => {
     const { request } = (undici ??= await import('undici'));
     const send = ({ url, method, headers, body }: Outgoing) =>
       request(url, {
@@ -91,6 +91,7 @@ export function jsonSender(upstream: string, settings: UpstreamSettings): Sender
     }
 
     const { statusCode: status, headers } = answer;
+    onHeaders(headers);
     const fail = (what: string, body?: unknown) =>
       new UpstreamError(upstream, what, { status, headers, body });
     if (text === undefined) throw fail(`answered ${status} with more than ${maxBodySize} bytes`);

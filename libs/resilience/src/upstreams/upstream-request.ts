@@ -11,7 +11,11 @@ export interface Outgoing {
 }
 
 /** Sends one attempt, and gives what the caller gets. */
-export type Sender = (outgoing: Outgoing, signal: AbortSignal) => Promise<unknown>;
+export type Sender = (
+  outgoing: Outgoing,
+  signal: AbortSignal,
+  onHeaders: (headers: object) => void,
+) => Promise<unknown>;
 
 /** One call of an upstream, through all of its attempts. Function options get it as their argument. */
 export class UpstreamRequest {

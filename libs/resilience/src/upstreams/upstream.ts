@@ -132,7 +132,7 @@ export class Upstream {
     call.trace?.sent(identity.name, base);
     const url = (isFromOrigin ? new URL(base).origin : base) + path;
     const all = settings.propagate ? { ...headers, [CONTEXT_HEADER]: writeContext(call) } : headers;
-    return send({ url, method, headers: all, body }, call.signal);
+    return send({ url, method, headers: all, body }, call.signal, call.hearHeaders.bind(call));
   };
 }
 

@@ -109,6 +109,7 @@ export class Call {
   /** How many protected calls its request has had answered. All calls of a request share it. */
   progress: { answered: number } | undefined;
   target: Target | undefined;
+  answerHeaders: object | undefined;
   /** Set on a handler's own call. */
   request: CallRequest | undefined;
   trace: CallTrace | undefined;
@@ -201,6 +202,12 @@ export class Call {
     this.isObserved = true;
     this.parent?.observe();
     return this.workSignal;
+  }
+
+  /** For a call whose result leaves out the headers of the answer that it got. */
+  hearHeaders(headers: object): void {
+    this.answerHeaders = headers;
+    this.parent?.hearHeaders(headers);
   }
 
   markRun(): void {

@@ -7,6 +7,14 @@ import { retryAfterMs } from './retry-after.js';
 const DAY_MS = 86_400_000;
 const asking = (value: unknown) => ({ response: { headers: { 'Retry-After': value } } });
 
+it.each([1000, 1])('takes a Unix time in units of %d ms for a moment', (unitMs) => {
+  const now = jest.spyOn(Date, 'now').mockReturnValue(1.8e12);
+  expect([2000, -2000].map((ms) => retryAfterMs(asking((1.8e12 + ms) / unitMs)))).toEqual([
+    2000, 0,
+  ]);
+  now.mockRestore();
+});
+
 describe.each(['UTC', 'America/New_York', 'Asia/Tokyo'])('a date, in the time zone %s', (zone) => {
   // Jest's `process.env` is a copy, which does not set the zone.
   const env = runInThisContext('process.env');

@@ -36,8 +36,7 @@ export class HandlerInterceptor implements NestInterceptor {
     const needsContext = plan.needsContext || (this.limits.protectsProviders && hasNews());
     const meter = state.began();
     let output: { last: unknown } | undefined;
-    const run = () =>
-      needsContext ? callHandler(plan, state, next, environment) : next.handle();
+    const run = () => (needsContext ? callHandler(plan, state, next, environment) : next.handle());
     const handle = () => withMeter(meter, run);
     const meetsPolicy = plan.needsContext || this.limits.protectsProviders;
     return (meetsPolicy && state.attend ? state.attend(handle) : handle()).pipe(
@@ -47,8 +46,8 @@ export class HandlerInterceptor implements NestInterceptor {
           if (!isAsyncIterator(last)) state.gave(last);
         },
         unsubscribe: () => {
- state.left();
- },
+          state.left();
+        },
         complete: () => {
           if (isAsyncIterator(output?.last)) follow(output.last, state, meter);
           else state.succeeded(output?.last);
@@ -72,23 +71,27 @@ function isAsyncIterator(value: unknown): value is AsyncIterator<unknown> {
 }
 
 /** Nest reads an iterator after the interceptors, so the call ends only then. It stays the same object. */
-function follow(iterator: AsyncIterator<unknown>, state: HandlerState, meter: CostMeter | undefined): void {
+function follow(
+  iterator: AsyncIterator<unknown>,
+  state: HandlerState,
+  meter: CostMeter | undefined,
+): void {
   const next = iterator.next.bind(iterator);
   let output: { last: unknown } | undefined;
   let isOver = false;
   if (iterator.return) {
- before(iterator, 'return', () => {
- if (!isOver) state.left();
- isOver = true;
- });
- }
+    before(iterator, 'return', () => {
+      if (!isOver) state.left();
+      isOver = true;
+    });
+  }
   iterator.next = async (...args) => {
     try {
       const step = await withMeter(meter, () => next(...args));
       if (!step.done) {
- output = { last: step.value };
- state.gave(step.value);
- } else if (!isOver) state.succeeded(output?.last);
+        output = { last: step.value };
+        state.gave(step.value);
+      } else if (!isOver) state.succeeded(output?.last);
       isOver ||= step.done === true;
       return step;
     } catch (error) {

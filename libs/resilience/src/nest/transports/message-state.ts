@@ -94,8 +94,8 @@ export class MessageState implements HandlerState {
     return defer(() => defer(handle).pipe(retry({ delay: pause }), finalize(delivery.keepAlive())));
   }
 
-  get priority(): PriorityLevel {
-    return this.plan.priority;
+  get priority(): PriorityLevel | undefined {
+    return this.plan.priority ?? this.caller()?.priority;
   }
 
   began(): CostMeter | undefined {

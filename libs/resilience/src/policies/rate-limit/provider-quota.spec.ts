@@ -15,7 +15,12 @@ it.each([
   [{ ratelimit: '"day, r=1";r=50;t=3000, "minute";r=2;t=30' }, 'requests', 2, 30_000],
   [{ RateLimit: 'limit=100, remaining=50, reset=5' }, 'requests', 50, 5000],
   [{ 'RateLimit-Remaining': '0', 'RateLimit-Reset': '7' }, 'tokens', 0, 7000],
-  [{ 'x-ratelimit-remaining': '1', 'x-ratelimit-reset-after': '0.25', 'x-ratelimit-reset': '9' }, 'requests', 1, 250],
+  [
+    { 'x-ratelimit-remaining': '1', 'x-ratelimit-reset-after': '0.25', 'x-ratelimit-reset': '9' },
+    'requests',
+    1,
+    250,
+  ],
   [{ 'x-ratelimit-remaining': '4.0', 'x-ratelimit-reset': '99999999' }, 'requests', 4, 86_400_000],
   [{ 'x-rate-limit-remaining': '3', 'x-rate-limit-reset': 'soon' }, 'requests', 3, undefined],
 ] as const)('reads %j in %s', (headers, unit, remaining, resetMs) => {

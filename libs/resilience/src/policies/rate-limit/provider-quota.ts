@@ -29,13 +29,18 @@ const COMMON_FORMS = ['ratelimit', 'x-ratelimit', 'x-rate-limit'].map((start) =>
 const COMPOUND_DURATION = /^([\d.]+(ms|[dhms]))+$/;
 
 /** Reads an answer as the rule's `follow` says. It throws if the answer has nothing to be read. */
-export function leftAfter({ settings, policy, cost, isMetered }: Charge, answer: unknown): Left | undefined {
+export function leftAfter(
+  { settings, policy, cost, isMetered }: Charge,
+  answer: unknown,
+  known?: object,
+): Left | undefined {
   const { place } = policy.identity;
   if (typeof settings.follow === 'function') return leftFrom(settings.follow(answer), place);
-  const headers = headersOf(answer);
+  const headers = known ?? headersOf(answer);
   const countsTokens = isMetered || cost !== 1 || typeof settings.cost === 'function';
   if (headers) return leftInHeaders(headers, countsTokens ? 'tokens' : 'requests');
-  const cause = "follow found no headers in the result. Return the response, or an SDK's withResponse()";
+  const cause =
+    "follow found no headers in the result. Return the response, or an SDK's withResponse()";
   throw new ResilienceConfigError(place, cause);
 }
 

@@ -155,14 +155,15 @@ export class RateLimits implements LifecycleHooks {
   }
 
   /** Acts on what a provider has answered to a paced call. */
-  heed(charges: readonly Charge[], answer: unknown, isFailure: boolean): void {
+  heed(charges: readonly Charge[], answer: unknown, isFailure: boolean, headers?: object): void {
     const pauseMs = isFailure ? retryAfterMs(answer) : 0;
     for (const charge of charges) {
       // A probe that fails for another reason says nothing of the pause.
       if (charge.turn?.isProbe && (!isFailure || pauseMs > 0)) {
         void this.adjust(charge.copy(), { action: 'unblock', amount: 0 });
       }
-      if (charge.settings.follow && charge.turn?.serial) this.follow(charge, answer, isFailure);
+      if (charge.settings.follow && charge.turn?.serial)
+        this.follow(charge, answer, isFailure, headers);
     }
     if (pauseMs > 0) this.pause(charges, pauseMs);
   }
@@ -217,13 +218,18 @@ export class RateLimits implements LifecycleHooks {
     if (actual < cost) this.room.wake(charge);
   }
 
-  private follow(charge: Charge, answer: unknown, isFailure: boolean): void {
+  private follow(charge: Charge, answer: unknown, isFailure: boolean, headers?: object): void {
     const { policy, settings, turn } = charge;
     try {
-      const left = leftAfter(charge, answer);
+      const left = leftAfter(charge, answer, headers);
       if (!left) return;
       const { remaining, resetMs: amount = settings.windowMs } = left;
-      void this.adjust(charge.copy(), { action: 'follow', amount, remaining, serial: turn?.serial });
+      void this.adjust(charge.copy(), {
+        action: 'follow',
+        amount,
+        remaining,
+        serial: turn?.serial,
+      });
     } catch (error) {
       // A function that is written for results may well throw on an error.
       if (isFailure || this.unreadable.has(policy)) return;

@@ -96,8 +96,8 @@ export class RequestState implements HandlerState {
     this.ledger.release(() => true);
   }
 
-  get priority(): PriorityLevel {
-    return this.plan.priority;
+  get priority(): PriorityLevel | undefined {
+    return this.plan.priority ?? this.caller()?.priority;
   }
 
   began(): CostMeter | undefined {
@@ -281,9 +281,9 @@ export class RequestState implements HandlerState {
     whenOver(this.request, this.response, () => {
       // A client that is refused during its upload hangs up as soon as it has been told.
       if (disconnect.aborted && !this.isRefused) {
- this.ledger.cut();
- return;
- }
+        this.ledger.cut();
+        return;
+      }
       if (this.plan.isRoute && !this.hasBegun) this.ledger.releaseEstimates();
       if (this.isRefused) this.ledger.settle('refused');
       else this.ledger.settle(response.statusCode >= 400 ? 'failure' : 'success');

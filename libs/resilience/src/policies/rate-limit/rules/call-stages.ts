@@ -6,7 +6,7 @@ import { ORDER, type Stage } from '../../../core/policy.js';
 import type { PriorityLevel } from '../../../core/priority.js';
 import type { CallTrace } from '../../../core/tracer.js';
 import type { RateLimits } from '../rate-limits.js';
-import { Ledger } from './ledger.js';
+import { isCallersDoing, Ledger } from './ledger.js';
 import { toError } from './refusal.js';
 import type { Rule } from './rule.js';
 import type { Subject } from './subject.js';
@@ -33,6 +33,10 @@ class LimitedCall implements Subject {
     return this.call.args;
   }
 
+  get timeLeftMs(): number {
+    return this.call.timeLeftMs;
+  }
+
   signal(): AbortSignal {
     return this.call.signal;
   }
@@ -54,6 +58,7 @@ class LimitedCall implements Subject {
     // Each attempt is paced, and what matters is whether this one reaches the method.
     const hadRun = call.hasRun;
     call.hasRun = false;
+    call.answerHeaders = undefined;
     try {
       const result = await next(call);
       this.settleResult(result);
@@ -70,7 +75,7 @@ class LimitedCall implements Subject {
   private settleResult(result: unknown): void {
     const { call, ledger, isPaced } = this;
     const isFailure = isFailureResponse(result);
-    if (isPaced) this.limits.heed(ledger.charges, result, isFailure);
+    if (isPaced) this.limits.heed(ledger.charges, result, isFailure, call.answerHeaders);
     // A stream that was cut off ends as if it were whole.
     if (call.signal.aborted) ledger.cut();
     if (!isFailure) ledger.succeeded(result);
@@ -85,10 +90,13 @@ class LimitedCall implements Subject {
     if (isPaced && !call.hasRun && (cancelled || isRefusal(error))) ledger.release(() => true);
     if (!call.hasRun) ledger.releaseEstimates();
     // A refusal by one of this app's own policies says nothing of the dependency.
-    if (isPaced && !(error instanceof ResilienceError)) this.limits.heed(ledger.charges, error, true);
+    if (isPaced && !(error instanceof ResilienceError))
+      this.limits.heed(ledger.charges, error, true);
     // The provider has counted a paced call, and for a caller who gave up it would be a free try.
     const { workSignal } = call;
-    const gaveUp = workSignal.aborted && !(workSignal.reason instanceof ResilienceError);
+    const reason: unknown = workSignal.reason;
+    const gaveUp =
+      workSignal.aborted && (!(reason instanceof ResilienceError) || isCallersDoing(reason));
     // Work that a timeout has answered for may still be running.
     if (cancelled || call.abandoned) ledger.cut();
     ledger.failed(error, isPaced || gaveUp || call.hasOutput);

@@ -1,4 +1,5 @@
 import type { CostMeter } from '../../../core/calls/call.js';
+import { CALLERS_DEADLINE } from '../../../core/calls/deadline.js';
 import { isRefusal, ResilienceError } from '../../../core/errors.js';
 import { fieldsOf } from '../../../core/failures/error-fields.js';
 import type { MaybePromise } from '../../../core/maybe-promise.js';
@@ -19,11 +20,13 @@ function dependsOnOutcome({ policy, isMetered }: Charge): boolean {
   return policy.settings.count !== 'all' || isMetered;
 }
 
-/** Nest's exceptions are how an app turns a request down. Any other error is a failure of its own. */
-function isRejection(error: unknown): boolean {
+/** Whether the caller's own deadline passed, or the app turned the request down with one of Nest's exceptions. */
+export function isCallersDoing(error: unknown): boolean {
   const { getStatus, getError } = fieldsOf(error);
-  if (error instanceof ResilienceError) return false;
-  return typeof getStatus === 'function' ? getStatus.call(error) < 500 : typeof getError === 'function';
+  if (error instanceof ResilienceError) return error.policy === CALLERS_DEADLINE;
+  return typeof getStatus === 'function'
+    ? getStatus.call(error) < 500
+    : typeof getError === 'function';
 }
 
 /** Timers and sockets may keep it long after its call, so it lets go of the call when that is over. */
@@ -106,8 +109,8 @@ export class Ledger {
   /** Charges what the result says that the call cost. It never throws. */
   succeeded(result: unknown): void {
     for (const charge of this.charges) {
- this.rateLimits.meter(charge, result, this.work === 'cut');
- }
+      this.rateLimits.meter(charge, result, this.work === 'cut');
+    }
     this.end();
   }
 
@@ -126,7 +129,7 @@ export class Ledger {
 
   /** Charges what was delivered. A call that the server failed before anything was costs nothing. */
   failed(error: unknown, keepsEstimate: boolean): void {
-    if (!keepsEstimate && !this.output && !isRejection(error)) this.releaseEstimates();
+    if (!keepsEstimate && !this.output && !isCallersDoing(error)) this.releaseEstimates();
     this.meterOutput();
     this.end();
   }

@@ -10,6 +10,8 @@ export interface Subject {
   readonly isPaced?: boolean;
   /** Its place in a line. Default: `'normal'`. */
   readonly priority?: PriorityLevel | undefined;
+  /** No wait may be longer. */
+  readonly timeLeftMs?: number;
   /** What function options are called with. */
   args(): readonly unknown[];
   address?(): string | undefined;

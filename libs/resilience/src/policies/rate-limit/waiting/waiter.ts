@@ -213,7 +213,9 @@ export class Waiter implements Linked<Waiter> {
       overtimeMs = LEAKY_OVERTIME_MS;
     }
     const lagMs = this.marginOf(charge, COLD_MARGIN);
-    const longestMs = patienceMs + overtimeMs;
+    const timeLeftMs = Math.floor(this.subject?.timeLeftMs ?? Infinity);
+    const longestMs = Math.min(patienceMs + overtimeMs, timeLeftMs);
+    patienceMs = Math.min(patienceMs, timeLeftMs);
     // A caller with an address is a client of ours.
     const isOutbound = charge.settings.paces && !this.subject?.address;
     const place = { rank: this.rank, joins: false, ticket: 0, localTicket: 0 };
