@@ -30,7 +30,7 @@ import { concat, defer, finalize, NEVER, of, throwError } from 'rxjs';
 import { ADAPTERS, bootApp } from '../../support/app.js';
 import { RawClient } from '../../support/raw-client.js';
 import { routeWith } from '../../support/route-with.js';
-import { eventually, sleep } from '../../support/wait.js';
+import { eventually } from '../../support/wait.js';
 
 describe.each(ADAPTERS)('on %s', (adapter) => {
   describe('a streamed response', () => {

@@ -5,6 +5,7 @@ import { CallContext } from '../../core/calls/context.js';
 import { advisoryBudget, CALLERS_DEADLINE, DEADLINE, Deadline } from '../../core/calls/deadline.js';
 import { onAbort } from '../../core/calls/signals.js';
 import { SpentRetries } from '../../core/calls/spent-retries.js';
+import { isStream } from '../../core/calls/streams.js';
 import type { Environment } from '../../core/environment.js';
 import { isRefusal } from '../../core/errors.js';
 import { release } from '../../core/failures/release.js';
@@ -39,7 +40,7 @@ export function callHandler(
   if (caller?.isAdvisory) call.deadline = advisoryBudget(callerMs, environment.clock);
   const budgetMs = Math.min(plan.deadlineMs, caller?.isAdvisory ? Infinity : callerMs);
   const name = budgetMs < plan.deadlineMs ? CALLERS_DEADLINE : DEADLINE;
-  const handle = (inner: Call) => handleIn(inner, plan, next);
+  const handle = (inner: Call) => handleIn(inner, plan, state, next);
   const answer =
     budgetMs === Infinity
       ? handle(call)
@@ -56,17 +57,23 @@ export function callHandler(
   );
 }
 
-function handleIn(call: Call, plan: HandlerPlan, next: CallHandler): Observable<unknown> {
+function handleIn(
+  call: Call,
+  plan: HandlerPlan,
+  state: HandlerState,
+  next: CallHandler,
+): Observable<unknown> {
   const context = new CallContext(call, plan.handler);
   const handling = context.run(() => next.handle());
-  if (plan.isWrapped) return handling.pipe(finalize(context.end));
   // No pipeline does this for a handler that has no policy of its own.
-  call.markRun();
+  if (!plan.isWrapped) call.markRun();
   let result: unknown;
   return handling.pipe(
     tap((value: unknown) => (result = value)),
     finalize(() => {
-      const streaming = call.request?.streaming(result);
+      const own = plan.isWrapped ? undefined : state.streaming(result);
+      // A generator begins only when Nest reads it, which is after the interceptors.
+      const streaming = own ?? (isStream(result) ? state.over?.() : undefined);
       if (streaming) void streaming.finally(context.end);
       else context.end();
     }),

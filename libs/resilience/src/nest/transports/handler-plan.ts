@@ -118,6 +118,8 @@ export interface HandlerState extends Subject, CallRequest {
   decideUpTo(point: Point): MaybePromise<Refusal | undefined>;
   /** Every guard and interceptor has let it through. Gives its meter, if a rule takes reports. */
   began(): CostMeter | undefined;
+  /** Fulfils when its response has been sent, or its client has left. */
+  over?(): Promise<void>;
   /** A policy has refused it, and the handler never ran. */
   turnedAway?(): void;
   /** Runs a handler that a policy may hold up or refuse, for a transport that has a part in that. */

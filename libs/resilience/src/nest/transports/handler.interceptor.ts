@@ -8,7 +8,7 @@ import {
 } from '@nestjs/common';
 import { catchError, tap, throwError, type Observable } from 'rxjs';
 import type { CostMeter } from '../../core/calls/call.js';
-import { CallContext } from '../../core/calls/context.js';
+import { CallContext, currentContext } from '../../core/calls/context.js';
 import { callHandler } from './handler-call.js';
 import type { HandlerLimits } from './handler-limits.js';
 import type { HandlerState } from './handler-plan.js';
@@ -63,7 +63,8 @@ export class HandlerInterceptor implements NestInterceptor {
 
 /** Lets `reportCost` find the request. The context has no call, so it cancels nothing. */
 function withMeter<Result>(meter: CostMeter | undefined, work: () => Result): Result {
-  return meter ? new CallContext(undefined, undefined, meter).run(work) : work();
+  if (!meter || currentContext()?.meter === meter) return work();
+  return new CallContext(undefined, undefined, meter).run(work);
 }
 
 function isAsyncIterator(value: unknown): value is AsyncIterator<unknown> {
