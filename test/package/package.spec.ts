@@ -1,7 +1,8 @@
-import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, it, jest } from '@jest/globals';
 import { RedisServer } from '../support/redis-server.js';
+import { emptyApp, OPTIONAL_PEERS, optionalPeers } from './packages.js';
 import { CHECKOUT, compile, FORMATS, run, Workspace } from './workspace.js';
 
 jest.setTimeout(900_000);
@@ -12,24 +13,6 @@ const MATRIX = NODE_VERSIONS.flatMap((node) =>
   FORMATS.flatMap((format) => ADAPTERS.map((adapter) => [node, format, adapter])),
 );
 const STALE_FILE = 'dist/esm/stale.js';
-
-const manifestOf = (folder: string) =>
-  JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'));
-const OPTIONAL_PEERS = Object.keys(manifestOf(CHECKOUT).peerDependenciesMeta);
-
-const nest = (version: string, ...names: string[]) =>
-  names.map((name) => `@nestjs/${name}@${version}`);
-const emptyApp = (version: string) => [
-  ...nest(version, 'common', 'core', 'platform-express', 'platform-fastify'),
-  ...['reflect-metadata', 'rxjs', '@types/node@20'],
-  version.startsWith('11') ? 'typescript@5' : 'typescript@6.0',
-];
-const optionalPeers = (version: string) => [
-  ...nest(version, 'microservices', 'swagger', 'terminus'),
-  ...nest(version, 'websockets', 'platform-socket.io', 'testing'),
-  ...['prom-client@15', '@opentelemetry/api@1', '@opentelemetry/sdk-metrics@2'],
-  'socket.io-client@4',
-];
 
 const workspace = new Workspace();
 const nodes: Record<string, string> = {};

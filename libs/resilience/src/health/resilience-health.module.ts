@@ -1,13 +1,13 @@
 import { Module } from '@nestjs/common';
-import { loadPeer } from '../core/optional-peer.js';
+import { loadOwnPeer } from '../core/optional-peer.js';
 import { StatusMonitor, StatusMonitorModule } from '../nest/operations/status-monitor.js';
 import { ResilienceHealthIndicator } from './resilience-health.indicator.js';
 
 async function createIndicator(monitor: StatusMonitor): Promise<ResilienceHealthIndicator> {
-  const { HealthIndicatorService } = await loadPeer(
+  const { HealthIndicatorService } = await loadOwnPeer(
     '@nestjs/terminus',
     'ResilienceHealthModule',
-    () => import('@nestjs/terminus'),
+    import('@nestjs/terminus'),
   );
   return new ResilienceHealthIndicator(monitor, new HealthIndicatorService());
 }

@@ -1,4 +1,5 @@
 import { types } from 'node:util';
+import { ResilienceConfigError } from '../core/config-error.js';
 import { findPeer } from '../core/optional-peer.js';
 
 /** class-transformer's record of its decorators, which it does not document. */
@@ -18,7 +19,11 @@ export interface HiddenFields {
   readonly fields: string[];
 }
 
-const METADATA_MODULE = 'class-transformer/cjs/storage.js';
+/** Node loads the first of its builds, and a bundler may choose the second. */
+const METADATA_MODULES = [
+  'class-transformer/cjs/storage.js',
+  'class-transformer/esm5/storage.js',
+] as const;
 
 let loading: Promise<void> | undefined;
 let transformer: Awaited<ReturnType<typeof load>>;
@@ -112,12 +117,23 @@ function pathTo(object: object, routes: Routes): Path {
   return route ? [...pathTo(route[0], routes), route[1]] : [];
 }
 
+/** The record of another build would be empty, and hide nothing. So each is tried with a class. */
+async function metadataOf(library: typeof import('class-transformer')): Promise<Metadata> {
+  @library.Exclude()
+  class Probe {}
+  for (const name of METADATA_MODULES) {
+    const found = (await findPeer(name)) as { defaultMetadataStorage: Metadata } | undefined;
+    const metadata = found?.defaultMetadataStorage;
+    if (metadata?.getStrategy(Probe) === 'excludeAll') return metadata;
+  }
+  const cause = "cannot tell which of a job's fields are hidden: leave it out of the bundle";
+  throw new ResilienceConfigError('class-transformer', cause);
+}
+
 async function load() {
-  const library = await findPeer('class-transformer', () => import('class-transformer'));
+  const library = await findPeer('class-transformer');
   if (!library) return undefined;
-  const { defaultMetadataStorage: metadata } = (await import(METADATA_MODULE)) as {
-    defaultMetadataStorage: Metadata;
-  };
+  const metadata = await metadataOf(library);
   const toPlain = library.TransformationType.CLASS_TO_PLAIN;
   return {
     toPlain: (value: unknown) => library.instanceToPlain(value, { enableCircularCheck: true }),

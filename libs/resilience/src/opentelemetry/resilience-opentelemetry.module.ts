@@ -14,7 +14,7 @@ import type {
 } from '@opentelemetry/api';
 import * as v from 'valibot';
 import { accepting, optionsObject, parseOptions } from '../core/option-schemas.js';
-import { loadPeer } from '../core/optional-peer.js';
+import { loadOwnPeer } from '../core/optional-peer.js';
 import { Observer, ObserverModule } from '../nest/operations/observer.js';
 import { circuitBreaker } from '../policies/circuit-breaker/circuit-breaker.kind.js';
 import { SpanTracer } from './span-tracer.js';
@@ -31,7 +31,7 @@ const SCOPE = 'nestjs-breakwater';
 const API = Symbol('OpenTelemetryApi');
 const OPTIONS = Symbol('OpenTelemetryOptions');
 
-const loadApi = () => loadPeer('@opentelemetry/api', PLACE, () => import('@opentelemetry/api'));
+const loadApi = () => loadOwnPeer('@opentelemetry/api', PLACE, import('@opentelemetry/api'));
 
 const provider = (type: string, method: string) =>
   v.optional(accepting(`a ${type}`, (value) => (method in Object(value) ? value : undefined)));

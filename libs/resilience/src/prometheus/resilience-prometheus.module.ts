@@ -1,6 +1,6 @@
 import { Module, type DynamicModule, type ModuleMetadata } from '@nestjs/common';
 import { parseOptions } from '../core/option-schemas.js';
-import { loadPeer } from '../core/optional-peer.js';
+import { loadOwnPeer } from '../core/optional-peer.js';
 import { Observer, ObserverModule } from '../nest/operations/observer.js';
 import { routeController } from '../nest/operations/route-controller.js';
 import { PLACE, PrometheusExporter } from './prometheus-exporter.js';
@@ -9,7 +9,7 @@ import { prometheusSchema, type PrometheusOptions } from './prometheus.options.j
 function metadataFor(options: PrometheusOptions): ModuleMetadata {
   const { path, registry, imports, ...access } = parseOptions(prometheusSchema, options, PLACE);
   const createExporter = async (observer: Observer) => {
-    const { Registry } = await loadPeer('prom-client', PLACE, () => import('prom-client'));
+    const { Registry } = await loadOwnPeer('prom-client', PLACE, import('prom-client'));
     return new PrometheusExporter(observer, registry ?? new Registry());
   };
   return {

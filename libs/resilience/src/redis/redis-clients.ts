@@ -26,7 +26,7 @@ export function keyPrefixOf(target: RedisTarget): string {
 /** A client to copy others from. It is never connected by us. */
 export async function templateOf(target: RedisTarget, place: string): Promise<RedisClient> {
   if (isRedisClient(target)) return target as RedisClient;
-  const { Redis } = await loadPeer('ioredis', place, () => import('ioredis'));
+  const { Redis } = await loadPeer('ioredis', place);
   return typeof target === 'string'
     ? new Redis(target, { lazyConnect: true })
     : new Redis({ ...(target as RedisOptions), lazyConnect: true });
@@ -50,7 +50,7 @@ export async function shardedTemplateOf(
 }
 
 async function clusterTemplateOf({ options }: Redis, place: string): Promise<Cluster> {
-  const { Cluster } = await loadPeer('ioredis', place, () => import('ioredis'));
+  const { Cluster } = await loadPeer('ioredis', place);
   const { host = 'localhost', port = 6379 } = options;
   const redisOptions = Object.fromEntries(
     Object.entries(options).filter(([name]) => !CLUSTER_SETS_ITSELF.includes(name)),

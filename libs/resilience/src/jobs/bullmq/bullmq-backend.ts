@@ -37,7 +37,7 @@ export interface QueueContext extends JobHost {
 
 /** Rejects if BullMQ is missing, or is not one whose jobs we can count. It needs no Redis. */
 async function load(): Promise<{ bullmq: typeof import('bullmq'); scripts: QueueScripts }> {
-  const bullmq = await loadPeer('bullmq', PLACE, () => import('bullmq'));
+  const bullmq = await loadPeer('bullmq', PLACE);
   await Promise.all([loadTransportErrors(), loadClassTransformer()]);
   return { bullmq, scripts: queueScripts(await readScripts(bullmq.Queue, PLACE)) };
 }

@@ -44,8 +44,8 @@ addErrorClasses({ ...nest, ...ours, TypeError, RangeError, SyntaxError });
 
 /** Adds the exceptions of the transports that the app has installed, which Nest has loaded. */
 export async function loadTransportErrors(): Promise<void> {
-  const rpc = await findPeer('@nestjs/microservices', () => import('@nestjs/microservices'));
-  const ws = await findPeer('@nestjs/websockets', () => import('@nestjs/websockets'));
+  const rpc = await findPeer('@nestjs/microservices');
+  const ws = await findPeer('@nestjs/websockets');
   addErrorClasses({ ...rpc, ...ws });
 }
 

@@ -48,7 +48,6 @@ export async function rpcTransport(
   environment: Environment,
   modules: ModulesContainer,
 ): Promise<MessageTransport> {
-  const load = () => import('@nestjs/microservices');
   const {
     RpcException,
     RmqContext,
@@ -56,7 +55,7 @@ export async function rpcTransport(
     KafkaRetriableException,
     MqttContext,
     NatsContext,
-  } = await loadPeer('@nestjs/microservices', 'A message handler', load);
+  } = await loadPeer('@nestjs/microservices', 'A message handler');
   const rabbit = new Rabbit(environment, modules);
   const kafkaDeliveries = new WeakMap<object, KafkaDelivery>();
   const contextOf = (host: ArgumentsHost) => host.switchToRpc().getContext<object>();

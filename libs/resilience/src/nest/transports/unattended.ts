@@ -98,7 +98,7 @@ async function delayJob(refusal: ResilienceError, args: unknown[], hasRun: boole
   if (restarts >= MOST_RESTARTS) throw refusal;
   const askedMs = refusal.retryAfterSeconds * 1000;
   const pauseMs = Math.max(askedMs, 1000 * 2 ** restarts);
-  const { DelayedError } = await loadPeer('bullmq', 'A processor', () => import('bullmq'));
+  const { DelayedError } = await loadPeer('bullmq', 'A processor');
   await job.moveToDelayed(Date.now() + pauseMs, job.token);
   throw new DelayedError();
 }

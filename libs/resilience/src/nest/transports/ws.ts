@@ -23,8 +23,7 @@ interface Client {
 }
 
 export async function wsTransport(config: ApplicationConfig): Promise<MessageTransport> {
-  const load = () => import('@nestjs/websockets');
-  const { WsException } = await loadPeer('@nestjs/websockets', 'A gateway', load);
+  const { WsException } = await loadPeer('@nestjs/websockets', 'A gateway');
   // `ws` does not keep the opening request.
   const openings = new WeakMap<object, Opening | undefined>();
   onSocketClient(config, (client, request) => openings.set(client, request as Opening | undefined));

@@ -1,0 +1,3 @@
+export const html: string;
+export const script: string;
+export const style: string;
