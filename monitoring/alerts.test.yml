@@ -274,3 +274,15 @@ tests:
       - { series: 'breakwater_queue_keys{queue="tenants"}', values: 25x20 }
     alert_rule_test:
       - { alertname: BreakwaterQueueStuckFull, eval_time: 15m, exp_alerts: [] }
+
+  - name: a URL of an upstream stays out
+    interval: 1m
+    input_series:
+      - { series: 'breakwater_upstream_up{upstream="stock",url="dead"}', values: 0x20 }
+      - { series: 'breakwater_upstream_up{upstream="stock",url="restarted"}', values: 0x2 1x18 }
+    alert_rule_test:
+      - alertname: BreakwaterUpstreamUrlOut
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, upstream: stock, url: dead }
+            exp_annotations: { summary: 'dead of upstream stock is mostly out of service' }

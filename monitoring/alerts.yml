@@ -67,6 +67,15 @@ groups:
         annotations:
           summary: 'Circuit {{ $labels.circuit }} has not closed for 10 minutes'
 
+      # The other URLs take its calls, so no error shows until the last one fails too.
+      - alert: BreakwaterUpstreamUrlOut
+        expr: avg by (job, upstream, url) (avg_over_time(breakwater_upstream_up[5m])) < 0.5
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.url }} of upstream {{ $labels.upstream }} is mostly out of service'
+
       - alert: BreakwaterRetriesFeedingOutage
         expr: |
           sum by (job, policy) (rate(breakwater_retries_total[5m]) + rate(breakwater_retry_budget_exhausted_total[5m]))

@@ -7,6 +7,7 @@ import {
   QueueRegistry,
   RateLimit,
   ResilienceControl,
+  UpstreamRegistry,
 } from 'nestjs-breakwater';
 import { ResilienceDashboardModule } from 'nestjs-breakwater/dashboard';
 import { ResilienceHealthIndicator } from 'nestjs-breakwater/health';
@@ -15,6 +16,7 @@ import { Runtime } from '../../../libs/resilience/src/nest/runtime.js';
 import { ADAPTERS } from '../../support/app.js';
 import { statusesOf } from '../../support/http-client.js';
 import { bootShop, fillQueue, Shop } from '../../support/observed-app.js';
+import { answer, startReplica } from '../../support/replicas.js';
 import { eventually, sleep } from '../../support/wait.js';
 import { basicGuard, bootFleet, bootWatched, OPERATOR } from '../../support/watched-fleet.js';
 
@@ -138,6 +140,68 @@ describe('the headline and health', () => {
     expect(await health()).toMatchObject({ status: 'degraded', problems });
     await play(10, false);
     expect((await app.view()).headline).toBe('All clear');
+  });
+});
+
+describe('an upstream', () => {
+  async function boot(dashboard = undefined) {
+    const replicas = [await startReplica(), await startReplica()];
+    const url = replicas.map((replica) => `${replica.url}/token-7`);
+    const circuit = { critical: true, consecutiveFailures: 2, resetTimeout: '1m' };
+    const stock = { url, circuit, balance: 'in-order' as const, retry: { backoff: 0 } };
+    const app = await bootWatched(dashboard, { resilience: { upstreams: { stock } } });
+    const call = async (count: number) => {
+      while (count--) await times(1, () => app.get(UpstreamRegistry).get('stock').json('/'));
+    };
+    const health = async () => (await app.get(ResilienceHealthIndicator).check()).resilience;
+    return { app, replicas, url, call, health };
+  }
+
+  it('is degraded with one URL out, and fails readiness only with all', async () => {
+    const { app, replicas, url, call, health } = await boot();
+    replicas[0].answer = answer(500);
+    await call(4);
+    const problems = ['A URL of upstream stock is out of service'];
+    const view = await app.view();
+    expect(view).toMatchObject({ headline: 'Degraded', tone: 'warn', problems });
+    expect(view.panel('Upstreams').rows).toMatchObject([
+      {
+        tone: 'bad',
+        notes: [url[0], 'Its circuit is open.'],
+        cells: expect.arrayContaining(['open', '100%']),
+      },
+      { tone: 'ok', notes: [url[1]], cells: expect.arrayContaining(['healthy', '0%']) },
+    ]);
+    expect(await health()).toMatchObject({
+      status: 'degraded',
+      problems,
+      upstreams: {
+        stock: [
+          { origin: replicas[0].url, state: 'open' },
+          { origin: replicas[1].url, state: 'healthy' },
+        ],
+      },
+    });
+
+    replicas[1].answer = answer(500);
+    await call(4);
+    const allOut = ['Upstream stock has no URL in service'];
+    expect(await app.view()).toMatchObject({ headline: 'Not ready', problems: allOut });
+    expect(await health()).toMatchObject({ status: 'down', problems: allOut });
+  });
+
+  it('is not all clear while it refuses, and shows the public no URL', async () => {
+    const { app, replicas, call } = await boot({ public: true });
+    await call(1);
+    replicas[0].answer = answer(503);
+    await call(1);
+    const { problems, panel, text } = await app.view();
+    expect(problems).toEqual(['Upstream stock refuses some calls']);
+    expect(panel('Upstreams').rows.map(({ tone, cells }) => [tone, cells.at(-1)])).toEqual([
+      ['warn', '1'],
+      ['ok', '0'],
+    ]);
+    expect(text).not.toMatch(/token-7|127\.0\.0\.1/);
   });
 });
 

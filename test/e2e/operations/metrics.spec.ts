@@ -193,7 +193,8 @@ describe('the shipped files', () => {
     '%s names only metrics and labels that are exported',
     async (file) => {
       const redis = await RedisServer.start();
-      const resilience = { redis: redis.url, prefix: 'm' };
+      const upstreams = { stock: { url: 'http://stock.invalid' } };
+      const resilience = { redis: redis.url, prefix: 'm', upstreams };
       const app = await bootShop({ resilience, imports: [ResiliencePrometheusModule] });
       await causeTrouble(app);
       app.get(ResilienceEvents).failed('upkeep', new Error('Lost'));

@@ -1,7 +1,7 @@
 import { describe, expect, it } from '@jest/globals';
 import { Controller, Get, Injectable, Post } from '@nestjs/common';
 import { ApiOperation, ApiResponse, DocumentBuilder, SwaggerModule } from '@nestjs/swagger';
-import { Backpressure, CircuitBreaker, Priority, RateLimit } from 'nestjs-breakwater';
+import { Backpressure, CircuitBreaker, Deadline, Priority, RateLimit } from 'nestjs-breakwater';
 import { ResiliencePrometheusModule } from 'nestjs-breakwater/prometheus';
 import { documentRefusals } from 'nestjs-breakwater/swagger';
 import { ADAPTERS, bootApp, type AppSetup } from '../../support/app.js';
@@ -116,6 +116,7 @@ it("follows the module's options, and leaves no trace for another document", asy
 it.each([
   ['a breaker', CircuitBreaker(), ['circuit_open', 'timeout']],
   ['a breaker with a fallback', CircuitBreaker({ fallback: () => 'cached' }), []],
+  ['a deadline', Deadline('1s'), ['timeout']],
   ['a limit', RateLimit({ limit: 1, window: '1m' }), ['rate_limited']],
   [
     'a queue',
@@ -132,6 +133,16 @@ it.each([
   expect(['plain', 'vital'].map(codes)).toEqual([expected, expected]);
   // This route has answered before it can call anything.
   expect(codes('jobs')).toEqual(['circuit_open', 'queue_full']);
+});
+
+it("lists 504 under the module's deadline, and what an upstream can cause", async () => {
+  const timed = await boot({ resilience: { deadline: '1s' } });
+  expect(['plain', 'jobs'].map(timed.statuses)).toEqual(['200,504', '202,503']);
+
+  const stock = { url: 'http://stock.invalid', rateLimit: { limit: 9, window: '1s' } };
+  const { statuses, responses } = await boot({ resilience: { upstreams: { stock } } });
+  expect(['plain', 'jobs'].map(statuses)).toEqual(['200,429,502,503,504', '202,503']);
+  expect(responses('plain')[503].description).toMatch(/circuit_open.*overloaded/);
 });
 
 it('gives each fixed quota, with an example of what is really sent', async () => {

@@ -1,5 +1,5 @@
 import { SAMPLE_INTERVAL_MS } from '../nest/operations/status-monitor.js';
-import { worstFirst, type Problem, type Severity } from '../telemetry/problems.js';
+import { distinct, worstFirst, type Problem, type Severity } from '../telemetry/problems.js';
 import type { FleetReading } from './fleet-reader.js';
 import { instances, outOf } from '../telemetry/format.js';
 import {
@@ -9,7 +9,13 @@ import {
   instancesPanel,
   timelinePanel,
 } from './incident-panels.js';
-import { circuitsPanel, queuesPanel, rateLimitsPanel, retriesPanel } from './policy-panels.js';
+import {
+  circuitsPanel,
+  queuesPanel,
+  rateLimitsPanel,
+  retriesPanel,
+  upstreamsPanel,
+} from './policy-panels.js';
 import { toneOf, type Audience, type Panel, type Tone, type View } from './view.js';
 
 const MOST_ROWS = { policies: 50, others: 10 };
@@ -29,14 +35,16 @@ export function buildView(reading: FleetReading, audience: Audience): View {
   const size = reading.instances.length;
   const policies = (panel: Panel) => fitTo(audience, panel, MOST_ROWS.policies);
   const others = (panel: Panel) => fitTo(audience, panel, MOST_ROWS.others);
+  const hasRows = ({ rows }: Panel) => rows.length > 0;
   const panels = [
+    ...[upstreamsPanel(reading, audience)].filter(hasRows).map(policies),
     ...[circuitsPanel(reading, audience), queuesPanel(reading), rateLimitsPanel(reading)].map(
       policies,
     ),
     ...[clientsPanel, instancesPanel, controlsPanel, failedJobsPanel, timelinePanel].map(
       (panelOf) => others(panelOf(reading, audience)),
     ),
-    ...[retriesPanel(reading)].filter(({ rows }) => rows.length > 0).map(policies),
+    ...[retriesPanel(reading)].filter(hasRows).map(policies),
   ];
   return {
     tone: toneOf(problems),
@@ -58,7 +66,9 @@ function fleetProblems({
   isCutOff,
 }: FleetReading): Omit<Problem, 'subject'>[] {
   const byText = new Map<string, { severity: Severity; count: number }>();
-  for (const { text, severity } of all.flatMap(({ problems }) => problems).sort(worstFirst)) {
+  for (const { text, severity } of all
+    .flatMap(({ problems }) => distinct(problems))
+    .sort(worstFirst)) {
     const seen = byText.get(text) ?? { severity, count: 0 };
     byText.set(text, { ...seen, count: seen.count + 1 });
   }

@@ -1,6 +1,7 @@
 import type { ControlEvent } from '../core/events.js';
 import { count, duration, instances, mebibytes, percent, rate } from '../telemetry/format.js';
 import { changeEntry, controlEntry, describeOverride } from '../telemetry/log-entries.js';
+import { distinct } from '../telemetry/problems.js';
 import type { FleetReading } from './fleet-reader.js';
 import { button, HOW_LONG, toneOf, type Audience, type Panel, type Row } from './view.js';
 
@@ -24,7 +25,7 @@ export function instancesPanel(reading: FleetReading, { isPublic }: Audience): P
   });
   const answering = reading.instances.map(({ id, name, startedAt, status, problems }): Row => {
     const { eventLoop, memory, stores, rateLimits, gates } = status;
-    const wrong = problems.filter(({ severity }) => severity !== 'refusing');
+    const wrong = distinct(problems).filter(({ severity }) => severity !== 'refusing');
     const state = wrong[0]?.severity === 'down' ? 'not ready' : wrong[0] ? 'degraded' : 'ready';
     const refused = [...rateLimits, ...gates].reduce(
       (sum, { rates }) => sum + (rates.refused ?? 0),

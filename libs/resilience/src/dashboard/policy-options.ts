@@ -61,7 +61,8 @@ export function optionsOfPolicies(catalogs: PolicyCatalogs): Record<string, Poli
       other: { maxDeferred: settings.overflow === 'defer' && settings.maxDeferred },
     })),
     ...describe(circuitBreaker, ({ settings }) => {
-      const { timeout, errorThresholdPercentage, consecutiveFailures, resetTimeout } = settings;
+      const { timeout, errorThresholdPercentage, consecutiveFailures } = settings;
+      const { resetTimeout = 'from 1 s, doubling to 30 s' } = settings;
       const { volumeThreshold, window, halfOpenProbes } = settings;
       return {
         main: { timeout, errorThresholdPercentage, consecutiveFailures, resetTimeout },

@@ -1,12 +1,13 @@
-import type { Problem } from '../telemetry/problems.js';
+import { WORRYING_SHARE, type Problem } from '../telemetry/problems.js';
 import {
   subjectOf,
   type CircuitStatus,
   type QueueStatus,
   type Section,
   type Status,
+  type UrlStatus,
 } from '../telemetry/status.js';
-import { addCounts, failingShare, type Activity } from '../telemetry/trend.js';
+import { addActivities, failingShare, type Activity } from '../telemetry/trend.js';
 import { mergeSeries, type ChartName } from './charts.js';
 import type { FleetReading, InstanceReport } from './fleet-reader.js';
 import { count, duration, outOf, percent, rate, VARIES } from '../telemetry/format.js';
@@ -19,6 +20,7 @@ import {
   type Audience,
   type Panel,
   type Row,
+  type Tone,
 } from './view.js';
 
 /** One policy, over the instances that have it. */
@@ -42,6 +44,16 @@ const OPEN_REASONS: Partial<Record<string, string>> = {
   fleet: 'another instance opened it',
 };
 
+const URL_STATES: Record<UrlStatus['state'], { tone: Tone; note: string }> = {
+  healthy: { tone: 'ok', note: '' },
+  ejected: {
+    tone: 'warn',
+    note: 'It is left out for a while: it is much slower than its peers, or fails more.',
+  },
+  'half-open': { tone: 'warn', note: 'Its circuit awaits a call to probe with.' },
+  open: { tone: 'bad', note: 'Its circuit is open.' },
+};
+
 function rowsOf<Key extends Section>(
   { instances }: FleetReading,
   section: Key,
@@ -58,14 +70,12 @@ function rowsOf<Key extends Section>(
   const problems = instances.flatMap(({ problems }) => problems);
   return Array.from(byName, ([name, { each, instance }]) => {
     const key = subjectOf(section, name);
-    const sum = (part: keyof Activity) => addCounts(each.map((policy) => policy[part]));
-    const activity = { totals: sum('totals'), rates: sum('rates'), latest: sum('latest') };
     const own = problems.filter(({ subject }) => subject === key);
     const {
       cells,
       notes = [],
       actions = [],
-    } = describe({ name, each, instance, problems: own, ...activity });
+    } = describe({ name, each, instance, problems: own, ...addActivities(each) });
     const variants = new Set(instances.flatMap(({ options }) => options[key]?.summary ?? []));
     const options = instance.options[key];
     const warnings = variants.size > 1 ? ['Its settings differ between instances.'] : [];
@@ -120,6 +130,57 @@ function timeoutNotes({ totals: { timeouts } }: Activity): string[] {
   return timeouts ? [`Calls that timed out: ${count(timeouts)}.`] : [];
 }
 
+/** `badStates` come worst first. The text says on how many instances, unless it is on all. */
+function worstState<One extends { readonly state: string }>(
+  each: readonly One[],
+  badStates: readonly One['state'][],
+): { worst: readonly One[]; text: string } {
+  const groups = badStates.map((state) => each.filter((one) => one.state === state));
+  const worst = groups.find((group) => group.length > 0) ?? each;
+  const where = worst.length < each.length ? ` on ${outOf(worst.length, each.length)}` : '';
+  return { worst, text: (worst[0]?.state ?? '') + where };
+}
+
+export function upstreamsPanel({ instances }: FleetReading, { isPublic }: Audience): Panel {
+  const byUrl = new Map<string, { name: string; url: string; each: UrlStatus[] }>();
+  for (const { name, urls } of instances.flatMap(({ status }) => status.upstreams)) {
+    for (const one of urls) {
+      const key = subjectOf('upstreams', `${name}/${one.url}`);
+      const group = byUrl.get(key) ?? { name, url: one.url, each: [] };
+      byUrl.set(key, group);
+      group.each.push(one);
+    }
+  }
+  const rows = Array.from(byUrl, ([key, { name, url, each }], index): Row => {
+    const { worst, text } = worstState(each, ['open', 'ejected', 'half-open']);
+    const { tone, note } = URL_STATES[worst[0]?.state ?? 'healthy'];
+    const activity = addActivities(each);
+    const latencyMs = Math.max(...each.map((one) => one.latencyMs));
+    const isAiling =
+      failingShare(activity.latest) >= WORRYING_SHARE.Upstream || !!activity.rates.refused;
+    return {
+      key: isPublic ? `upstreams/${index}` : key,
+      tone: tone === 'ok' && isAiling ? 'warn' : tone,
+      cells: [
+        name,
+        text,
+        rate(activity.rates.calls),
+        failingCell(activity),
+        latencyMs ? duration(latencyMs) : '–',
+        count(each.reduce((sum, { running }) => sum + running, 0)),
+        count(activity.totals.refused),
+      ],
+      notes: [isPublic ? '' : url, note].filter(Boolean),
+    };
+  });
+  return {
+    title: 'Upstreams',
+    columns: ['Upstream', 'State', 'Calls/s', 'Failing', 'Median time', 'Running', 'It refused'],
+    rows,
+    whenEmpty: '',
+  };
+}
+
 export function rateLimitsPanel(reading: FleetReading): Panel {
   const limits = rowsOf(reading, 'rateLimits', ({ name, instance, rates, totals }) => ({
     cells: [
@@ -147,21 +208,12 @@ export function rateLimitsPanel(reading: FleetReading): Panel {
 export function circuitsPanel(reading: FleetReading, { isPublic }: Audience): Panel {
   const rows = rowsOf(reading, 'circuits', (circuit) => {
     const { name: target, each, rates, totals } = circuit;
-    const inState = (state: string) => each.filter((one) => one.state === state);
-    const state = ['open', 'half-open'].find((state) => inState(state).length > 0) ?? 'closed';
-    const worst = inState(state);
-    const where = worst.length < each.length ? ` on ${outOf(worst.length, each.length)}` : '';
+    const { worst, text } = worstState(each, ['open', 'half-open']);
     const failing = each.find(({ state, latest }) => state !== 'closed' || latest.failures);
     const error = !isPublic && failing?.lastError;
     const meanTime = rates.calls ? duration((rates.spentMs ?? 0) / rates.calls) : '–';
     return {
-      cells: [
-        state + where,
-        rate(rates.calls),
-        failingCell(circuit),
-        meanTime,
-        count(totals.refused),
-      ],
+      cells: [text, rate(rates.calls), failingCell(circuit), meanTime, count(totals.refused)],
       notes: [
         ...stateNotes(worst),
         ...(error ? [`Last error: ${error}`] : []),

@@ -1,8 +1,8 @@
 import type { HealthIndicatorResult, HealthIndicatorService } from '@nestjs/terminus';
 import type { CircuitState } from '../core/events.js';
 import type { StatusMonitor } from '../nest/operations/status-monitor.js';
-import { problemsOf } from '../telemetry/problems.js';
-import type { Status } from '../telemetry/status.js';
+import { distinct, problemsOf } from '../telemetry/problems.js';
+import type { Status, UrlStatus } from '../telemetry/status.js';
 
 /** What the indicator adds to its entry in Terminus's result. */
 export interface ResilienceHealthDetails {
@@ -13,6 +13,8 @@ export interface ResilienceHealthDetails {
   /** The circuits that are not closed. */
   circuits: Record<string, CircuitState>;
   queues: Record<string, Record<'depth' | 'maxDepth' | 'running' | 'oldestAgeMs', number>>;
+  /** For each upstream, how each URL stands. A URL's path is left out, as it may hold a token. */
+  upstreams: Record<string, { origin: string; state: UrlStatus['state'] }[]>;
   stores: Record<string, 'up' | 'down'>;
   /** Redis's own words, for each store that is down or refuses commands. */
   storeErrors: Record<string, string>;
@@ -49,7 +51,7 @@ export class ResilienceHealthIndicator {
     const verdict = !worst ? 'up' : worst.severity === 'down' ? 'down' : 'degraded';
     const details = {
       degraded: verdict === 'degraded',
-      problems: problems.map(({ text }) => text),
+      problems: distinct(problems).map(({ text }) => text),
       ...figuresOf(status),
     };
     const session: Session = this.terminus.check(key);
@@ -58,7 +60,7 @@ export class ResilienceHealthIndicator {
   }
 }
 
-function figuresOf({ circuits, queues, stores, eventLoop }: Status) {
+function figuresOf({ circuits, queues, upstreams, stores, eventLoop }: Status) {
   const notClosed = circuits.filter(({ state }) => state !== 'closed');
   return {
     circuits: Object.fromEntries(notClosed.map(({ name, state }) => [name, state])),
@@ -66,6 +68,12 @@ function figuresOf({ circuits, queues, stores, eventLoop }: Status) {
       queues.map(({ name, depth, maxDepth, running, oldestAgeMs }) => [
         name,
         { depth, maxDepth, running, oldestAgeMs: Math.round(oldestAgeMs) },
+      ]),
+    ),
+    upstreams: Object.fromEntries(
+      upstreams.map(({ name, urls }) => [
+        name,
+        urls.map(({ url, state }) => ({ origin: new URL(url).origin, state })),
       ]),
     ),
     stores: Object.fromEntries(stores.map(({ store, state }) => [store, state])),

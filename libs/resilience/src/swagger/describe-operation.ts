@@ -1,13 +1,15 @@
 import { defaultRefusalBody, type RefusalBody } from '../core/errors.js';
 import type { HttpSettings, HeaderFamilies } from '../nest/transports/http/http.settings.js';
 import { windowText, type RateLimitSettings } from '../policies/rate-limit/rate-limit.settings.js';
+import { FAILED } from '../upstreams/upstream.error.js';
 import type { RouteRefusals } from './route-refusals.js';
 
 export const REFUSAL_SCHEMA_NAME = 'ResilienceRefusal';
 
 export const REFUSAL_SCHEMA = {
   type: 'object' as const,
-  required: ['statusCode', 'error', 'message', 'retryAfterSeconds'],
+  // An upstream's timeout has no time to wait.
+  required: ['statusCode', 'error', 'message'],
   properties: {
     statusCode: { type: 'integer' as const },
     error: { type: 'string' as const, description: 'The code of the refusal.' },
@@ -25,6 +27,11 @@ const ACCEPTED_RESPONSE = {
       schema: { type: 'object', required: ['jobId'], properties: { jobId: { type: 'string' } } },
     },
   },
+};
+
+const BAD_GATEWAY_RESPONSE = {
+  description: `${FAILED.message} (\`${FAILED.error}\`).`,
+  content: { 'application/json': { examples: { [FAILED.error]: { value: FAILED } } } },
 };
 
 const header = (type: 'integer' | 'string', description: string) => ({
@@ -62,7 +69,7 @@ export interface Operation {
 /** Adds responses and headers. What the app has documented itself is kept. */
 export function describeOperation(
   operation: Operation,
-  { codes, ownRules, allRules, answersAccepted }: RouteRefusals,
+  { codes, ownRules, allRules, answersAccepted, mayCallUpstream }: RouteRefusals,
   settings: HttpSettings,
 ): void {
   const responses = answersAccepted ? asAccepted(operation.responses) : { ...operation.responses };
@@ -77,6 +84,7 @@ export function describeOperation(
     const alike = bodies.filter(({ statusCode }) => statusCode === status);
     addTo(String(status), refusalResponse(alike, status === 429 ? allRules : [], settings));
   }
+  if (mayCallUpstream) addTo('502', BAD_GATEWAY_RESPONSE);
   if (ownRules.length > 0) {
     const headers = rateLimitHeaders(settings.rateLimitHeaders);
     for (const status of Object.keys(responses)) {

@@ -9,6 +9,7 @@ import type { HandlerRef } from '../nest/transports/handler-plan.js';
 import { circuitBreaker } from '../policies/circuit-breaker/circuit-breaker.kind.js';
 import { rateLimit } from '../policies/rate-limit/rate-limit.kind.js';
 import type { RateLimitSettings } from '../policies/rate-limit/rate-limit.settings.js';
+import { upstream } from '../upstreams/upstream-policy.js';
 
 /** The ways in which one route may be refused. */
 export interface RouteRefusals {
@@ -18,6 +19,8 @@ export interface RouteRefusals {
   /** Those, and the rules of the app's providers. */
   readonly allRules: readonly RateLimitSettings[];
   readonly answersAccepted: boolean;
+  /** Whether an upstream's failure could reach it, as a 502. */
+  readonly mayCallUpstream: boolean;
 }
 
 type Possible = RefusalCode | false | undefined;
@@ -28,6 +31,8 @@ type Possible = RefusalCode | false | undefined;
  */
 export class RefusalFinder {
   private readonly providerUses: (readonly PolicyUse[])[];
+  private readonly hasProviderDeadline: boolean;
+  private readonly hasUpstreams: boolean;
   private readonly queueUses: PolicyUse<QueuePolicy>[];
 
   constructor(
@@ -37,16 +42,26 @@ export class RefusalFinder {
     const owners = new Set(appClasses(modules).map(({ owner }) => owner));
     const methods = [...owners].flatMap((owner) => runtime.binder.methodsOf(owner));
     // Only Nest calls a handler, a listener or a cron job.
-    this.providerUses = methods
-      .filter(({ handler, unattended }) => !handler && !unattended)
-      .map(({ uses }) => uses);
-    this.queueUses = methods.flatMap(({ uses }) => usesOf(backpressure, uses));
+    const providers = methods.filter(({ handler, unattended }) => !handler && !unattended);
+    const upstreams = runtime.catalogs.of(upstream).all();
+    this.providerUses = [...providers, ...upstreams].map(({ uses }) => uses);
+    this.hasProviderDeadline = providers.some(({ deadlineMs }) => deadlineMs !== undefined);
+    this.hasUpstreams = upstreams.length > 0;
+    this.queueUses = [...methods, ...upstreams].flatMap(({ uses }) => usesOf(backpressure, uses));
   }
 
   of(handler: HandlerRef): RouteRefusals {
     const { plans, binder, settings } = this.runtime;
-    const { operational, priority, answersAccepted } = plans.of(handler);
-    const own = binder.methodOf(handler)?.uses ?? [];
+    const { operational, priority, answersAccepted, deadlineMs } = plans.of(handler);
+    const method = binder.methodOf(handler);
+    const own = method?.uses ?? [];
+    const hasDeadline =
+      deadlineMs < Infinity ||
+      method?.deadlineMs !== undefined ||
+      this.hasProviderDeadline ||
+      // A trusted caller may send its own.
+      (settings.trustCallers !== undefined && !operational);
+    const mayCallUpstream = this.hasUpstreams && !answersAccepted;
     // What an accepted job calls, it calls after the answer.
     const methods = answersAccepted ? [own] : [own, ...this.providerUses];
     const allRules = enforcedRules(methods.flat());
@@ -57,9 +72,17 @@ export class RefusalFinder {
         'store_unavailable',
       ...methods.flatMap((uses) => [...circuitCodes(uses), ...this.queueCodes(uses)]),
       !!settings.overload && !operational && priority !== 'critical' && 'overloaded',
+      mayCallUpstream && 'overloaded',
+      (mayCallUpstream || (hasDeadline && !answersAccepted)) && 'timeout',
     ];
     const possible = new Set(codes.filter((code) => typeof code === 'string'));
-    return { codes: [...possible], ownRules: enforcedRules(own), allRules, answersAccepted };
+    return {
+      codes: [...possible],
+      ownRules: enforcedRules(own),
+      allRules,
+      answersAccepted,
+      mayCallUpstream,
+    };
   }
 
   private queueCodes(uses: readonly PolicyUse[]): Possible[] {

@@ -18,6 +18,11 @@ const queue = (figures: object) => ({
   ],
 });
 const circuit = (figures: object) => ({ circuits: [{ ...idle, state: 'closed', ...figures }] });
+/** Its circuit is open in every case, if only for a URL that has left the list. */
+const upstream = (...states: string[]) => ({
+  ...circuit({ state: 'open', critical: true }),
+  upstreams: [{ ...idle, circuit: 'x', urls: states.map((state) => ({ state })) }],
+});
 
 it.each([
   [queue({ depth: 80, stalledMs: 6000 }), 'failing: Queue x is stuck'],
@@ -38,6 +43,16 @@ it.each([
     { stores: [{ store: 'redis', state: 'up', reason: 'NOPERM' }] },
     'degraded: Store redis refuses some commands',
   ],
+  [circuit({ rates: { refused: 3 } }), 'refusing: Circuit x is refusing calls'],
+  [upstream('healthy', 'healthy'), ''],
+  [upstream('open', 'healthy'), 'degraded: A URL of upstream x is out of service'],
+  [upstream('ejected', 'healthy'), 'degraded: A URL of upstream x is out of service'],
+  [upstream('open', 'half-open'), 'degraded: A URL of upstream x is out of service'],
+  [upstream('open', 'open'), 'down: Upstream x has no URL in service'],
+  [
+    { upstreams: [{ ...idle, urls: [], latest: { calls: 4, failures: 4 } }] },
+    'failing: Most calls of upstream x fail',
+  ],
   [{ memory: { heapUsed: 95, heapLimit: 100 } }, 'degraded: The heap is nearly full'],
 ])('judges case %#', (parts, expected) => {
   const status: any = {
@@ -48,14 +63,12 @@ it.each([
       circuits: [],
       retries: [],
       queues: [],
+      upstreams: [],
       background: [],
       stores: [],
     },
     ...parts,
   };
-  expect(
-    problemsOf(status)
-      .map(({ severity, text }) => `${severity}: ${text}`)
-      .join(),
-  ).toBe(expected);
+  const texts = problemsOf(status).map(({ severity, text }) => `${severity}: ${text}`);
+  expect([...new Set(texts)].join()).toBe(expected);
 });

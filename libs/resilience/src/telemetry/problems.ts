@@ -6,6 +6,7 @@ import {
   type QueueStatus,
   type Section,
   type Status,
+  type UpstreamStatus,
 } from './status.js';
 import { failingShare } from './trend.js';
 
@@ -30,9 +31,12 @@ const STALLED_EVENT_LOOP_MS = 1000;
 const FULL_HEAP_SHARE = 0.9;
 const STUCK_MS = 5000;
 /** A queue's failures include its callers' own mistakes, which a breaker ignores. */
-const WORRYING_SHARE = { Circuit: 0.05, Queue: 0.25 };
+export const WORRYING_SHARE = { Circuit: 0.05, Upstream: 0.05, Queue: 0.25 };
 
-/** What is wrong with an instance, worst first. Health and the dashboard both go by it. */
+/**
+ * What is wrong with an instance, worst first. Health and the dashboard both go by it. One that is about
+ * an upstream and its circuit is listed for both.
+ */
 export function problemsOf(status: Status): Problem[] {
   const about = (subject: string, findings: Finding[]): Problem[] =>
     findings.filter((found) => !!found).map(([severity, text]) => ({ subject, severity, text }));
@@ -40,7 +44,8 @@ export function problemsOf(status: Status): Problem[] {
     status[key].flatMap((policy) => about(subjectOf(key, policy.name), find(policy)));
   return [
     ...about('instance', instanceFindings(status)),
-    ...each('circuits', circuitFindings),
+    ...each('upstreams', (upstream) => upstreamFindings(upstream, status)),
+    ...each('circuits', (circuit) => circuitFindings(circuit, status)),
     ...each('queues', queueFindings),
     ...each('retries', ({ name, rates }) => [
       !!rates.retriesWithheld && ['degraded', `Retry ${name} has spent its budget`],
@@ -48,6 +53,10 @@ export function problemsOf(status: Status): Problem[] {
     ...each('rateLimits', (policy) => [refusing('Rate limit', policy)]),
     ...each('gates', (gate) => [refusing('Gate', gate)]),
   ].sort(worstFirst);
+}
+
+export function distinct(problems: readonly Problem[]): Problem[] {
+  return [...new Map(problems.map((problem) => [problem.text, problem])).values()];
 }
 
 export function worstFirst(a: Pick<Problem, 'severity'>, b: Pick<Problem, 'severity'>): number {
@@ -78,11 +87,37 @@ function storeFinding({ store, state, reason }: StoreStatus): Finding {
 }
 
 /** Half-open never fails readiness: an instance with no traffic could make no probe. */
-function circuitFindings(circuit: CircuitStatus): Finding[] {
+function circuitFindings(circuit: CircuitStatus, status: Status): Finding[] {
   const { name, state, critical } = circuit;
-  if (state === 'closed') return [failing('Circuit', circuit)];
+  const upstreams = status.upstreams.filter((upstream) => upstream.circuit === name);
+  // Its state is that of its worst URL, which may be one of many, or no longer listed.
+  const outages = upstreams.map((upstream) => outageOf(upstream, status)).filter(Boolean);
+  if (outages.length > 0) return outages;
+  if (state === 'closed' || upstreams.some((upstream) => upstream.name === name)) {
+    return [failing('Circuit', circuit), refusing('Circuit', circuit)];
+  }
   const severity = state === 'half-open' ? 'degraded' : critical ? 'down' : 'failing';
   return [[severity, `Circuit ${name} is ${state}`]];
+}
+
+function upstreamFindings(upstream: UpstreamStatus, status: Status): Finding[] {
+  const { name, circuit, rates } = upstream;
+  const outage = outageOf(upstream, status);
+  if (outage) return [outage];
+  return [
+    circuit === undefined && failing('Upstream', upstream),
+    !!rates.refused && ['degraded', `Upstream ${name} refuses some calls`],
+  ];
+}
+
+/** A URL that is half-open or ejected is still called when no other is left. */
+function outageOf({ name, circuit, urls }: UpstreamStatus, { circuits }: Status): Finding {
+  if (urls.every(({ state }) => state === 'healthy')) return false;
+  if (urls.some(({ state }) => state !== 'open')) {
+    return ['degraded', `A URL of upstream ${name} is out of service`];
+  }
+  const isCritical = circuits.some((one) => one.name === circuit && one.critical);
+  return [isCritical ? 'down' : 'failing', `Upstream ${name} has no URL in service`];
 }
 
 function queueFindings(queue: QueueStatus): Finding[] {
@@ -101,7 +136,7 @@ function queueFindings(queue: QueueStatus): Finding[] {
   ];
 }
 
-function failing(noun: 'Circuit' | 'Queue', { name, latest }: PolicyStatus): Finding {
+function failing(noun: keyof typeof WORRYING_SHARE, { name, latest }: PolicyStatus): Finding {
   const share = failingShare(latest);
   if (share > 0.5 && (latest.failures ?? 0) > 2) {
     return ['failing', `Most calls of ${noun.toLowerCase()} ${name} fail`];

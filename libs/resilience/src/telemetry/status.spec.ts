@@ -4,7 +4,7 @@ import { statusOf } from './status.js';
 it('lists as a gate, once, whatever refuses and has no section of its own', () => {
   const rateLimits = [{ name: 'login' }];
   const snapshot: any = {
-    ...{ rateLimits, circuits: [], retries: [], queues: [], failures: [] },
+    ...{ rateLimits, circuits: [], retries: [], queues: [], upstreams: [], failures: [] },
     policies: { rateLimits, toggles: [{ name: 'beta' }] },
     refusals: [
       { policy: 'login', code: 'rate_limited', count: 9 },

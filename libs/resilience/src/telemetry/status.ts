@@ -1,7 +1,8 @@
 import type { QueueStats } from '../policies/backpressure/queue.js';
 import type { CircuitStats } from '../policies/circuit-breaker/circuit-counters.js';
+import type { ReplicaStats } from '../upstreams/replica.js';
 import type { Snapshot } from './snapshot.js';
-import type { Activity, Counts } from './trend.js';
+import { addActivities, type Activity, type Counts } from './trend.js';
 
 export interface PolicyStatus extends Activity {
   readonly name: string;
@@ -28,6 +29,14 @@ const QUEUE_FIGURES = [
 export type CircuitStatus = PolicyStatus & Pick<CircuitStats, (typeof CIRCUIT_FIGURES)[number]>;
 export type QueueStatus = PolicyStatus & Pick<QueueStats, (typeof QUEUE_FIGURES)[number]>;
 
+export type UrlStatus = Activity & Pick<ReplicaStats, 'url' | 'state' | 'running' | 'latencyMs'>;
+
+export interface UpstreamStatus extends PolicyStatus {
+  /** The name of its circuit, if it has one. */
+  readonly circuit: string | undefined;
+  readonly urls: readonly UrlStatus[];
+}
+
 /** One instance, with what it has done lately. Health and the dashboard are made from it. */
 export interface Status extends Pick<
   Snapshot,
@@ -39,11 +48,13 @@ export interface Status extends Pick<
   readonly circuits: readonly CircuitStatus[];
   readonly retries: readonly PolicyStatus[];
   readonly queues: readonly QueueStatus[];
+  readonly upstreams: readonly UpstreamStatus[];
   /** The sources of failures that no caller saw. */
   readonly background: readonly PolicyStatus[];
 }
 
-export type Section = 'rateLimits' | 'gates' | 'circuits' | 'retries' | 'queues' | 'background';
+export type Section =
+  'rateLimits' | 'gates' | 'circuits' | 'retries' | 'queues' | 'upstreams' | 'background';
 
 /** Such as `circuits/payments`. */
 export const subjectOf = (section: Section, name: string): string => `${section}/${name}`;
@@ -85,6 +96,13 @@ export function statusOf(
       ...pick(queue, QUEUE_FIGURES),
       ...track('queues', queue.name, queueCounts(queue), queue.lastCalls),
     })),
+    upstreams: snapshot.upstreams.map(({ name, circuit, urls }) => {
+      const each = urls.map((one) => ({
+        ...pick(one, ['url', 'state', 'running', 'latencyMs']),
+        ...activityOf(subjectOf('upstreams', `${name}/${one.url}`), urlCounts(one)),
+      }));
+      return { name, circuit, urls: each, ...addActivities(each) };
+    }),
     background: snapshot.failures.map(({ source, count }) =>
       track('background', source, { failures: count }),
     ),
@@ -113,6 +131,11 @@ function queueCounts(queue: QueueStats): Counts {
     timeouts: timedOut,
     refused: refused + dropped + expired,
   };
+}
+
+/** `refused` is what the URL itself refused. */
+function urlCounts({ successes, failures, refusals }: ReplicaStats): Counts {
+  return { calls: successes + failures + refusals, failures, refused: refusals };
 }
 
 function pick<From, Key extends keyof From>(from: From, keys: Key[]): Pick<From, Key> {

@@ -35,6 +35,11 @@ export function addCounts(all: readonly Counts[], factor = 1): Counts {
   return sum;
 }
 
+export function addActivities(all: readonly Activity[]): Activity {
+  const sum = (part: keyof Activity) => addCounts(all.map((activity) => activity[part]));
+  return { totals: sum('totals'), rates: sum('rates'), latest: sum('latest') };
+}
+
 export function failingShare({ calls = 0, failures = 0 }: Counts): number {
   return calls && failures / calls;
 }

@@ -12,6 +12,7 @@ import {
   type Policy,
   type PolicyIdentity,
   type PolicyKind,
+  type PolicyUse,
   type Repeat,
   type RetryAdviser,
 } from '../core/policy.js';
@@ -41,6 +42,8 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
   readonly replicas: ReplicaList;
   readonly retryAdviser = this;
   circuit: CircuitPolicy | undefined;
+  /** The policies that its requests pass through. */
+  uses: readonly PolicyUse[] = [];
   private refusedAt = -Infinity;
 
   constructor(
@@ -197,6 +200,7 @@ export const upstream: PolicyKind<UpstreamPolicy> = {
   create: (identity, settings, environment) => new UpstreamPolicy(identity, settings, environment),
   stages: (uses, method) =>
     uses.map(({ policy }) => {
+      policy.uses = method.uses;
       policy.circuit = usesOf(circuitBreaker, method.uses)[0]?.policy;
       return { order: ORDER.balancer, run: (call, next) => policy.run(call, next) };
     }),

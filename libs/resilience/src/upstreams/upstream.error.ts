@@ -20,7 +20,7 @@ interface Details {
 
 const REFUSED = { statusCode: 503, error: 'overloaded', message: 'A dependency is overloaded' };
 const TIMED_OUT = { statusCode: 504, error: 'timeout', message: 'A dependency timed out' };
-const FAILED = { statusCode: 502, error: 'bad_gateway', message: 'A dependency failed' };
+export const FAILED = { statusCode: 502, error: 'bad_gateway', message: 'A dependency failed' };
 const ANSWERS: Partial<Record<number, typeof FAILED>> = {
   429: REFUSED,
   503: REFUSED,

@@ -15,6 +15,7 @@ import { retry } from '../../policies/retry/retry.kind.js';
 import { RedisStores } from '../../redis/redis-stores.js';
 import { EventLog } from '../../telemetry/event-log.js';
 import { metricsFor } from '../../telemetry/metrics.js';
+import { upstream } from '../../upstreams/upstream-policy.js';
 import { POLICY_KINDS } from '../policy-kinds.js';
 import { Runtime } from '../runtime.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
@@ -73,6 +74,7 @@ export class Observer implements OnApplicationBootstrap, OnApplicationShutdown {
       rateLimits: statsOf(rateLimit),
       circuits: statsOf(circuitBreaker),
       retries: statsOf(retry),
+      upstreams: statsOf(upstream),
       stores: environment.service(RedisStores).all.map((store) => store.status()),
       overload: overload?.stats(),
       eventLoop: this.eventLoop.recent(),

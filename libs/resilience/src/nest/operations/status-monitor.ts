@@ -18,7 +18,7 @@ export const SAMPLE_INTERVAL_MS = 2000;
 export class StatusMonitor implements OnApplicationBootstrap, OnApplicationShutdown {
   readonly samples = new Subject<Status>();
   private readonly clock = new SystemClock();
-  private readonly trends = new Map<string, Trend>();
+  private trends = new Map<string, Trend>();
   private sampledAt = this.clock.now();
   private timer: Timer | undefined;
 
@@ -34,8 +34,12 @@ export class StatusMonitor implements OnApplicationBootstrap, OnApplicationShutd
 
   status(isSample = false): Status {
     const nowMs = this.clock.now();
-    return statusOf(this.observer.read(), (subject, totals, lastCalls) => {
-      const trend = this.trends.get(subject) ?? new Trend(this.sampledAt);
+    // A URL that an upstream no longer lists is forgotten.
+    const earlier = this.trends;
+    const snapshot = this.observer.read();
+    this.trends = new Map();
+    return statusOf(snapshot, (subject, totals, lastCalls) => {
+      const trend = earlier.get(subject) ?? new Trend(this.sampledAt);
       this.trends.set(subject, trend);
       if (isSample) trend.record(totals, nowMs);
       return trend.read(totals, nowMs, lastCalls);
