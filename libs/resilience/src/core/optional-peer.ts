@@ -35,10 +35,10 @@ export async function findPeer(name: keyof Peers): Promise<unknown> {
         return await import('class-transformer');
       case 'class-transformer/cjs/storage.js':
         // @ts-expect-error -- it has no types
-        return await import('class-transformer/cjs/storage.js');
+        return (await import('class-transformer/cjs/storage.js')) as unknown;
       case 'class-transformer/esm5/storage.js':
         // @ts-expect-error -- it has no types
-        return await import('class-transformer/esm5/storage.js');
+        return (await import('class-transformer/esm5/storage.js')) as unknown;
     }
   } catch (error) {
     if (isMissing(name, error)) return undefined;
