@@ -1,6 +1,6 @@
 import type { Replica } from './replica.js';
 
-const SLOW_FACTOR = 2.5;
+const SLOW_FACTOR = 2;
 /** A difference that nobody would feel is no reason to lose a replica. */
 const SLOW_MARGIN_MS = 25;
 const MORE_FAILURES = 3;
@@ -17,8 +17,8 @@ export function choose(
   const sharing = replicas.filter((replica) => random() < replica.share(now));
   const candidates = sharing.length > 0 ? sharing : replicas;
   if (balance === 'in-order') return candidates[0];
-  const fewest = Math.min(...candidates.map(({ totals }) => totals.running));
-  const idlest = candidates.filter(({ totals }) => totals.running === fewest);
+  const fewest = Math.min(...candidates.map((replica) => replica.load(now)));
+  const idlest = candidates.filter((replica) => replica.load(now) === fewest);
   return idlest[Math.floor(random() * idlest.length)];
 }
 
@@ -26,10 +26,10 @@ export function choose(
 export function isOutlier(replica: Replica, peers: readonly Replica[]): boolean {
   const known = peers.filter(({ hasRecord }) => hasRecord);
   const usualFailures = median(known.map(({ recentFailures }) => recentFailures));
-  const usualMs = median(known.flatMap(({ latencyMs }) => latencyMs ?? []));
+  const usualMs = median(known.map(({ expectedMs }) => expectedMs).filter((ms) => ms > 0));
   return (
     replica.recentFailures >= 2 * usualFailures + MORE_FAILURES ||
-    (replica.latencyMs ?? 0) > Math.max(SLOW_FACTOR * usualMs, usualMs + SLOW_MARGIN_MS)
+    replica.leastMs > Math.max(SLOW_FACTOR * usualMs, usualMs + SLOW_MARGIN_MS)
   );
 }
 

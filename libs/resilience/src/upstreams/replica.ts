@@ -1,5 +1,3 @@
-import { Latencies } from '../core/latencies.js';
-
 /** One URL's totals since it was listed. */
 export interface ReplicaStats {
   url: string;
@@ -20,6 +18,8 @@ export type ReplicaOutcome = 'successes' | 'failures' | 'refusals' | 'overtaken'
 
 const SAMPLES = 9;
 const FEWEST_SAMPLES = 3;
+/** A slow request that was given up is taken to go on for so many times as long again. */
+const ABANDONED_FOR = 5;
 const FIRST_EJECTION_MS = 5000;
 const LONGEST_EJECTION_MS = 60_000;
 /** How long one that returns takes to get its whole share. */
@@ -30,7 +30,11 @@ const FIRST_SHARE = 0.1;
 export class Replica {
   readonly origin: string;
   readonly totals = { running: 0, successes: 0, failures: 0, refusals: 0, ejections: 0 };
-  private latencies = new Latencies(SAMPLES);
+  refusedAt = -Infinity;
+  /** Those of its last few answers, the latest last. */
+  private latencies: number[] = [];
+  /** Until when each request that was given up may still be taking up room there. */
+  private abandoned: number[] = [];
   /** Whether each of its last few requests failed. */
   private recent: boolean[] = [];
   private returnsAt = -Infinity;
@@ -44,9 +48,21 @@ export class Replica {
     this.origin = new URL(url).origin;
   }
 
-  /** Unset until there are enough answers to tell. */
-  get latencyMs(): number | undefined {
-    return this.latencies.size < FEWEST_SAMPLES ? undefined : this.latencies.percentile(0.5);
+  /** The median. It is 0 until there is an answer. */
+  get latencyMs(): number {
+    return this.latencies.toSorted((a, b) => a - b)[this.latencies.length >> 1] ?? 0;
+  }
+
+  /** What a request can be expected to take there now. */
+  get expectedMs(): number {
+    return Math.max(this.latencyMs, this.latencies.at(-1) ?? 0);
+  }
+
+  /** The least that its last few answers took, so that one slow answer is no sign. */
+  get leastMs(): number {
+    return this.latencies.length < FEWEST_SAMPLES
+      ? 0
+      : Math.min(...this.latencies.slice(-FEWEST_SAMPLES));
   }
 
   get recentFailures(): number {
@@ -57,12 +73,21 @@ export class Replica {
     return this.recent.length >= FEWEST_SAMPLES;
   }
 
-  record(outcome: ReplicaOutcome, latencyMs: number): void {
+  load(now: number): number {
+    return this.totals.running + this.abandoned.filter((until) => until > now).length;
+  }
+
+  record(outcome: ReplicaOutcome, latencyMs: number, now: number): void {
     if (outcome !== 'overtaken') this.totals[outcome]++;
-    if (outcome === 'refusals') return;
-    const isInformative =
-      outcome === 'successes' || (outcome === 'overtaken' && latencyMs > (this.latencyMs ?? 0));
-    if (isInformative) this.latencies.add(latencyMs);
+    if (outcome === 'refusals') {
+      this.refusedAt = now;
+      return;
+    }
+    const wasSlow = outcome === 'overtaken' && latencyMs > this.latencyMs;
+    if (wasSlow && this.abandoned.push(now + ABANDONED_FOR * latencyMs) > SAMPLES)
+      this.abandoned.shift();
+    if ((outcome === 'successes' || wasSlow) && this.latencies.push(latencyMs) > SAMPLES)
+      this.latencies.shift();
     if (this.recent.push(outcome === 'failures') > SAMPLES) this.recent.shift();
   }
 
@@ -83,7 +108,7 @@ export class Replica {
       : FIRST_EJECTION_MS;
     this.returnsAt = now + this.ejectionMs;
     this.totals.ejections++;
-    this.latencies = new Latencies(SAMPLES);
+    this.latencies = [];
     this.recent = [];
   }
 }

@@ -44,7 +44,6 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
   circuit: CircuitPolicy | undefined;
   /** The policies that its requests pass through. */
   uses: readonly PolicyUse[] = [];
-  private refusedAt = -Infinity;
 
   constructor(
     readonly identity: PolicyIdentity,
@@ -102,7 +101,7 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
     const urls = this.replicas.all.map((replica): ReplicaStats => {
       const circuit = this.circuit?.group.forTarget(replica.key).stateAt(now) ?? 'closed';
       const inService = replica.isEjected(now) ? 'ejected' : 'healthy';
-      const { url, totals, latencyMs = 0 } = replica;
+      const { url, totals, latencyMs } = replica;
       return { url, state: circuit === 'closed' ? inService : circuit, ...totals, latencyMs };
     });
     return { name: this.identity.name, circuit: this.circuit?.name, urls };
@@ -134,12 +133,12 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
 
   private learn(replica: Replica, outcome: ReplicaOutcome, latencyMs: number): void {
     const now = this.environment.clock.now();
-    replica.record(outcome, latencyMs);
-    if (outcome === 'refusals') this.refusedAt = now;
+    replica.record(outcome, latencyMs, now);
     if (outcome === 'failures') this.replicas.doubt();
-    if (now < this.refusedAt + NO_EJECTION_AFTER_REFUSAL_MS || replica.isEjected(now)) return;
+    if (replica.isEjected(now)) return;
     const peers = this.replicas.all.filter((peer) => peer !== replica && !peer.isEjected(now));
-    if (peers.length > 0 && isOutlier(replica, peers)) replica.eject(now);
+    const haveRoom = peers.every(({ refusedAt }) => now > refusedAt + NO_EJECTION_AFTER_REFUSAL_MS);
+    if (haveRoom && isOutlier(replica, peers)) replica.eject(now);
   }
 
   /** One of your own services may refuse a request half way, so it says when it has not. */

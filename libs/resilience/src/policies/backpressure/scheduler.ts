@@ -27,7 +27,7 @@ export type Refusal = Eviction | 'queue_full';
 
 /** An Observable cannot be held back, so only a few may go on without their caller's slot. */
 const MOST_FEEDS = 4;
-/** How much of its time a request may wait for the first of several calls. */
+/** How much of its spare time a request may wait for the first of several calls. */
 const FIRST_CALL_SHARE = 0.25;
 /** A recursive call may be waiting for its own caller, so that wait always has a limit. */
 export const RECURSION_WAIT_MS = 10_000;
@@ -384,11 +384,14 @@ export class Scheduler {
     if (timeLeftMs === Infinity || meanRunMs === 0 || hasBegun) return Infinity;
     const now = this.environment.clock.now();
     const dueAt = now + timeLeftMs;
-    const hasMoreToCome = this.steps.isFirstOfSeveral(placement.step ?? 0, now);
-    return Math.min(
-      dueAt - meanRunMs,
-      hasMoreToCome ? arrivedAt + FIRST_CALL_SHARE * (dueAt - arrivedAt) : Infinity,
+    const calls = this.steps.callsFrom(placement.step ?? 0, now);
+    if (calls === 1) return dueAt - meanRunMs;
+    // Few requests may make that many calls, so some time always counts as spare.
+    const spareMs = Math.max(
+      dueAt - arrivedAt - calls * meanRunMs,
+      (dueAt - arrivedAt) / (2 * calls),
     );
+    return Math.min(dueAt - meanRunMs, arrivedAt + FIRST_CALL_SHARE * spareMs);
   }
 
   private endOfMaxWait({ job, unattended, caller, hasBegun, arrivedAt }: QueueEntry): number {

@@ -10,6 +10,7 @@ import { duration, optionsObject, type Duration } from '../../core/option-schema
 import type { Policy, PolicyIdentity } from '../../core/policy.js';
 import { deferred, ignore } from '../../core/promises.js';
 import { RetryBudget } from '../../core/retry-budget.js';
+import { RollingCounts } from '../../core/rolling-counts.js';
 
 /** When a second copy of a slow call is sent. */
 export interface HedgeOptions {
@@ -41,8 +42,11 @@ interface Ending {
 const BUDGET = { percentage: 10, window: 10_000, minRetries: 1 };
 const FEWEST_SAMPLES = 10;
 const SHORTEST_DELAY_MS = 5;
-/** A dependency that has refused a call needs less load, for this long. */
-const SHEDS_FOR_MS = 2000;
+/** The delay in medians. It grows while second copies lose, since those only add load. */
+const PATIENCE = { first: 2, least: 1.5, most: 10, afterLoss: 1.1, afterWin: 0.85 };
+/** A dependency that has refused this share of recent calls needs less load. */
+const SHEDDING = { share: 0.05, windowMs: 2000 };
+const [ENDED, REFUSED] = [0, 1];
 const OVERTAKEN = new DOMException('Another copy of the call answered first', 'AbortError');
 
 /** Sends a second copy of a call that is slow, and takes the first good answer. */
@@ -50,7 +54,8 @@ export class HedgePolicy implements Policy<HedgeSettings, HedgeStats> {
   private readonly totals: HedgeStats;
   private readonly budget = new RetryBudget(BUDGET);
   private readonly latencies = new Latencies(200);
-  private refusedAt = -Infinity;
+  private patience = PATIENCE.first;
+  private readonly recent = new RollingCounts(SHEDDING.windowMs, 2);
 
   constructor(
     readonly identity: PolicyIdentity,
@@ -81,7 +86,8 @@ export class HedgePolicy implements Policy<HedgeSettings, HedgeStats> {
     const timer = delayMs < Infinity ? clock.setTimer(isSlow.resolve, delayMs) : undefined;
     let ending = await Promise.race([...copies.values(), isSlow.promise.then(ignore)]);
     timer?.cancel();
-    if (!ending && this.mayHedge(call)) sendCopy();
+    const isHedged = !ending && this.mayHedge(call);
+    if (isHedged) sendCopy();
     ending ??= await Promise.race(copies.values());
     copies.delete(ending.copy);
     if (ending.isFailure && copies.size > 0) {
@@ -90,7 +96,7 @@ export class HedgePolicy implements Policy<HedgeSettings, HedgeStats> {
     }
 
     cancelOthers(ending.copy, copies, call);
-    if (ending.copy !== first && !ending.isFailure) this.totals.won++;
+    if (isHedged && !ending.isFailure) this.learn(ending.copy !== first);
     if (ending.isThrown) throw ending.outcome;
     return ending.outcome;
   }
@@ -103,19 +109,27 @@ export class HedgePolicy implements Policy<HedgeSettings, HedgeStats> {
     return { ...this.totals };
   }
 
-  /** Past nearly all recent calls, but soon enough to help when many of those were slow too. */
   private get delayMs(): number {
     const { latencies, settings } = this;
     if (settings.after !== undefined) return settings.after;
     if (latencies.size < FEWEST_SAMPLES) return Infinity;
-    const slowMs = Math.min(latencies.percentile(0.95), 2 * latencies.percentile(0.5));
-    return Math.max(SHORTEST_DELAY_MS, slowMs);
+    return this.patience * Math.max(SHORTEST_DELAY_MS, latencies.percentile(0.5));
+  }
+
+  private learn(hasWon: boolean): void {
+    const { least, most, afterLoss, afterWin } = PATIENCE;
+    if (hasWon) this.totals.won++;
+    this.patience = Math.min(
+      most,
+      Math.max(least, this.patience * (hasWon ? afterWin : afterLoss)),
+    );
   }
 
   private mayHedge(call: Call): boolean {
     const now = this.environment.clock.now();
-    if (call.workSignal.aborted || call.hasOutput || now < this.refusedAt + SHEDS_FOR_MS)
-      return false;
+    this.recent.advance(now);
+    const isShedding = this.recent.total(REFUSED) > SHEDDING.share * this.recent.total(ENDED);
+    if (isShedding || call.workSignal.aborted || call.hasOutput) return false;
     if (!this.budget.trySpend(now)) return false;
     this.totals.hedges++;
     call.trace?.hedged(this.identity.name);
@@ -134,8 +148,11 @@ export class HedgePolicy implements Policy<HedgeSettings, HedgeStats> {
         outcome instanceof ResilienceError || copy.signal.aborted || classifier.isFailure(outcome);
       ending = { copy, outcome, isThrown: true, isFailure };
     }
-    if (!ending.isFailure) this.latencies.add(clock.now() - startedAt);
-    else if (isRefusalAnswer(ending.outcome)) this.refusedAt = clock.now();
+    const now = clock.now();
+    this.recent.advance(now);
+    this.recent.add(ENDED);
+    if (!ending.isFailure) this.latencies.add(now - startedAt);
+    else if (isRefusalAnswer(ending.outcome)) this.recent.add(REFUSED);
     return ending;
   }
 }

@@ -104,6 +104,8 @@ export class PriorityQueue<W extends Waiter<W>> {
     line.hadTurn = true;
     const { first, last } = line;
     if (!first || !last || line.inOrder > 0) return first;
+    // Under deadlines the newest has the most time left, however little newer it is.
+    if (staleAfterMs < Infinity && first.placement.step !== undefined) return last;
     // Age is measured within the tenant, so its burst keeps its order during another's flood.
     return last.arrivedAt - first.arrivedAt > staleAfterMs ? last : first;
   }

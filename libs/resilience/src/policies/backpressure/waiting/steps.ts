@@ -17,9 +17,10 @@ export class RecentSteps {
     this.seenAt[step] = now;
   }
 
-  /** Whether a call at this step is a request's first here, and others have made more. */
-  isFirstOfSeveral(step: number, now: number): boolean {
+  /** For a request's first call here, how many such requests make in all. For any other, 1. */
+  callsFrom(step: number, now: number): number {
     const isRecent = (seenAt: number): boolean => now - seenAt < REMEMBERED_FOR_MS;
-    return this.seenAt.findIndex(isRecent) === step && this.seenAt.findLastIndex(isRecent) > step;
+    if (this.seenAt.findIndex(isRecent) !== step) return 1;
+    return this.seenAt.slice(step).filter(isRecent).length;
   }
 }
