@@ -153,6 +153,29 @@ export function describeJobWaits(durable: boolean, resilience?: () => Resilience
       await untilJob(queue, await send('a'), { state: 'expired' });
     });
 
+    it("waits in place for a circuit's execute too", async () => {
+      const work = () =>
+        app
+          .get(CircuitRegistry)
+          .get('other', 'a')
+          .execute(() => 'sent');
+      const inner = [CircuitBreaker({ name: 'other', key: tenantOf })];
+      const app = await boot({}, { inner }, work);
+      app.get(CircuitRegistry).get('other', 'a').forceOpen();
+      const job = await app.send('b');
+      await eventually(() => expect(app.begun).toEqual(['b']));
+      await app.untilStats({ running: 0, depth: 0, failed: 0 });
+      app.get(CircuitRegistry).get('other', 'a').reset();
+      await untilJob(app.queue, job, { state: 'completed', result: 'sent', attempts: 1 });
+    });
+
+    it("keeps its slot while it has another queue's, which the next job would wait for", async () => {
+      const paced = RateLimit({ name: 'paced', limit: 1, window: 1200, wait: '5s', key: 'global' });
+      const inner = [paced, Backpressure({ concurrency: 1 })];
+      const { send, untilDone } = await boot({ concurrency: 1 }, { inner });
+      for (const job of await some(3, () => send('a'))) await untilDone(job);
+    });
+
     it('waits in place for a circuit that it meets inside its method', async () => {
       const inner = [CircuitBreaker({ name: 'endpoint', key: tenantOf, resetTimeout: 500 })];
       const { get, send, begun, untilDone } = await boot({ concurrency: 1 }, { inner });

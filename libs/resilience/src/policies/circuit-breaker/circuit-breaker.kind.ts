@@ -1,7 +1,6 @@
 import type { Call } from '../../core/calls/call.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { Environment } from '../../core/environment.js';
-import { CircuitOpenError } from '../../core/errors.js';
 import {
   ORDER,
   type PolicyIdentity,
@@ -22,6 +21,7 @@ import { CircuitPolicy } from './circuit-policy.js';
 import type { Circuit } from './circuit.js';
 import { recoverWith, withFallback } from './fallback.js';
 import { FleetStore } from './shared/fleet-store.js';
+import { waitingInJobs } from './waiting-in-jobs.js';
 
 export const circuitBreaker: PolicyKind<CircuitPolicy> = {
   decorator: 'CircuitBreaker',
@@ -80,7 +80,6 @@ function stagesOf(
       origin === 'event' ? longestResetMs(policy.settings) : 0,
     );
 
-  // A job that has begun must not run again, so it waits where any other call is refused.
   const patiently = (run: Stage['run']): Stage['run'] =>
     fallback === undefined ? waitingInJobs(run, policy, circuitOf) : run;
 
@@ -114,29 +113,4 @@ function stagesOf(
     run: patiently(async (call, next) => policy.run(circuitOf(call), call, next, patienceMs(call))),
   });
   return stages;
-}
-
-/** Repeats a stage that has refused a job's call, once the circuit would admit it. */
-function waitingInJobs(
-  run: Stage['run'],
-  policy: CircuitPolicy,
-  circuitOf: (call: Call) => Circuit,
-): Stage['run'] {
-  const runInJob: Stage['run'] = async (call, next) => {
-    for (;;) {
-      let wasAdmitted = false as boolean;
-      try {
-        return await run(call, (admitted) => {
-          wasAdmitted = true;
-          return next(admitted);
-        });
-      } catch (error) {
-        if (wasAdmitted || !(error instanceof CircuitOpenError)) throw error;
-        const wait = policy.outlast(() => circuitOf(call), call);
-        if (!(await call.waitFor(wait, Infinity))) throw error;
-      }
-    }
-  };
-  return (call, next) =>
-    (call.origin === 'job' && call.job?.waitsInPlace ? runInJob : run)(call, next);
 }

@@ -11,6 +11,7 @@ import type { CircuitPolicy } from './circuit-policy.js';
 import type { Circuit } from './circuit.js';
 import { withFallback } from './fallback.js';
 import type { CircuitOpossum } from './opossum-breaker.js';
+import { waitingInJobs } from './waiting-in-jobs.js';
 
 /** One circuit, or all the keys of a keyed one. */
 export interface CircuitHandle {
@@ -94,13 +95,16 @@ class Handle implements CircuitHandle {
       setsContext: true,
       isInnermost: true,
     });
-    const attempt: Next = (call) => policy.run(this.gate(), call, runner.run);
+    const gate = this.gate.bind(this);
+    const attempt = (call: Call, next: Next) => policy.run(gate(), call, next);
     // An unnamed circuit's fallback is written for its method's arguments.
     const fallback = policy.identity.generated ? undefined : policy.settings.fallback;
     const fallBack =
       typeof fallback === 'function' &&
-      withFallback(policy, this.gate.bind(this), (_call, error) => fallback(error));
-    const run: Next = fallBack ? (call) => fallBack(call, attempt) : attempt;
+      withFallback(policy, gate, (_call, error) => fallback(error));
+    const run: Next = fallBack
+      ? (call) => fallBack(call, (same) => attempt(same, runner.run))
+      : (call) => waitingInJobs(attempt, policy, gate)(call, runner.run);
     return (await runInside(currentContext(), new Call(this, []), run, { isTaken })) as T;
   }
 
