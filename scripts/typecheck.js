@@ -4,6 +4,7 @@ import { tsc } from './lib/run.js';
 
 installPackages();
 tsc('-p', 'tsconfig.json');
+tsc('-p', 'test/package/tsconfig.json');
 
 // The benchmark imports the built package and its peers.
 installPackages('bench');

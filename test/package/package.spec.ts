@@ -85,8 +85,10 @@ describe.each([
   );
 
   it.each(FORMATS)('type-checks without skipLibCheck, as %s', async (format) => {
-    const options = { skipLibCheck: false, noEmit: true };
-    expect(await compile(app, format, ['types.ts'], options)).toBe('');
+    const options = { skipLibCheck: false, declaration: true, noEmit: true };
+    expect(
+      await compile(app, format, ['types.ts', 'right-types.ts', 'wrong-types.ts'], options),
+    ).toBe('');
   });
 });
 

@@ -9,6 +9,8 @@ export { RateLimit, SkipRateLimit } from './nest/decorators/rate-limit.decorator
 export { CallSignal, CircuitBreaker } from './nest/decorators/circuit-breaker.decorator.js';
 export { Deadline } from './nest/decorators/deadline.decorator.js';
 export { Retry } from './nest/decorators/retry.decorator.js';
+export type { DecoratorFor } from './nest/decorators/callback-types.js';
+export type { PolicyDecorator } from './nest/decorators/declarations.js';
 export { Backpressure, Priority } from './nest/decorators/backpressure.decorator.js';
 export type { OverloadOptions } from './policies/overload/overload.options.js';
 export { ResilienceConfigError } from './core/config-error.js';

@@ -10,9 +10,9 @@ export interface AskedBy {
 }
 
 /** One queue, as `QueueRegistry` gives it. */
-export interface QueueHandle {
+export interface QueueHandle<Args extends unknown[] = unknown[]> {
   /** Accepts a call of the queue's method as a job, without waiting for it to run. */
-  enqueue(...args: unknown[]): Promise<AcceptedJob>;
+  enqueue(...args: Args): Promise<AcceptedJob>;
   /**
    * `undefined` for an unknown id, another owner's job, and one that finished too long ago. A queue
    * with the `owner` option must be told who asks.
@@ -53,8 +53,16 @@ export class QueueRegistry {
     this.queues = queues;
   }
 
-  /** Throws if no queue has this name. */
-  get(name: string): QueueHandle {
+  /**
+   * Throws if no queue has this name. Give the type of the queue's method to have the arguments of
+   * `enqueue` checked.
+   *
+   * @example
+   * const { jobId } = await queues.get<Exports['render']>('exports').enqueue(order);
+   */
+  get<Method extends (...args: never[]) => unknown = (...args: unknown[]) => unknown>(
+    name: string,
+  ): QueueHandle<Parameters<Method>> {
     const policy = this.queues.get(name, 'QueueRegistry.get');
     return {
       enqueue: (...args) => policy.enqueue(args),

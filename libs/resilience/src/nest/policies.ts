@@ -11,11 +11,18 @@ import type { Environment } from '../core/environment.js';
 import { duration, parseOptions, show, type Duration } from '../core/option-schemas.js';
 import type { PolicyCatalogs } from '../core/policy-catalog.js';
 import { isOptionsObject, withoutUnset } from '../core/policy-reference.js';
+import type { AcceptedJob } from '../jobs/job.js';
 import type { BackpressureOptions } from '../policies/backpressure/backpressure.options.js';
 import type { CircuitBreakerOptions } from '../policies/circuit-breaker/circuit-breaker.options.js';
 import type { HedgeOptions } from '../policies/hedge/hedge-policy.js';
 import type { RateLimitOptions } from '../policies/rate-limit/rate-limit.options.js';
 import type { RetryOptions } from '../policies/retry/retry.options.js';
+import type {
+  CallbackNames,
+  Fitting,
+  ValuesOf,
+  WithCallbacks,
+} from './decorators/callback-types.js';
 import { collect, resolveUses } from './binding/policy-resolver.js';
 
 /** Each entry is a policy's name or its options, as its decorator takes them. */
@@ -34,6 +41,21 @@ export interface WrapOptions {
 export type Protected<Result> = Result extends Observable<unknown> | AsyncGenerator
   ? Result
   : Promise<Awaited<Result>>;
+
+/** `WrapOptions`, from which each policy's callbacks are inferred. */
+interface CheckedOptions<Limit, Queue, Circuit> extends Omit<WrapOptions, keyof CallbackNames> {
+  rateLimit?:
+    | string
+    | WithCallbacks<RateLimitOptions, CallbackNames['rateLimit'], Limit>
+    | readonly (string | RateLimitOptions)[];
+  queue?: string | WithCallbacks<BackpressureOptions, CallbackNames['queue'] | 'respond', Queue>;
+  circuit?: string | WithCallbacks<CircuitBreakerOptions, CallbackNames['circuit'], Circuit>;
+}
+
+/** A call that is accepted as a job gives the job's id in place of its result. */
+type Answer<Result, Queue> = Queue extends { respond: 'accepted' }
+  ? Promise<AcceptedJob>
+  : Protected<Result>;
 
 const PLACE = 'Policies.wrap';
 /** Each has state and metric series for the life of the app. */
@@ -57,10 +79,11 @@ export class Policies {
    * const send = policies.wrap({ rateLimit: 'mail', retry: { attempts: 3 } }, mailer.send);
    * await send(message);
    */
-  wrap<Args extends unknown[], Result>(
-    options: WrapOptions,
-    work: (...args: Args) => Result,
-  ): (...args: Args) => Protected<Result> {
+  wrap<Args extends unknown[], Result, Limit = unknown, const Queue = unknown, Circuit = unknown>(
+    options: CheckedOptions<Limit, Queue, Circuit>,
+    work: ((...args: Args) => Result) &
+      Fitting<ValuesOf<Limit> | ValuesOf<Queue> | ValuesOf<Circuit>>,
+  ): (...args: Args) => Answer<Result, Queue> {
     if (typeof work !== 'function') {
       throw new ResilienceConfigError(PLACE, `takes a function, not ${show(work)}`);
     }
@@ -82,7 +105,7 @@ export class Policies {
     const wrapped = standInFor(original, (self, args) =>
       call ? call.run(self, args) : original.apply(self, args),
     );
-    return wrapped as unknown as (...args: Args) => Protected<Result>;
+    return wrapped as unknown as (...args: Args) => Answer<Result, Queue>;
   }
 
   private resolve(options: unknown, name: string) {

@@ -1,3 +1,11 @@
+import type {
+  CallbackNames,
+  DecoratorFor,
+  Fitting,
+  UnlessForRequest,
+  ValuesOf,
+  WithCallbacks,
+} from './callback-types.js';
 import { declarePolicy, type PolicyDecorator } from './declarations.js';
 import type { PriorityLevel } from '../../core/priority.js';
 import type { BackpressureOptions } from '../../policies/backpressure/backpressure.options.js';
@@ -9,7 +17,9 @@ import type { BackpressureOptions } from '../../policies/backpressure/backpressu
  * @Backpressure({ concurrency: 4, maxDepth: 200, maxWait: '5s' })
  * async render(orderId: string) {}
  */
-export function Backpressure(options?: BackpressureOptions | string): PolicyDecorator {
+export function Backpressure<Given>(
+  options?: WithCallbacks<BackpressureOptions, CallbackNames['queue'], Given> | string,
+): DecoratorFor<Fitting<UnlessForRequest<ValuesOf<Given>>>> {
   return declarePolicy('Backpressure', [options]);
 }
 

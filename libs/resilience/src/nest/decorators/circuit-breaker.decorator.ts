@@ -1,4 +1,11 @@
-import { declarePolicy, declareSignalParameter, type PolicyDecorator } from './declarations.js';
+import type {
+  CallbackNames,
+  DecoratorFor,
+  Fitting,
+  ValuesOf,
+  WithCallbacks,
+} from './callback-types.js';
+import { declarePolicy, declareSignalParameter } from './declarations.js';
 import type { CircuitBreakerOptions } from '../../policies/circuit-breaker/circuit-breaker.options.js';
 
 /**
@@ -8,9 +15,11 @@ import type { CircuitBreakerOptions } from '../../policies/circuit-breaker/circu
  * \@CircuitBreaker({ name: 'payments', timeout: '2s', fallback: 'chargeLater' })
  * async charge(order: Order) {}
  */
-export function CircuitBreaker(
-  ...args: [optionsOrName?: CircuitBreakerOptions | string]
-): PolicyDecorator {
+export function CircuitBreaker<Given>(
+  ...args: [
+    optionsOrName?: WithCallbacks<CircuitBreakerOptions, CallbackNames['circuit'], Given> | string,
+  ]
+): DecoratorFor<Fitting<ValuesOf<Given>>> {
   return declarePolicy('CircuitBreaker', args);
 }
 

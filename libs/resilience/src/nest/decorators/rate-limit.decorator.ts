@@ -1,5 +1,15 @@
 import type { RateLimitOptions } from '../../policies/rate-limit/rate-limit.options.js';
+import type {
+  CallbackNames,
+  DecoratorFor,
+  Fitting,
+  UnlessForRequest,
+  ValuesOf,
+  WithCallbacks,
+} from './callback-types.js';
 import { declarePolicy, type PolicyDecorator } from './declarations.js';
+
+type Rule<Given> = WithCallbacks<RateLimitOptions, CallbackNames['rateLimit'], Given> | string;
 
 /**
  * Limits how often a client may call a route, or how often the app calls a provider's method. Each
@@ -13,7 +23,9 @@ import { declarePolicy, type PolicyDecorator } from './declarations.js';
  * @RateLimit({ name: 'provider', limit: 500, window: '1m', wait: '30s' })
  * async complete(prompt: string) {}
  */
-export function RateLimit(...rules: (Partial<RateLimitOptions> | string)[]): PolicyDecorator {
+export function RateLimit<First, Second, Third>(
+  ...rules: [Rule<First>?, Rule<Second>?, Rule<Third>?, ...Rule<unknown>[]]
+): DecoratorFor<Fitting<UnlessForRequest<ValuesOf<First> | ValuesOf<Second> | ValuesOf<Third>>>> {
   return declarePolicy('RateLimit', rules);
 }
 
