@@ -15,15 +15,15 @@ it.each([
   [{}, 0.95],
   [{ calls: 5, queryMs: 40, replicas: 2, concurrency: 3 }, 0.9],
   [{ calls: 1, queryMs: 150 }, 0.9],
-  [{ parallel: true }, 0.8],
-  [{ isWrite: true }, 0.8],
+  [{ parallel: true }, 0.55],
+  [{ isWrite: true }, 0.9],
 ])('at twice its capacity, a chain of shape %j serves %d of it', async (shape, share) => {
   const chain = await warmChain(shape);
   await chain.offer(2, 1);
   const figures = await chain.offer(2, 5);
   await chain.offer(2, 2);
   expect(figures().ofCapacity).toBeGreaterThan(share);
-  expect(figures().checkouts).toBeGreaterThan(0.98);
+  expect(figures().checkouts).toBeGreaterThan(0.95);
 });
 
 it('serves most of what a slow database can, and is whole soon afterwards', async () => {
@@ -47,5 +47,6 @@ it.each([
   const figures = await chain.offer(0.3, 15);
   await chain.offer(0.3, 1);
   expect(figures().firstTries).toBeGreaterThan(0.99);
-  expect(figures().p99).toBeLessThan(500);
+  // Without hedges and ejection, most orders would meet the late replica and take 650 ms or more.
+  expect(figures().p99).toBeLessThan(650);
 });

@@ -233,7 +233,9 @@ describe('balancing', () => {
       { circuit: false, retry: false },
       setup,
     );
-    for (let call = 0; call < 60; call++) await dep.json('/');
+    for (let call = 0; call < 200 && dep.stats().urls[0].state !== 'ejected'; call++) {
+      await dep.json('/');
+    }
     replicas[1].answer = answer(500);
     for (let call = 0; call < 20; call++) await statusOf(dep.json('/'));
     expect(dep.stats().urls.map(({ state }) => state)).toEqual(['ejected', 'healthy']);

@@ -23,10 +23,10 @@ export function choose(
 }
 
 /** Whether a replica is much slower than its peers in service, or fails more. The last has no peers. */
-export function isOutlier(replica: Replica, peers: readonly Replica[]): boolean {
+export function isOutlier(replica: Replica, peers: readonly Replica[], now: number): boolean {
   const known = peers.filter(({ hasRecord }) => hasRecord);
   const usualFailures = median(known.map(({ recentFailures }) => recentFailures));
-  const usualMs = median(known.map(({ expectedMs }) => expectedMs).filter((ms) => ms > 0));
+  const usualMs = median(known.map((peer) => peer.expectedMs(now)).filter((ms) => ms > 0));
   return (
     replica.recentFailures >= 2 * usualFailures + MORE_FAILURES ||
     replica.leastMs > Math.max(SLOW_FACTOR * usualMs, usualMs + SLOW_MARGIN_MS)

@@ -29,7 +29,9 @@ const FIRST_SHARE = 0.1;
 /** One of an upstream's URLs, and how it has been doing. */
 export class Replica {
   readonly origin: string;
-  readonly totals = { running: 0, successes: 0, failures: 0, refusals: 0, ejections: 0 };
+  readonly totals = { successes: 0, failures: 0, refusals: 0, ejections: 0 };
+  /** The requests under way, the oldest first. */
+  readonly running = new Set<{ readonly startedAt: number }>();
   refusedAt = -Infinity;
   /** Those of its last few answers, the latest last. */
   private latencies: number[] = [];
@@ -54,8 +56,9 @@ export class Replica {
   }
 
   /** What a request can be expected to take there now. */
-  get expectedMs(): number {
-    return Math.max(this.latencyMs, this.latencies.at(-1) ?? 0);
+  expectedMs(now: number): number {
+    const [oldest] = this.running;
+    return Math.max(this.latencyMs, this.latencies.at(-1) ?? 0, now - (oldest?.startedAt ?? now));
   }
 
   /** The least that its last few answers took, so that one slow answer is no sign. */
@@ -74,7 +77,7 @@ export class Replica {
   }
 
   load(now: number): number {
-    return this.totals.running + this.abandoned.filter((until) => until > now).length;
+    return this.running.size + this.abandoned.filter((until) => until > now).length;
   }
 
   record(outcome: ReplicaOutcome, latencyMs: number, now: number): void {

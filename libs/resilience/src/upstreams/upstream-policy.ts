@@ -62,11 +62,11 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
     const request = UpstreamRequest.of(call);
     const replica = request.pinnedTo ?? this.pick(request);
     const classifier = this.circuit?.classifier ?? DEFAULT_CLASSIFIER;
-    const startedAt = clock.now();
+    const attempt = { startedAt: clock.now() };
     let outcome: ReplicaOutcome | undefined;
     request.tried.push(replica);
     call.target = replica;
-    replica.totals.running++;
+    replica.running.add(attempt);
     try {
       const answer = await next(call);
       outcome = classifier.isFailureResult(answer) ? failureOf(answer) : 'successes';
@@ -77,8 +77,8 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
         outcome = classifier.isFailure(error) ? failureOf(error) : 'successes';
       throw error;
     } finally {
-      replica.totals.running--;
-      if (outcome) this.learn(replica, outcome, clock.now() - startedAt);
+      replica.running.delete(attempt);
+      if (outcome) this.learn(replica, outcome, clock.now() - attempt.startedAt);
     }
   }
 
@@ -101,8 +101,14 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
     const urls = this.replicas.all.map((replica): ReplicaStats => {
       const circuit = this.circuit?.group.forTarget(replica.key).stateAt(now) ?? 'closed';
       const inService = replica.isEjected(now) ? 'ejected' : 'healthy';
-      const { url, totals, latencyMs } = replica;
-      return { url, state: circuit === 'closed' ? inService : circuit, ...totals, latencyMs };
+      const { url, running, totals, latencyMs } = replica;
+      return {
+        url,
+        state: circuit === 'closed' ? inService : circuit,
+        running: running.size,
+        ...totals,
+        latencyMs,
+      };
     });
     return { name: this.identity.name, circuit: this.circuit?.name, urls };
   }
@@ -138,7 +144,7 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
     if (replica.isEjected(now)) return;
     const peers = this.replicas.all.filter((peer) => peer !== replica && !peer.isEjected(now));
     const haveRoom = peers.every(({ refusedAt }) => now > refusedAt + NO_EJECTION_AFTER_REFUSAL_MS);
-    if (haveRoom && isOutlier(replica, peers)) replica.eject(now);
+    if (haveRoom && isOutlier(replica, peers, now)) replica.eject(now);
   }
 
   /** One of your own services may refuse a request half way, so it says when it has not. */

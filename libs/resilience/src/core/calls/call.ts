@@ -120,8 +120,8 @@ export class Call {
   interruption: AbortSignal | undefined;
   /** Whether the method itself has been reached. */
   hasRun = false;
-  /** Whether the work would notice a cancellation: it has taken a signal, or is a stream. */
-  isObserved = false;
+  /** The signal that the work was last given. */
+  handedOut: AbortSignal | undefined;
   /** Work that goes on after its answer. Each promise fulfils when some of it has ended. */
   abandoned: Promise<void>[] | undefined;
   /** Aborting it cancels this call and its forks. */
@@ -198,10 +198,14 @@ export class Call {
   }
 
   /** Gives the app's code its signal. */
-  observe(): AbortSignal {
-    this.isObserved = true;
-    this.parent?.observe();
-    return this.workSignal;
+  observe(signal = this.workSignal): AbortSignal {
+    this.parent?.observe(signal);
+    return (this.handedOut = signal);
+  }
+
+  /** Whether the work would notice a cancellation: it has taken a signal, or is a stream. */
+  get isObserved(): boolean {
+    return this.handedOut !== undefined;
   }
 
   /** For a call whose result leaves out the headers of the answer that it got. */

@@ -1,7 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { types } from 'node:util';
 import { Call, type CostMeter } from './call.js';
-import { onAbort } from './signals.js';
+import { onAbort, onSharedAbort } from './signals.js';
 
 /** How many ended calls a context still cancels. A long job may make millions. */
 const MOST_LINGERING = 100;
@@ -51,7 +51,7 @@ export class CallContext {
   cancels(inner: Call, controller: AbortController): (() => void) | undefined {
     const signal = this.call?.workSignal;
     if (!signal || signal.aborted) return undefined;
-    const stopListening = onAbort(signal, (reason) => {
+    const stopListening = onSharedAbort(signal, (reason) => {
       if (!this.call || this.call.receiver?.isSatisfied) return;
       if (inner.isObserved || !inner.interruption) this.call.observe();
       controller.abort(reason);

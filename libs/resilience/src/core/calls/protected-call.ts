@@ -7,7 +7,7 @@ import { Call, type Next, type Stream } from './call.js';
 import { currentContext, type CallContext } from './context.js';
 import type { MethodRunner } from './method-runner.js';
 import { Reading, type CallSource } from './reading.js';
-import { followWeakly, onAbort } from './signals.js';
+import { followWeakly, onSharedAbort } from './signals.js';
 import { isSubject, standInForStream, toGenerator, toObservable, type Open } from './streams.js';
 import { promiseOrStream, streamOrPromise } from './undecided.js';
 
@@ -42,7 +42,7 @@ export async function runInside(
     if (leaveContext) call.deadline = context.call.deadline;
   }
   const given = signal.given instanceof AbortSignal ? signal.given : undefined;
-  const stopListening = given && onAbort(given, call.controller.abort.bind(call.controller));
+  const stopListening = given && onSharedAbort(given, call.controller.abort.bind(call.controller));
   try {
     const result = await run(call);
     if (leaveContext && call.progress) call.progress.answered++;
@@ -51,7 +51,7 @@ export async function runInside(
     leaveContext?.();
     stopListening?.();
     // What the method returned may still use its signal, as the body of a response does.
-    if (given && call.isObserved) followWeakly(given, call.controller);
+    if (given && call.handedOut) followWeakly(given, call.controller, call.handedOut);
   }
 }
 

@@ -1,15 +1,30 @@
+import { setMaxListeners } from 'node:events';
+
 type Listener = (reason: unknown) => void;
 
-/** Each signal gets one real listener, since Node warns at eleven. */
 const listenersBySignal = new WeakMap<AbortSignal, Set<Listener>>();
-/** Whoever holds a signal keeps alive what can fire it. */
-const sources = new WeakMap<AbortSignal, object>();
+/** Whoever holds a signal keeps alive the controller that can fire it. */
+const controllers = new WeakMap<AbortSignal, AbortController>();
 const collected = new FinalizationRegistry<() => void>((stopListening) => {
   stopListening();
 });
 
-/** Calls back when the signal fires, or at once if it has. Returns the way to stop listening. */
+/** Calls back when a call's signal fires, or at once if it has. Returns the way to stop listening. */
 export function onAbort(signal: AbortSignal, listener: Listener): () => void {
+  const tell = (): void => {
+    listener(signal.reason);
+  };
+  if (signal.aborted) tell();
+  // Each attempt adds a listener, and Node would take the eleventh for a leak.
+  setMaxListeners(0, signal);
+  signal.addEventListener('abort', tell);
+  return () => {
+    signal.removeEventListener('abort', tell);
+  };
+}
+
+/** The same, for a signal that any number of calls follow. Node walks its whole list to add one. */
+export function onSharedAbort(signal: AbortSignal, listener: Listener): () => void {
   const listeners = listenersBySignal.get(signal) ?? listenTo(signal);
   if (signal.aborted) listener(signal.reason);
   else listeners.add(listener);
@@ -42,17 +57,20 @@ export function unlessAborted<Value>(
 /** A controller that also fires with any of `signals`, none of which may outlive it by much. */
 export function following(...signals: AbortSignal[]): AbortController {
   const controller = new AbortController();
-  sources.set(controller.signal, signals);
   for (const signal of signals) onAbort(signal, controller.abort.bind(controller));
   return controller;
 }
 
-/** Fires `controller` with a signal that may live for ever, for as long as anyone can notice. */
-export function followWeakly(signal: AbortSignal, controller: AbortController): void {
+/** Fires `controller` with a signal that may live for ever, for as long as anyone has `handedOut`. */
+export function followWeakly(
+  signal: AbortSignal,
+  controller: AbortController,
+  handedOut: AbortSignal,
+): void {
   const follower = new WeakRef(controller);
-  sources.set(controller.signal, controller);
+  controllers.set(handedOut, controller);
   collected.register(
     controller,
-    onAbort(signal, (reason) => follower.deref()?.abort(reason)),
+    onSharedAbort(signal, (reason) => follower.deref()?.abort(reason)),
   );
 }

@@ -324,6 +324,7 @@ export class Scheduler {
       this.settings.shared ||
       this.settings.maxWaitMs === undefined;
     this.pools.roomOf(pool).add(entry, now, inFront);
+    if (this.isBehindStaleWrites(entry, now)) pool.room?.noteOverdue(placement, now);
     this.hold(entry, 'slot');
     this.deadlines.set(entry, this.deadlineOf(entry));
     job?.admitted();
@@ -370,7 +371,13 @@ export class Scheduler {
     const ahead = this.settings.fairBy
       ? pool.room?.sizeOf(placement.tenant)
       : pool.room?.aheadOf(placement);
-    return timeLeftMs < (1 + (ahead ?? 0) / pool.limit) * this.slots.drainRate.meanRunMs;
+    return timeLeftMs < (1 + (ahead ?? 0) / pool.limit) * this.slots.drainRate.usualRunMs;
+  }
+
+  /** A write is never refused for its deadline, so only a long line shows that time is running out. */
+  private isBehindStaleWrites({ call, line }: QueueEntry, now: number): boolean {
+    if (!call.deadline || call.timeLeftMs < Infinity) return false;
+    return now - (line?.first?.arrivedAt ?? now) > FIRST_CALL_SHARE * call.deadline.remainingMs;
   }
 
   private deadlineOf(entry: QueueEntry): number {
@@ -380,18 +387,18 @@ export class Scheduler {
   /** The run must fit before the call's deadline, and so must the further calls of its request. */
   private lastUsefulStart({ call, placement, arrivedAt, hasBegun }: QueueEntry): number {
     const { timeLeftMs } = call;
-    const { meanRunMs } = this.slots.drainRate;
-    if (timeLeftMs === Infinity || meanRunMs === 0 || hasBegun) return Infinity;
+    const { usualRunMs } = this.slots.drainRate;
+    if (timeLeftMs === Infinity || usualRunMs === 0 || hasBegun) return Infinity;
     const now = this.environment.clock.now();
     const dueAt = now + timeLeftMs;
     const calls = this.steps.callsFrom(placement.step ?? 0, now);
-    if (calls === 1) return dueAt - meanRunMs;
+    if (calls === 1) return dueAt - usualRunMs;
     // Few requests may make that many calls, so some time always counts as spare.
     const spareMs = Math.max(
-      dueAt - arrivedAt - calls * meanRunMs,
+      dueAt - arrivedAt - calls * usualRunMs,
       (dueAt - arrivedAt) / (2 * calls),
     );
-    return Math.min(dueAt - meanRunMs, arrivedAt + FIRST_CALL_SHARE * spareMs);
+    return Math.min(dueAt - usualRunMs, arrivedAt + FIRST_CALL_SHARE * spareMs);
   }
 
   private endOfMaxWait({ job, unattended, caller, hasBegun, arrivedAt }: QueueEntry): number {
