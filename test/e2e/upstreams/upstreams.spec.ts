@@ -227,12 +227,11 @@ describe('balancing', () => {
 
   it('leaves out a replica that is much slower, and never all of them', async () => {
     const { clock, setup } = onManualClock();
-    const slow: Answerer = (...args) => (clock.advanceSync(200), answer(200)(...args));
-    const { dep, replicas } = await boot(
-      [slow, answer(200)],
-      { circuit: false, retry: false },
-      setup,
+    const [slow, quick] = [200, 10].map(
+      (ms): Answerer =>
+        (...args) => (clock.advanceSync(ms), answer(200)(...args)),
     );
+    const { dep, replicas } = await boot([slow, quick], { circuit: false, retry: false }, setup);
     for (let call = 0; call < 200 && dep.stats().urls[0].state !== 'ejected'; call++) {
       await dep.json('/');
     }
