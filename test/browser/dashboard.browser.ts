@@ -1,11 +1,12 @@
 import { afterAll, beforeAll, expect, it } from '@jest/globals';
 import { createServer } from 'node:http';
 import { once } from 'node:events';
-import { ResilienceControl } from 'nestjs-breakwater';
+import { ResilienceControl, UpstreamRegistry } from 'nestjs-breakwater';
 import type { Browser } from 'playwright-core';
 import { ADAPTERS } from '../support/app.js';
 import { statusesOf } from '../support/http-client.js';
 import { Shop } from '../support/observed-app.js';
+import { answer, startReplica } from '../support/replicas.js';
 import { eventually, sleep } from '../support/wait.js';
 import { bootFleet, bootWatched } from '../support/watched-fleet.js';
 import { launchChromium } from './chromium.js';
@@ -237,6 +238,23 @@ it(
     await page.locator(`${row('rateLimits/search')} button`).click();
     await shows('dialog', /limit\s+now 7/);
     expect(await page.locator('dialog .warn').count()).toBe(0);
+    await page.close();
+  },
+  TEST_MS,
+);
+
+it(
+  'shows which URL of an upstream is out',
+  async () => {
+    const [dead, alive] = [await startReplica(answer(500)), await startReplica()];
+    const circuit = { consecutiveFailures: 1, resetTimeout: '1m' };
+    const stock = { url: [dead.url, alive.url], balance: 'in-order' as const, circuit };
+    const app = await bootWatched(undefined, { resilience: { upstreams: { stock } } });
+    await app.get(UpstreamRegistry).get('stock').json('/');
+    const { page, shows } = await open(`${app.url}/dashboard`);
+    await shows('header.warn', /Degraded\s+A URL of upstream stock is out of service/);
+    await shows('[aria-label=Upstreams] .bad', new RegExp(`open[^]*${dead.url}`));
+    await shows('[aria-label=Upstreams] .ok', new RegExp(`healthy[^]*${alive.url}`));
     await page.close();
   },
   TEST_MS,

@@ -14,9 +14,10 @@ import {
   queuesPanel,
   rateLimitsPanel,
   retriesPanel,
+  toneOf,
   upstreamsPanel,
 } from './policy-panels.js';
-import { toneOf, type Audience, type Panel, type Tone, type View } from './view.js';
+import type { Audience, Panel, Tone, View } from './view.js';
 
 const MOST_ROWS = { policies: 50, others: 10 };
 const MOST_FINDINGS = 8;

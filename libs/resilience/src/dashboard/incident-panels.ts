@@ -3,7 +3,8 @@ import { count, duration, instances, mebibytes, percent, rate } from '../telemet
 import { changeEntry, controlEntry, describeOverride } from '../telemetry/log-entries.js';
 import { distinct } from '../telemetry/problems.js';
 import type { FleetReading } from './fleet-reader.js';
-import { button, HOW_LONG, toneOf, type Audience, type Panel, type Row } from './view.js';
+import { toneOf } from './policy-panels.js';
+import { button, HOW_LONG, type Audience, type Panel, type Row } from './view.js';
 
 const MOST_PROBLEMS = 3;
 /** The same change on several instances, this close together, is one line. */

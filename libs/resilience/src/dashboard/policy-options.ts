@@ -62,7 +62,7 @@ export function optionsOfPolicies(catalogs: PolicyCatalogs): Record<string, Poli
     })),
     ...describe(circuitBreaker, ({ settings }) => {
       const { timeout, errorThresholdPercentage, consecutiveFailures } = settings;
-      const { resetTimeout = 'from 1 s, doubling to 30 s' } = settings;
+      const { resetTimeout = '1 s doubling to 30 s' } = settings;
       const { volumeThreshold, window, halfOpenProbes } = settings;
       return {
         main: { timeout, errorThresholdPercentage, consecutiveFailures, resetTimeout },

@@ -1,4 +1,4 @@
-import { WORRYING_SHARE, type Problem } from '../telemetry/problems.js';
+import { WORRYING_SHARE, worstFirst, type Problem, type Severity } from '../telemetry/problems.js';
 import {
   subjectOf,
   type CircuitStatus,
@@ -15,7 +15,6 @@ import type { PolicyOptions } from './policy-options.js';
 import {
   button,
   HOW_LONG,
-  toneOf,
   type Action,
   type Audience,
   type Panel,
@@ -53,6 +52,19 @@ const URL_STATES: Record<UrlStatus['state'], { tone: Tone; note: string }> = {
   'half-open': { tone: 'warn', note: 'Its circuit awaits a call to probe with.' },
   open: { tone: 'bad', note: 'Its circuit is open.' },
 };
+
+const TONES: Record<Severity, Tone> = {
+  refusing: 'warn',
+  degraded: 'warn',
+  failing: 'bad',
+  down: 'bad',
+};
+
+/** Rows and the headline both get their tone here, so that they cannot disagree. */
+export function toneOf(problems: readonly Pick<Problem, 'severity'>[]): Tone {
+  const [worst] = problems.toSorted(worstFirst);
+  return worst ? TONES[worst.severity] : 'ok';
+}
 
 function rowsOf<Key extends Section>(
   { instances }: FleetReading,

@@ -1,6 +1,6 @@
 // What the page draws. The server does the arithmetic, so each answer is whole in itself, even
 // when a load balancer sends the page's requests to different instances.
-import { worstFirst, type Problem, type Severity } from '../telemetry/problems.js';
+// It imports nothing, since the page is type-checked against it with a browser's types.
 
 /** `none` is for a row that records something and judges nothing. */
 export type Tone = 'none' | 'ok' | 'warn' | 'bad';
@@ -72,19 +72,6 @@ export interface Audience {
   readonly isPublic: boolean;
   readonly hasActions: boolean;
   readonly showsAll: boolean;
-}
-
-const TONES: Record<Severity, Tone> = {
-  refusing: 'warn',
-  degraded: 'warn',
-  failing: 'bad',
-  down: 'bad',
-};
-
-/** Rows and the headline both get their tone here, so that they cannot disagree. */
-export function toneOf(problems: readonly Pick<Problem, 'severity'>[]): Tone {
-  const [worst] = problems.toSorted(worstFirst);
-  return worst ? TONES[worst.severity] : 'ok';
 }
 
 export const HOW_LONG: Field = { name: 'for' };
