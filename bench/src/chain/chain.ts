@@ -2,11 +2,11 @@ import type { Place } from './contenders/contender.js';
 import { startHaproxy, type Proxy } from './contenders/haproxy.js';
 import type { ContenderName } from './contenders/index.js';
 import type { DatabaseCommands } from './database.js';
-import { Process } from './process.js';
+import { Process } from '../process.js';
 import type { ServiceCommands, Setup, Trouble } from './service.js';
 import type { Shape } from './shape.js';
 
-const startService = () => Process.start<ServiceCommands>('service.js');
+const startService = () => Process.start<ServiceCommands>('chain/service.js');
 
 interface Service {
   readonly role: Place['role'];
@@ -31,7 +31,7 @@ export class Chain {
     const tier = (role: Place['role'], length = 1): Promise<Service[]> =>
       Promise.all(Array.from({ length }, async () => ({ role, process: await startService() })));
     const [database, ...tiers] = await Promise.all([
-      Process.start<DatabaseCommands>('database.js'),
+      Process.start<DatabaseCommands>('chain/database.js'),
       tier('inventory', shape.replicas),
       tier('orders'),
       ...Array.from({ length: shape.services - 3 }, () => tier('relay')),

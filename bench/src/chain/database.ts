@@ -5,7 +5,7 @@ import { createServer, type AddressInfo } from 'node:net';
 import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { bulkhead } from 'cockatiel';
-import { ignore, obey } from './process.js';
+import { ignore, obey } from '../process.js';
 import type { Shape } from './shape.js';
 
 let slowdown = 1;

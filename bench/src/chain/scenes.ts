@@ -6,6 +6,8 @@ import { Users, type Visit } from './users.js';
 
 /** Outside an overload, users ask for this share of the capacity. */
 const CALM = 0.5;
+/** With a replica out, the others must have room, or a p99 would measure only their queues. */
+const LIGHT = 0.3;
 const SLOWDOWN = 4;
 
 export interface Figure {
@@ -87,7 +89,7 @@ const burst: Script = async ({ visits, pass, measure }) => {
 function troubled(replicas: 'one' | 'all', trouble: Trouble, timesShorter: number): Script {
   return async ({ chain, visits, measure }) => {
     await chain.trouble(replicas, trouble);
-    const period = await measure(CALM, 12);
+    const period = await measure(LIGHT, 20);
     return () => {
       const arrivals = arrivalsIn(period, visits);
       const p99 = waitMs(0.99, arrivals);

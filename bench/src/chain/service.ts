@@ -21,7 +21,7 @@ import { ExpressAdapter } from '@nestjs/platform-express';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
 import type { Place, Protection, Send } from './contenders/contender.js';
 import { CONTENDERS, type ContenderName } from './contenders/index.js';
-import { obey } from './process.js';
+import { obey } from '../process.js';
 import { seededRandom, stockOf } from './shape.js';
 
 export interface Setup extends Place {

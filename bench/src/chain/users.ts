@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { Agent, request, type IncomingMessage } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { ignore } from './process.js';
+import { ignore } from '../process.js';
 import { capacityOf, CHECKOUT_SHARE, PATIENCE_MS, seededRandom, stockOf, TRIES } from './shape.js';
 import type { Shape } from './shape.js';
 

@@ -7,14 +7,7 @@ import { devNull } from 'node:os';
 import fastifyCookie from '@fastify/cookie';
 import fastifyHelmet from '@fastify/helmet';
 import fastifyRateLimit from '@fastify/rate-limit';
-import {
-  Controller,
-  Get,
-  Injectable,
-  Post,
-  type INestApplication,
-  type ModuleMetadata,
-} from '@nestjs/common';
+import { Controller, Get, Injectable, Post } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { ExpressAdapter } from '@nestjs/platform-express';
 import { FastifyAdapter } from '@nestjs/platform-fastify';
@@ -30,6 +23,8 @@ import {
 import { ResiliencePrometheusModule } from 'nestjs-breakwater/prometheus';
 import { destination } from 'pino';
 import { pinoHttp } from 'pino-http';
+import { GATEWAYS } from '../outgoing/gateways.js';
+import type { Setup } from './setup.js';
 
 const cookieParser = createRequire(import.meta.url)('cookie-parser') as () => unknown;
 const [platform = '', origin = '', ...names] = process.argv.slice(2);
@@ -37,13 +32,6 @@ const [platform = '', origin = '', ...names] = process.argv.slice(2);
 type Rule = { limit: number; window: number };
 const ONE: Rule = { limit: 1, window: 3_600_000 };
 const PLENTY: Rule = { limit: 1_000_000_000, window: 3_600_000 };
-
-interface Setup extends ModuleMetadata {
-  /** Runs before the app's middleware is added, which is a limiter's best place. */
-  first?(adapter: ExpressAdapter | FastifyAdapter, app: INestApplication): unknown;
-  /** Runs once the app listens. */
-  last?(app: INestApplication): unknown;
-}
 
 /** With metrics on. A refusal has the IETF headers too, and an answer those that the peers send. */
 function ours(globalRateLimit: Rule[], ietf = false): Setup {
@@ -93,18 +81,19 @@ const SETUPS: Record<string, () => Setup> = {
   '@fastify/rate-limit': () => fastifyLimiter(PLENTY),
   'ours, on a provider': oursOnProvider,
   'no module': () => ({}),
+  ...GATEWAYS,
 };
 
 async function serve(setup: Setup): Promise<Server> {
-  const { first, last, ...metadata } = setup;
-  const answer = { products: ['anchor', 'buoy'] };
+  const { first, last, answer, ...metadata } = setup;
+  const products = { products: ['anchor', 'buoy'] };
   @Controller()
   class Routes {
     @Get('items') items() {
-      return answer;
+      return handler ? handler() : products;
     }
     @Post('items') upload() {
-      return answer;
+      return products;
     }
   }
   const stream = destination({ dest: devNull, sync: false });
@@ -121,6 +110,7 @@ async function serve(setup: Setup): Promise<Server> {
   }
   app.enableCors({ origin: [origin] });
   await app.listen(0, '127.0.0.1');
+  const handler = answer?.(app);
   await last?.(app);
   return app.getHttpServer() as Server;
 }

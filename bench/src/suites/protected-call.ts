@@ -12,11 +12,11 @@ import {
 } from 'nestjs-breakwater';
 import { callsPerSecond, compare, cpuMicroseconds, inRounds, warmUp } from '../compare.js';
 import type { Row } from '../compare.js';
+import { cockatielPolicies, TIMEOUT_MS } from '../outgoing/clients.js';
 
 const CALLS = 50_000;
 const CALLERS = 100;
 const CONCURRENCY = 8;
-const TIMEOUT_MS = 10_000;
 
 type Work = (signal: AbortSignal | undefined) => Promise<unknown>;
 type Protect = (work: Work) => Promise<unknown>;
@@ -32,18 +32,7 @@ class Client {
 }
 
 function withCockatiel(): Protect {
-  const { handleAll } = cockatiel;
-  const breaker = new cockatiel.ConsecutiveBreaker(5);
-  const policy = cockatiel.wrap(
-    cockatiel.bulkhead(CONCURRENCY, CALLERS),
-    cockatiel.retry(handleAll, { maxAttempts: 2, backoff: new cockatiel.ExponentialBackoff() }),
-    cockatiel.circuitBreaker(handleAll, { halfOpenAfter: 30_000, breaker }),
-    // By default it also aborts the signal of a call that has ended, which is slower.
-    cockatiel.timeout(TIMEOUT_MS, {
-      strategy: cockatiel.TimeoutStrategy.Aggressive,
-      abortOnReturn: false,
-    }),
-  );
+  const policy = cockatiel.wrap(cockatiel.bulkhead(CONCURRENCY, CALLERS), ...cockatielPolicies());
   return (work) => policy.execute(({ signal }) => work(signal));
 }
 

@@ -3,6 +3,7 @@
 import { HttpException, ServiceUnavailableException } from '@nestjs/common';
 import * as cockatiel from 'cockatiel';
 import Opossum from 'opossum';
+import * as undici from 'undici';
 import type { Contender, Place, Protection, Request, Send } from './contender.js';
 
 export const TIMEOUT_MS = 400;
@@ -14,10 +15,10 @@ const WAITERS_FOR_A_SLOT = 6;
 const BREAKER = { failureShare: 0.5, fewestCalls: 5, windowMs: 5000 };
 
 async function send(url: string, { method, path, signal }: Request): Promise<unknown> {
-  const response = await fetch(url + path, { method, signal });
-  const body = await response.text();
-  if (!response.ok) throw new HttpException('The next service failed.', response.status);
-  return JSON.parse(body);
+  const { statusCode, body } = await undici.request(url + path, { method, signal });
+  const answer = await body.text();
+  if (statusCode >= 400) throw new HttpException('The next service failed.', statusCode);
+  return JSON.parse(answer);
 }
 
 /** A full replica is not a broken one, and a breaker that opened on it would lose its capacity. */
