@@ -60,6 +60,22 @@ describe('json', () => {
     expect(await dep.json('stock')).toBeUndefined();
   });
 
+  it('refuses a body that JSON would empty, and takes null for none', async () => {
+    const { dep, replicas } = await boot([answer(200)]);
+    const file = new Blob(['x']);
+    for (const body of [
+      new FormData(),
+      new URLSearchParams('a=1'),
+      file,
+      file.stream(),
+      new ArrayBuffer(1),
+    ]) {
+      await expect(dep.json('/', { method: 'POST', body })).rejects.toThrow('Use fetch');
+    }
+    await dep.json('/', { body: null });
+    expect(replicas[0].requests).toMatchObject([{ body: '' }]);
+  });
+
   it("throws a client's mistake once, with the upstream's answer, and opens nothing", async () => {
     const { app, dep, counts } = await boot([answer(404, { why: 'gone' }, { 'x-id': '1' })]);
     for (let call = 0; call < 9; call++) await statusOf(dep.json('/'));
@@ -133,6 +149,30 @@ describe.each(['json', 'fetch'] as const)('by %s', (way) => {
     replicas[0].close();
     expect(await statusOf(dep[way]('/', { method: 'POST', body: 'x' }))).toBe(200);
     expect(replicas[1].requests).toMatchObject([{ body: 'x' }]);
+  });
+
+  it.each([
+    [303, 1],
+    [307, 3],
+  ])(
+    'a POST that a %d sends on to a refusal or a dead server is sent %d times',
+    async (status, times) => {
+      const [refusing, dead] = [await startReplica(answer(429)), await startReplica()];
+      const primaries = [];
+      for (const { url } of [refusing, dead])
+        primaries.push(await boot([answer(status, {}, { location: url })]));
+      dead.close();
+      for (const { dep, counts } of primaries) {
+        await statusOf(dep[way]('/pay', { method: 'POST', body: 'x' }));
+        expect(counts()).toEqual([times]);
+      }
+    },
+  );
+
+  it('a 304 is no failure', async () => {
+    const { dep, counts } = await boot([answer(304)]);
+    for (let call = 0; call < 9; call++) expect(await statusOf(dep[way]('/'))).toBe(304);
+    expect(counts()).toEqual([9]);
   });
 
   it('no path leads to another origin, and a redirect to one carries no header of ours', async () => {

@@ -3,7 +3,7 @@
 import type { Dispatcher } from 'undici';
 import { release } from '../core/failures/release.js';
 import { isBadCall } from '../core/failures/error-fields.js';
-import type { Outgoing, Sender } from './upstream-request.js';
+import type { Outgoing, Sender, SendListener } from './upstream-request.js';
 import { UpstreamError } from './upstream.error.js';
 import type { UpstreamSettings } from './upstream.options.js';
 
@@ -33,11 +33,14 @@ async function following<Answer>(
   first: Outgoing,
   send: (outgoing: Outgoing) => Promise<Answer>,
   redirectOf: (answer: Answer) => [status: number, location: unknown],
+  listener: SendListener,
 ): Promise<Answer> {
   for (let outgoing = first, hops = 0; ; hops++) {
     const answer = await send(outgoing);
-    const next = hops < MOST_REDIRECTS && redirected(outgoing, ...redirectOf(answer));
+    const [status, location] = redirectOf(answer);
+    const next = hops < MOST_REDIRECTS && redirected(outgoing, status, location);
     if (!next) return answer;
+    listener.onRedirect(status);
     release(answer);
     outgoing = next;
   }
@@ -46,7 +49,7 @@ async function following<Answer>(
 /** Sends by the standard `fetch`, with the rest of the caller's `init`. */
 export function fetchSender(init: RequestInit, { dispatcher }: UpstreamSettings): Sender {
   const { redirect = 'follow' } = init;
-  return (first, signal) => {
+  return (first, signal, listener) => {
     const send = ({ url, ...request }: Outgoing): Promise<Response> =>
       fetch(url, {
         dispatcher,
@@ -57,7 +60,12 @@ export function fetchSender(init: RequestInit, { dispatcher }: UpstreamSettings)
         redirect: redirect === 'follow' ? 'manual' : redirect,
       } as RequestInit);
     if (redirect !== 'follow') return send(first);
-    return following(first, send, ({ status, headers }) => [status, headers.get('location')]);
+    return following(
+      first,
+      send,
+      ({ status, headers }) => [status, headers.get('location')],
+      listener,
+    );
   };
 }
 
@@ -66,7 +74,7 @@ export function jsonSender(upstream: string, settings: UpstreamSettings): Sender
   const { dispatcher, maxBodySize } = settings;
   let undici: typeof import('undici') | undefined;
 
-  return async (first, signal, onHeaders) => {
+  return async (first, signal, listener) => {
     const { request } = (undici ??= await import('undici'));
     const send = ({ url, method, headers, body }: Outgoing) =>
       request(url, {
@@ -79,10 +87,12 @@ export function jsonSender(upstream: string, settings: UpstreamSettings): Sender
     let answer: Dispatcher.ResponseData;
     let text: string | undefined;
     try {
-      answer = await following(first, send, ({ statusCode, headers }) => [
-        statusCode,
-        headers.location,
-      ]);
+      answer = await following(
+        first,
+        send,
+        ({ statusCode, headers }) => [statusCode, headers.location],
+        listener,
+      );
       text = await readText(answer.body, maxBodySize);
     } catch (cause) {
       signal.throwIfAborted();
@@ -91,7 +101,7 @@ export function jsonSender(upstream: string, settings: UpstreamSettings): Sender
     }
 
     const { statusCode: status, headers } = answer;
-    onHeaders(headers);
+    listener.onHeaders(headers);
     const fail = (what: string, body?: unknown) =>
       new UpstreamError(upstream, what, { status, headers, body });
     if (text === undefined) throw fail(`answered ${status} with more than ${maxBodySize} bytes`);

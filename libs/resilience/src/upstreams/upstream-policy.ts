@@ -84,7 +84,7 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
 
   adviseRetry(call: Call, failure: unknown): Repeat | undefined {
     const request = UpstreamRequest.of(call);
-    if (!request.isRead && this.mayHaveRun(failure)) {
+    if (!request.isRead && (request.hasRun || this.mayHaveRun(failure))) {
       const isIdempotent =
         request.hasKey || request.method === 'PUT' || request.method === 'DELETE';
       // After a timeout the first may still be running, and could overtake whatever comes next.

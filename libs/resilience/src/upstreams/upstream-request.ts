@@ -10,11 +10,17 @@ export interface Outgoing {
   readonly body: unknown;
 }
 
+/** Hears what an attempt's result does not show. */
+export interface SendListener {
+  onHeaders(headers: object): void;
+  onRedirect(status: number): void;
+}
+
 /** Sends one attempt, and gives what the caller gets. */
 export type Sender = (
   outgoing: Outgoing,
   signal: AbortSignal,
-  onHeaders: (headers: object) => void,
+  listener: SendListener,
 ) => Promise<unknown>;
 
 /** One call of an upstream, through all of its attempts. Function options get it as their argument. */
@@ -26,6 +32,11 @@ export class UpstreamRequest {
    * @internal
    */
   pinnedTo: Replica | undefined;
+  /**
+   * Set once a redirect has pointed to its result. A failure after that is of the next request.
+   * @internal
+   */
+  hasRun = false;
 
   /** @internal */
   constructor(

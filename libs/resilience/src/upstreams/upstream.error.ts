@@ -61,7 +61,7 @@ export class UpstreamError extends HttpException {
     this.retryAfterSeconds = retryAfterSeconds;
     Object.defineProperties(this, { headers: { value: headers }, body: { value: body } });
     // Policies judge it by the upstream's status, and not by the one that it would answer with.
-    const failureByDefault = status === undefined || status < 400 || isFailureStatus(status);
+    const failureByDefault = status === undefined || status < 300 || isFailureStatus(status);
     attachVerdict(this, { failureByDefault, retryAfterMs: askedMs, status });
   }
 

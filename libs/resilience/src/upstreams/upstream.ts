@@ -14,7 +14,7 @@ export interface JsonRequestInit {
   /** Default: `'GET'`. */
   method?: string;
   headers?: RequestInit['headers'];
-  /** Is sent as JSON. Text and bytes are sent as they are. */
+  /** Is sent as JSON. Text and bytes are sent as they are. A form, a file or a stream needs `fetch`. */
   body?: unknown;
   signal?: AbortSignal | null;
 }
@@ -48,9 +48,7 @@ export class Upstream {
    * const stock = await upstreams.get('inventory').json<Stock>('/stock/7');
    */
   async json<Answer = unknown>(path: string, init: JsonRequestInit = {}): Promise<Answer> {
-    const { body: given } = init;
-    const isReady = given === undefined || typeof given === 'string' || ArrayBuffer.isView(given);
-    const body = isReady ? given : JSON.stringify(given);
+    const body = jsonBodyOf(init.body);
     const usual = body === undefined ? ACCEPTS_JSON : SENDS_JSON;
     const answer = await this.call(path, { ...init, body }, this.sendJson, usual);
     return answer as Answer;
@@ -123,7 +121,8 @@ export class Upstream {
 
   /** The innermost step. A write that is under way is not cut when the call around it is. */
   private readonly send = async (call: Call): Promise<unknown> => {
-    const { method, path, headers, body, send, isFromOrigin } = UpstreamRequest.of(call);
+    const request = UpstreamRequest.of(call);
+    const { method, path, headers, body, send, isFromOrigin } = request;
     const { identity, settings } = this.policy;
     const base = call.target?.url ?? '';
     call.signal.throwIfAborted();
@@ -132,12 +131,31 @@ export class Upstream {
     call.trace?.sent(identity.name, base);
     const url = (isFromOrigin ? new URL(base).origin : base) + path;
     const all = settings.propagate ? { ...headers, [CONTEXT_HEADER]: writeContext(call) } : headers;
-    return send({ url, method, headers: all, body }, call.signal, call.hearHeaders.bind(call));
+    return send({ url, method, headers: all, body }, call.signal, {
+      onHeaders: call.hearHeaders.bind(call),
+      // 307 and 308 ask for the same request again, so it has not run.
+      onRedirect: (status) => (request.hasRun ||= status < 307),
+    });
   };
 }
 
 const ACCEPTS_JSON = { accept: 'application/json' };
 const SENDS_JSON = { ...ACCEPTS_JSON, 'content-type': 'application/json' };
+
+function jsonBodyOf(given: unknown): unknown {
+  if (given === undefined || given === null) return undefined;
+  if (typeof given === 'string' || ArrayBuffer.isView(given)) return given;
+  // As JSON, each of these would lose all that it holds.
+  const kind = Object.prototype.toString.call(given);
+  const isForFetch = /FormData|URLSearchParams|Blob|File|ArrayBuffer/.test(kind);
+  if (isForFetch || Symbol.asyncIterator in Object(given)) {
+    throw new ResilienceConfigError(
+      'Upstream.json',
+      'cannot send a form, a file or a stream. Use fetch',
+    );
+  }
+  return JSON.stringify(given);
+}
 
 /** Takes a `Request` apart, since each attempt may go to another URL. */
 async function initOf(input: Request, init: RequestInit): Promise<RequestInit> {
