@@ -1,5 +1,6 @@
 // npm run drill -- [SCENE...]
 // Starts the sample on loopback and rehearses each kind of trouble against it.
+import { CHAIN_SCENES, startChain } from './drill/chain-scenes.js';
 import { INCIDENT_SCENES } from './drill/incident-scenes.js';
 import { INSTANCE_SCENES } from './drill/instance-scenes.js';
 import { PROVIDER_SCENES } from './drill/provider-scenes.js';
@@ -11,6 +12,7 @@ import { fail } from './lib/run.js';
 const ACTS = [
   [startInstance, INSTANCE_SCENES],
   [startFleet, [...PROVIDER_SCENES, ...INCIDENT_SCENES]],
+  [startChain, CHAIN_SCENES],
 ];
 
 const known = ACTS.flatMap(([, scenes]) => scenes);

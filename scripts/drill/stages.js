@@ -15,13 +15,13 @@ const running = [];
 let addresses = 0;
 
 /** From a range that is kept for documentation. It is only ever written in a header. */
-const newAddress = () => `203.0.113.${++addresses}`;
+export const newAddress = () => `203.0.113.${++addresses}`;
 
 export const stopAll = () => Promise.all(running.splice(0).map((server) => server.stop()));
 
 process.on('exit', () => void stopAll());
 
-async function start(mainFile, settings) {
+export async function start(mainFile, settings) {
   const sample = await startSample([mainFile], { ...BEHIND_PROXY, ...settings });
   running.push(sample);
   return sample.url;
