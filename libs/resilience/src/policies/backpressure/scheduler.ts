@@ -387,8 +387,10 @@ export class Scheduler {
   /** The run must fit before the call's deadline, and so must the further calls of its request. */
   private lastUsefulStart({ call, placement, arrivedAt, hasBegun }: QueueEntry): number {
     const { timeLeftMs } = call;
+    if (timeLeftMs === Infinity || hasBegun) return Infinity;
     const { usualRunMs } = this.slots.drainRate;
-    if (timeLeftMs === Infinity || usualRunMs === 0 || hasBegun) return Infinity;
+    // Until a call has ended, nothing says that this one would be too late.
+    if (usualRunMs === 0) return Infinity;
     const now = this.environment.clock.now();
     const dueAt = now + timeLeftMs;
     const calls = this.steps.callsFrom(placement.step ?? 0, now);
