@@ -1,4 +1,4 @@
-import { describe, expect, it } from '@jest/globals';
+import { describe, expect, it, jest } from '@jest/globals';
 import { Controller, Get } from '@nestjs/common';
 import { OperationalRoute, Priority, RateLimit, RateLimiter } from 'nestjs-breakwater';
 import { Runtime } from '../../../libs/resilience/src/nest/runtime.js';
@@ -66,6 +66,21 @@ function saturate(request: TestApp['request']) {
 }
 
 describe.each(ADAPTERS)('overload, on %s', (adapter) => {
+  it("goes by a trusted caller's priority, and by whether its request is under way", async () => {
+    const resilience = { overload: true, trustCallers: 'loopback', trustProxy: false };
+    const app = await bootApp({ adapter, controllers: [Routes], resilience });
+    const admits = jest.spyOn(app.get(Runtime).overload, 'admits');
+    const says = [
+      ['/none', 'priority=critical'],
+      ['/none', 'answered=1'],
+      ['/report', 'priority=high'],
+    ];
+    for (const [path, context] of says) {
+      await app.request('GET', path, { headers: { 'breakwater-context': context } });
+    }
+    expect(admits.mock.calls.flat()).toEqual(['high', 'high', 'low']);
+  });
+
   it('sheds while the event loop is saturated, spares what is vital, and recovers', async () => {
     const overload = { maxEventLoopDelay: '10ms', after: '100ms' };
     const { request } = await bootApp({ adapter, controllers: [Routes], resilience: { overload } });

@@ -7,12 +7,19 @@ import {
   InMemorySpanExporter,
   SimpleSpanProcessor,
 } from '@opentelemetry/sdk-trace-base';
-import { Backpressure, CircuitBreaker, CircuitRegistry, RateLimit } from 'nestjs-breakwater';
+import {
+  Backpressure,
+  CircuitBreaker,
+  CircuitRegistry,
+  RateLimit,
+  UpstreamRegistry,
+} from 'nestjs-breakwater';
 import { ResilienceOpenTelemetryModule } from 'nestjs-breakwater/opentelemetry';
 import { ADAPTERS, bootApp } from '../../support/app.js';
 import { statusesOf } from '../../support/http-client.js';
 import { bootShop, Shop } from '../../support/observed-app.js';
 import { RedisServer } from '../../support/redis-server.js';
+import { startReplica } from '../../support/replicas.js';
 import { eventually, sleep } from '../../support/wait.js';
 
 const exporter = new InMemorySpanExporter();
@@ -54,6 +61,18 @@ it("shows a queue's wait and its refusal, each on its own caller's span", async 
     'breakwater.policy': 'exports',
     'breakwater.code': 'queue_full',
   });
+});
+
+it('shows each URL that a request went to, and its hedge', async () => {
+  const url = [(await startReplica(() => undefined)).url, (await startReplica()).url];
+  const dep = { url, balance: 'in-order', hedge: { after: 20 } } as const;
+  const app = await bootApp({ imports, resilience: { upstreams: { dep } } });
+  const span = await traced('read', () => app.get(UpstreamRegistry).get('dep').json('/'));
+  expect(span.events.map(({ name, attributes }) => [name, attributes['breakwater.url']])).toEqual([
+    ['breakwater.upstream', url[0]],
+    ['breakwater.hedge', undefined],
+    ['breakwater.upstream', url[1]],
+  ]);
 });
 
 it('shows the wait for a paced permit', async () => {

@@ -14,6 +14,7 @@ import {
   EventPattern,
   MessagePattern,
   Payload,
+  RmqRecordBuilder,
   Transport,
 } from '@nestjs/microservices';
 import amqp from 'amqplib';
@@ -21,7 +22,10 @@ import {
   Backpressure,
   CircuitBreaker,
   CircuitRegistry,
+  contextHeaders,
+  Policies,
   RateLimit,
+  remainingTime,
   ResilienceEvents,
 } from 'nestjs-breakwater';
 import { firstValueFrom, throwError, timeout } from 'rxjs';
@@ -202,4 +206,30 @@ describe('requests with noAck: false', () => {
     await app.close();
     expect(await stored()).toBe(0);
   });
+});
+
+it('a request carries its time left to a handler that trusts it', async () => {
+  @Controller()
+  class Clock {
+    @MessagePattern('left') left() {
+      return Math.ceil((remainingTime() ?? 0) / 60_000);
+    }
+  }
+  const broker = {
+    transport: Transport.RMQ,
+    options: { urls: [rabbit.url], queue: randomUUID() },
+  } as const;
+  const app = await bootApp({
+    controllers: [Clock],
+    resilience: { trustCallers: (payload) => payload === 'ours' },
+    prepare: (nest) => nest.connectMicroservice(broker),
+  });
+  await app.app.startAllMicroservices();
+  const client = ClientProxyFactory.create(broker);
+  clients.push(client);
+  const ask = app.get(Policies).wrap({ deadline: '2m' }, async (payload: string) => {
+    const record = new RmqRecordBuilder(payload).setOptions({ headers: contextHeaders() }).build();
+    return firstValueFrom(client.send('left', record));
+  });
+  expect([await ask('ours'), await ask('theirs')]).toEqual([2, 0]);
 });
