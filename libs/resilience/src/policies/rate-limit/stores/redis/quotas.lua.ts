@@ -8,6 +8,7 @@ import { LOG_START, USAGE_LUA } from './usage.lua.js';
 
 /** The usual answer is one number, which is quick to read: the permits in use times this, plus the time to reset. */
 export const USED_UNIT = 2 ** 32;
+const MOST_USED = 2 ** 53 / USED_UNIT;
 
 /** How long a receipt is kept if its instance never comes back for it. */
 export const RECEIPT_KEPT_MS = 86_400_000;
@@ -88,11 +89,8 @@ if action ~= 'peek' and action ~= 'leave' and action ~= 'follow' then quota.isCh
 quota.used = algorithm.used(quota, terms)
 return conclude(quota, terms, msUntilRoom(quota, terms, 1), 0)`;
 
-/**
- * Runs a batch of steps, one for each of the first keys: the twin of stores/memory/memory-store.ts.
- * It gives each step's answer, then Redis's time. steps.ts writes the batch and reads the answers.
- */
-export const QUOTAS_SCRIPT = new RedisScript(`
+/** The body of a function that returns the one that decides a stage. */
+const STAGES_LUA = `
 local call, ceil, min, max = redis.call, math.ceil, math.min, math.max
 ${USAGE_LUA}
 ${ALGORITHMS_LUA}
@@ -104,31 +102,13 @@ end
 local function newAdvise() ${ADVICE_LUA} end
 local function newTurns() ${TURNS_LUA} end
 
-local batch = cjson.decode(ARGV[1])
 local turns = batch.hasTurns and newTurns()
 local algorithms = {}
--- A sliding log can be too long to read whole. A key that comes twice is read from what was saved.
-local stored = batch.hasLogs and {} or call('MGET', unpack(KEYS, 1, batch.steps))
-local saved = {}
-
-local function open(quota, step, terms)
-  local key, tag = KEYS[step], terms.tag
-  local value = saved[key] or stored[step]
-  if value == nil then value = call('GETRANGE', key, '0', '${LOG_START - 1}') end
-  loadUsage(quota, key, value or '')
-  if not algorithms[tag] then algorithms[tag] = newAlgorithm(tag) end
-  quota.algorithm = algorithms[tag]
-  quota.used = quota.algorithm.used(quota, terms)
-end
 
 local function msUntilRoom(quota, terms, cost)
   if terms.rate == 0 or cost > terms.capacity then return terms.window end
   if cost == 0 or quota.used <= terms.capacity - cost then return 0 end
   return quota.algorithm.msUntil(quota, terms, terms.capacity - cost)
-end
-
-local function isBlocked(quota)
-  return quota.blockedUntil > now and not quota.isProbe
 end
 
 -- It lasts until the call fits, or a retry in between would start another.
@@ -143,7 +123,7 @@ end
 
 -- Saves the quota, and gives the step's answer.
 local function conclude(quota, terms, wait, delay)
-  local used, reset, blocked = quota.used, 0, isBlocked(quota)
+  local used, reset, blocked = quota.used, 0, quota.blockedUntil > now and not quota.isProbe
   if blocked then
     wait = max(wait, quota.blockedUntil - now)
     reset = wait
@@ -152,20 +132,27 @@ local function conclude(quota, terms, wait, delay)
   end
   if quota.isChanged then saveUsage(quota, terms.slice) end
   saved[quota.key] = quota.value
-  if wait == 0 and delay == 0 and not terms.turn and used < ${2 ** 53 / USED_UNIT} and reset < ${USED_UNIT} then
+  if wait == 0 and delay == 0 and not terms.turn and used < ${MOST_USED} and reset < ${USED_UNIT} then
     return used * ${USED_UNIT} + reset
   end
   return { used, reset, wait, blocked and 1 or 0, delay }
 end
 
-local function fits(quota, terms)
-  if terms.turn and terms.amount > 0 and canEverFit(terms) then
-    quota.wait = turns.msUntilTurn(quota, terms)
-  else
-    quota.wait = msUntilRoom(quota, terms, terms.amount)
-  end
-  quota.fits = quota.wait == 0 and not isBlocked(quota)
-  return quota.fits
+-- Loads a step's quota. Gives whether its stage may go on, which for a charge means that it fits.
+local function open(quota, step, terms)
+  local key, tag = KEYS[step], terms.tag
+  local value = saved[key] or stored[step]
+  if value == nil then value = call('GETRANGE', key, '0', '${LOG_START - 1}') end
+  loadUsage(quota, key, value or '')
+  local algorithm = algorithms[tag] or newAlgorithm(tag)
+  algorithms[tag], quota.algorithm, quota.terms = algorithm, algorithm, terms
+  quota.used = algorithm.used(quota, terms)
+  if terms.action then return true end
+  local takesTurn = terms.turn and terms.amount > 0 and canEverFit(terms)
+  local wait = takesTurn and turns.msUntilTurn(quota, terms) or msUntilRoom(quota, terms, terms.amount)
+  local fits = wait == 0 and (quota.blockedUntil <= now or quota.isProbe)
+  quota.wait, quota.fits = wait, fits
+  return fits or terms.shadow
 end
 
 local function decide(quota, terms, receipt, isAdmitted)
@@ -185,18 +172,14 @@ end
 
 local function adjust(quota, terms, receipt, usedBefore) ${ADJUST_LUA} end
 
-local answers, quotas = {}, {}
-local allTerms, termsAt, stageSizes, receiptAt = batch.terms, batch.termsAt, batch.stageSizes, batch.receiptAt
-local first, stage = 1, 1
-while first <= batch.steps do
-  -- The steps of one stage are all opened before any is decided, since they pass or fail together.
-  local size, isAdmitted = stageSizes[stage] or 1, true
+local quotas = {}
+
+-- The steps of one stage are all opened before any is decided, since they pass or fail together.
+return function(first, size)
+  local isAdmitted = true
   for index = 1, size do
-    local step = first + index - 1
-    local quota, terms = quotas[index] or {}, allTerms[termsAt[step] or 1]
-    quotas[index], quota.terms = quota, terms
-    open(quota, step, terms)
-    if not terms.action and not fits(quota, terms) and not terms.shadow then isAdmitted = false end
+    quotas[index] = quotas[index] or {}
+    if not open(quotas[index], first + index - 1, termsOf(first + index - 1)) then isAdmitted = false end
   end
   for index = 1, size do
     local step, quota = first + index - 1, quotas[index]
@@ -207,7 +190,62 @@ while first <= batch.steps do
       answers[step] = decide(quota, terms, receipt, isAdmitted)
     end
   end
-  first, stage = first + size, stage + 1
+end`;
+
+/**
+ * Runs a batch of steps, one for each of the first keys: the twin of stores/memory/memory-store.ts.
+ * It gives each step's answer, then Redis's time. steps.ts writes the batch and reads the answers.
+ */
+export const QUOTAS_SCRIPT = new RedisScript(`
+local batch, none = cjson.decode(ARGV[1]), {}
+local termsAt, stageSizes, receiptAt = batch.termsAt or none, batch.stageSizes or none, batch.receiptAt or none
+-- A sliding log can be too long to read whole. A key that comes twice is read from what was saved.
+local stored = batch.hasLogs and none or redis.call('MGET', unpack(KEYS, 1, batch.steps))
+local saved, answers = {}, {}
+
+local function termsOf(step)
+  return batch.terms[termsAt[step] or 1]
 end
-answers[first] = now
+
+-- Most hits under a sliding window fit, and are a client's first or join the group of its last.
+-- These two give the answer to such a hit for half the work of a full decision, or else nothing.
+local function startGroup(key, terms)
+  local expiry, used = now + terms.window, terms.amount
+  if used > terms.capacity or used >= ${MOST_USED} then return end
+  local keptUntil = math.ceil(expiry / terms.slice) * terms.slice
+  saved[key] = struct.pack('<dddd', expiry, used, expiry, 0)
+  redis.call('PSETEX', key, string.format('%d', keptUntil - now), saved[key])
+  return used * ${USED_UNIT} + terms.window
+end
+
+local function joinNewestGroup(key, value, terms)
+  local expiresAt, used, mark, blockedUntil = struct.unpack('<dddd', value)
+  local expiry = now + terms.window
+  used = used + terms.amount
+  if used > terms.capacity or used >= ${MOST_USED} or blockedUntil > now or mark <= now then return end
+  if expiresAt > expiry or expiresAt <= expiry - expiry % terms.slice then return end
+  if mark == expiresAt then mark = expiry end
+  local head = struct.pack('<dddd', expiry, used, mark, blockedUntil)
+  redis.call('SETRANGE', key, '0', head)
+  saved[key] = #value == #head and head or head .. string.sub(value, #head + 1)
+  return used * ${USED_UNIT} + mark - now
+end
+
+-- Redis builds a script's functions on each call, so these are built only when they are needed.
+local function newStages() ${STAGES_LUA} end
+
+local step, stage, decideStage = 1, 1, nil
+while step <= batch.steps do
+  local key, terms, size = KEYS[step], termsOf(step), stageSizes[stage] or 1
+  if terms.isPlain and size == 1 and not batch.hasLogs and (receiptAt[step] or 0) == 0 then
+    local value = saved[key] or stored[step] or ''
+    if value == '' then answers[step] = startGroup(key, terms) else answers[step] = joinNewestGroup(key, value, terms) end
+  end
+  if not answers[step] then
+    decideStage = decideStage or newStages()
+    decideStage(step, size)
+  end
+  step, stage = step + size, stage + 1
+end
+answers[step] = now
 return answers`);

@@ -43,6 +43,8 @@ export class Terms {
     this.limit = charge.limit;
     this.capacity = charge.capacity;
     this.isAdvice = ADVISING_ACTIONS.has(action);
+    const isCharge = action === 'take' && !turn && order.amount > 0;
+    const isPlain = isCharge && algorithm === 'sliding-window' && windowMs < USED_UNIT;
     // What is left out is `nil` in the script.
     this.json = JSON.stringify({
       tag: ALGORITHMS[algorithm].tag,
@@ -51,6 +53,7 @@ export class Terms {
       boundaries: period && [period.start, period.end, period.nextEnd],
       rate: charge.rate,
       capacity: this.capacity,
+      isPlain: isPlain || undefined,
       shadow: shadow || undefined,
       action: action === 'take' ? undefined : action,
       amount: order.amount,
@@ -183,7 +186,7 @@ export class StepSender {
 
 /**
  * `termsAt` and `receiptAt` say where each step's terms and receipt are, as Lua counts. A list ends
- * where the rest of it would be the usual value.
+ * where the rest of it would be the usual value, and is left out if that is all of it.
  */
 function encode(stages: Stage[], steps: Step[]): { keys: string[]; json: string } {
   const keys = steps.map(({ redisKey }) => redisKey);
@@ -192,8 +195,8 @@ function encode(stages: Stage[], steps: Step[]): { keys: string[]; json: string 
   const receiptAt: number[] = [];
   let [hasLogs, hasTurns] = [false, false];
   for (const { redisKey, terms, receipt } of steps) {
-    if (!places.has(terms.json)) places.set(terms.json, places.size + 1);
-    termsAt.push(places.get(terms.json) as number);
+    const place = places.get(terms.json) ?? places.set(terms.json, places.size + 1).size;
+    termsAt.push(place);
     receiptAt.push(receipt ? keys.push(receipt) : 0);
     // The script finds these by itself, but Redis must be told of every key.
     if (terms.order.turn) keys.push(redisKey + LINE_SUFFIX);
@@ -202,15 +205,15 @@ function encode(stages: Stage[], steps: Step[]): { keys: string[]; json: string 
     hasTurns ||= terms.order.turn !== undefined;
   }
   const sizes = stages.map((stage) => stage.steps.length);
-  const fields = [
-    `"steps":${steps.length},"hasLogs":${hasLogs},"hasTurns":${hasTurns}`,
-    `"terms":[${[...places.keys()].join()}],"termsAt":${listOf(termsAt, 1)}`,
-    `"stageSizes":${listOf(sizes, 1)},"receiptAt":${listOf(receiptAt, 0)}`,
-  ];
-  return { keys, json: `{${fields.join()}}` };
+  const json =
+    `{"steps":${steps.length},"terms":[${[...places.keys()].join()}]` +
+    (hasLogs ? ',"hasLogs":true' : '') +
+    (hasTurns ? ',"hasTurns":true' : '') +
+    `${listOf('termsAt', termsAt, 1)}${listOf('stageSizes', sizes, 1)}${listOf('receiptAt', receiptAt, 0)}}`;
+  return { keys, json };
 }
 
-function listOf(values: number[], usual: number): string {
+function listOf(name: string, values: number[], usual: number): string {
   while (values.at(-1) === usual) values.pop();
-  return `[${values.join()}]`;
+  return values.length > 0 ? `,"${name}":[${values.join()}]` : '';
 }
