@@ -26,7 +26,7 @@ export function choose(
 export function isOutlier(replica: Replica, peers: readonly Replica[], now: number): boolean {
   const known = peers.filter(({ hasRecord }) => hasRecord);
   const usualFailures = median(known.map(({ recentFailures }) => recentFailures));
-  const usualMs = median(known.map((peer) => peer.expectedMs(now)).filter((ms) => ms > 0));
+  const usualMs = median(known.flatMap((peer) => peer.expectedMs(now) ?? []));
   return (
     replica.recentFailures >= 2 * usualFailures + MORE_FAILURES ||
     replica.leastMs > Math.max(SLOW_FACTOR * usualMs, usualMs + SLOW_MARGIN_MS)

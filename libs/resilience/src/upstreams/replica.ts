@@ -55,9 +55,10 @@ export class Replica {
     return this.latencies.toSorted((a, b) => a - b)[this.latencies.length >> 1] ?? 0;
   }
 
-  /** What a request can be expected to take there now. */
-  expectedMs(now: number): number {
+  /** What a request can be expected to take there now. Unset if nothing shows that. */
+  expectedMs(now: number): number | undefined {
     const [oldest] = this.running;
+    if (!oldest && this.latencies.length === 0) return undefined;
     return Math.max(this.latencyMs, this.latencies.at(-1) ?? 0, now - (oldest?.startedAt ?? now));
   }
 
