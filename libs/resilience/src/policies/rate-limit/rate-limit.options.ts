@@ -35,6 +35,12 @@ export interface CalendarWindow {
   anchor?: BillingAnchor | RateLimitFunction<BillingAnchor | null | undefined>;
 }
 
+/**
+ * A string has a method named `anchor`. Unless `calendar` rules strings out, TypeScript finds two
+ * types for an `anchor` function, and gives its parameters neither.
+ */
+type FixedLength = Duration & { calendar?: undefined };
+
 /** A moment, as a `Date`, milliseconds or ISO text; or a date such as `'2026-01-31'`, for its midnight. */
 export type BillingAnchor = Date | number | string;
 
@@ -53,7 +59,7 @@ export interface RateLimitOptions {
   /** Permits in each `window`; a function gives tiers. 0 refuses all. Required. */
   limit?: Numeric | RateLimitFunction<Numeric>;
   /** A duration, or a day, week or month of the calendar. Required. */
-  window?: Duration | CalendarWindow;
+  window?: FixedLength | CalendarWindow;
   /** Default: `'sliding-window'`. */
   algorithm?: RateLimitAlgorithm;
   /** A bucket's capacity. Default: `limit`. */
