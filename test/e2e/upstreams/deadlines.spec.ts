@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { describe, expect, it } from '@jest/globals';
-import { Controller, Get, Injectable, Post, Sse } from '@nestjs/common';
+import { Controller, Get, Injectable, Post, Res, Sse } from '@nestjs/common';
 import {
   Backpressure,
   CallSignal,
@@ -19,7 +19,7 @@ import {
   type WrapOptions,
 } from 'nestjs-breakwater';
 import { ManualClock, ResilienceTestingModule } from 'nestjs-breakwater/testing';
-import { concat, map, of, timer } from 'rxjs';
+import { concat, map, NEVER, of, timer } from 'rxjs';
 import { ADAPTERS, bootApp, type AdapterName } from '../../support/app.js';
 import { boom, fine, outcomeOf } from '../../support/breaker-rig.js';
 import { answer, startReplica } from '../../support/replicas.js';
@@ -201,6 +201,14 @@ describe.each(ADAPTERS)('on %s', (adapter: AdapterName) => {
       @Post('full') @Backpressure({ concurrency: 1, maxDepth: 0 }) full() {
         return work(this);
       }
+      @Get('by-hand') async byHand(@Res() reply: any) {
+        (reply.raw ?? reply).write('first');
+        await this.provider.guarded((signal) => sleep(500, undefined, { signal }));
+        (reply.raw ?? reply).end(' last');
+      }
+      @Sse('seats') @Backpressure({ concurrency: 1 }) seats() {
+        return concat(of({ data: work(this) }), NEVER);
+      }
       @Sse('events') events() {
         return concat(of(0), timer(500)).pipe(map((data) => ({ data: `${data}` })));
       }
@@ -259,6 +267,22 @@ describe.each(ADAPTERS)('on %s', (adapter: AdapterName) => {
   it('an event stream outlasts it', async () => {
     const app = await serve({ deadline: 300 }, hang);
     expect((await app.request('GET', '/events')).text.match(/data: 0/g)).toHaveLength(2);
+  });
+
+  it('so does a response that is written by hand', async () => {
+    const app = await serve({ deadline: 300 }, hang);
+    expect((await app.request('GET', '/by-hand')).text).toBe('first last');
+  });
+
+  it("it ends an event stream's wait for a slot", async () => {
+    let streams = 0;
+    const app = await serve({ deadline: 300 }, () => `${++streams}`);
+    const client = new AbortController();
+    const first = outcomeOf(app.request('GET', '/seats', { signal: client.signal }));
+    await eventually(() => expect(streams).toBe(1));
+    expect([(await app.request('GET', '/seats')).status, streams]).toEqual([504, 1]);
+    client.abort();
+    expect(await first).toBe('ABORT_ERR');
   });
 
   it('the next service gets the time left, the priority and the progress', async () => {

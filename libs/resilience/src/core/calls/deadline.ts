@@ -49,6 +49,11 @@ export class Deadline extends Timeout implements TimeBudget {
     }
   }
 
+  /** A handler that writes its own response gives no value, so only that response shows its first. */
+  protected override expire(): void {
+    if (!this.call.hasOutput) super.expire();
+  }
+
   protected override cancel(error: CallTimeoutError): void {
     const { events } = this.environment;
     // The write goes on, and its caller will not hear how it ends.
@@ -57,14 +62,16 @@ export class Deadline extends Timeout implements TimeBudget {
   }
 
   private get ownMs(): number {
-    return this.isLifted ? Infinity : Math.max(0, this.dueAt - this.clock.now());
+    return this.isLifted || this.call.hasOutput
+      ? Infinity
+      : Math.max(0, this.dueAt - this.clock.now());
   }
 
   private get isWriting(): boolean {
     return this.call.request?.isWrite === true && this.call.hasRun;
   }
 
-  private readonly lift = (): void => {
+  readonly lift = (): void => {
     this.isLifted = true;
     this.stop();
   };

@@ -36,7 +36,8 @@ export class Timeout {
 
   restart(): void {
     this.stop();
-    if (this.limitMs !== undefined) this.timer = this.clock.setTimer(this.expire, this.limitMs);
+    if (this.limitMs !== undefined)
+      this.timer = this.clock.setTimer(this.expire.bind(this), this.limitMs);
   }
 
   stop(): void {
@@ -47,11 +48,11 @@ export class Timeout {
     this.call.timeOut(error);
   }
 
-  private readonly expire = (): void => {
+  protected expire(): void {
     const error = this.onTimeout();
     // Nobody will see what the work ends with, so nobody else would close it.
     if (this.work) this.outer.abandon(this.work.then(release, release));
     this.answer.reject(error);
     this.cancel(error);
-  };
+  }
 }

@@ -10,7 +10,7 @@ import {
 } from '../../core/errors.js';
 import type { ProtectedMethod } from '../../core/policy.js';
 import { deferred, ignore, type Deferred } from '../../core/promises.js';
-import { RECURSION_WAIT_MS } from '../../policies/backpressure/scheduler.js';
+import { RECURSION_WAIT_MS } from '../../policies/backpressure/waiting/wait-limits.js';
 import { newJobId } from '../job.js';
 import type { QueueContext } from './bullmq-backend.js';
 import { resultFrom } from './envelope.js';

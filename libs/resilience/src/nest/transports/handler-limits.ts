@@ -77,7 +77,9 @@ export class HandlerLimits {
     const plan = this.planOf(context);
     if (!plan?.admission?.reserves || context.getType() !== 'http') return;
     const state = this.requestOf(context, plan);
-    await plan.admission.reserve(state).catch((error: unknown) => this.refuse(state, error));
+    await plan.admission
+      .reserve(state, plan.deadlineMs)
+      .catch((error: unknown) => this.refuse(state, error));
   }
 
   private requestOf(context: ExecutionContext, plan: HandlerPlan): RequestState {

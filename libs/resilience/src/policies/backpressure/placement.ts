@@ -9,8 +9,7 @@ import { readDuration, readWholeNumber, readWord, show } from '../../core/option
 import type { ProtectedMethod } from '../../core/policy.js';
 import { PRIORITIES, type PriorityLevel } from '../../core/priority.js';
 import type { QueueSettings } from './backpressure.settings.js';
-import type { Placement } from './queue.js';
-import { stepOf } from './waiting/steps.js';
+import { LAST_STEP, type Placement } from './queue.js';
 
 const LONGEST_PLAIN_KEY = 64;
 
@@ -74,6 +73,11 @@ export function delayOf(
   if (delayMs !== undefined) return delayMs;
   const cause = `delay must return a duration or a Date, but returned ${show(value)}`;
   throw new ResilienceConfigError(method.name, cause);
+}
+
+/** How far a call's request has got. Without a deadline, nothing says that it is in a hurry. */
+function stepOf({ deadline, progress }: Call): number | undefined {
+  return deadline && Math.min(progress?.answered ?? 0, LAST_STEP);
 }
 
 function toConcurrency(value: unknown, method: ProtectedMethod): number {

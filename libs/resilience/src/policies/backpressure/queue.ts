@@ -43,10 +43,13 @@ export interface QueueStats extends QueueCounts {
   stale?: boolean;
 }
 
+/** Requests that have had more calls answered than this rank alike. */
+export const LAST_STEP = 7;
+
 /** Where a call stands in line. */
 export interface Placement {
   readonly priority: PriorityLevel;
-  /** Under a deadline, how many calls its request has had answered, up to a few. */
+  /** Under a deadline, how many calls its request has had answered, up to `LAST_STEP`. */
   readonly step?: number | undefined;
   /** The `fairBy` key, of bounded length; empty when there is none. */
   readonly tenant: string;

@@ -21,16 +21,12 @@ import { QueueEntry, type Eviction, type SlotPool } from './queue-entry.js';
 import type { QueueCounts, QueueStats } from './queue.js';
 import { SlotPools } from './slot-pools.js';
 import { Slots } from './slots.js';
-import { RecentSteps } from './waiting/steps.js';
+import { WaitLimits } from './waiting/wait-limits.js';
 
 export type Refusal = Eviction | 'queue_full';
 
 /** An Observable cannot be held back, so only a few may go on without their caller's slot. */
 const MOST_FEEDS = 4;
-/** How much of its spare time a request may wait for the first of several calls. */
-const FIRST_CALL_SHARE = 0.25;
-/** A recursive call may be waiting for its own caller, so that wait always has a limit. */
-export const RECURSION_WAIT_MS = 10_000;
 /** A closing app waits for delayed jobs only while the next is due this soon. */
 const WORTH_DRAINING_MS = 10_000;
 
@@ -44,11 +40,11 @@ export class Scheduler {
   protected readonly pools: SlotPools;
   protected paused = false;
   private readonly slots: Slots;
+  private readonly limits: WaitLimits;
   private readonly delays: Timetable<QueueEntry>;
   private readonly deadlines: Timetable<QueueEntry>;
   /** Entries whose work has begun and not ended, with a slot or without. */
   private begun = 0;
-  private readonly steps = new RecentSteps();
   private closed = false;
 
   constructor(
@@ -59,6 +55,7 @@ export class Scheduler {
     const { clock } = environment;
     this.pools = new SlotPools(settings, environment.settings.maxKeys);
     this.slots = new Slots();
+    this.limits = new WaitLimits(settings, this.slots.drainRate);
     this.delays = new Timetable(clock, this.rejoin.bind(this), true);
     this.deadlines = new Timetable(clock, this.expire.bind(this));
     this.setLimit();
@@ -82,7 +79,7 @@ export class Scheduler {
     if (!pool) throw this.refuse('queue_full');
     entry.pool = pool;
     const now = (entry.arrivedAt = this.environment.clock.now());
-    if (entry.placement.step !== undefined) this.steps.note(entry.placement.step, now);
+    this.limits.arrived(entry);
     // The call may have brought a higher limit for its key.
     if (entry.placement.concurrency !== undefined) this.fill(pool, now);
     const code = delayMs > 0 ? this.admitForLater(entry, delayMs) : this.route(entry, now);
@@ -163,7 +160,7 @@ export class Scheduler {
   }
 
   update(settings: QueueSettings): void {
-    this.settings = this.pools.settings = settings;
+    this.settings = this.pools.settings = this.limits.settings = settings;
     this.setLimit();
     for (const entry of this.pools.waiters()) this.deadlines.set(entry, this.deadlineOf(entry));
     this.fillAll();
@@ -298,7 +295,7 @@ export class Scheduler {
     if (!hasSlot && entry.lender?.hasSlot) return this.borrow(entry, entry.lender, now);
     entry.lender = undefined;
     if (!hasSlot) pool.room?.noteDemand(entry.placement);
-    if (!hasSlot && this.isDoomed(entry)) return 'queue_timeout';
+    if (!hasSlot && this.limits.isDoomed(entry)) return 'queue_timeout';
     // A job may come back from a free slot, so it needs a place while others are coming back.
     const needsPlace = !hasSlot || (entry.job && (pool.delayed > 0 || this.pools.isFull));
     const place = !needsPlace || this.pools.placeFor(entry);
@@ -324,7 +321,7 @@ export class Scheduler {
       this.settings.shared ||
       this.settings.maxWaitMs === undefined;
     this.pools.roomOf(pool).add(entry, now, inFront);
-    if (this.isBehindStaleWrites(entry, now)) pool.room?.noteOverdue(placement, now);
+    if (this.limits.isBehindStaleWrites(entry, now)) pool.room?.noteOverdue(placement, now);
     this.hold(entry, 'slot');
     this.deadlines.set(entry, this.deadlineOf(entry));
     job?.admitted();
@@ -363,51 +360,8 @@ export class Scheduler {
     entry.turn?.resolve();
   }
 
-  /** Whether its deadline would pass before its wait and its run have. */
-  private isDoomed({ call, pool, placement, hasBegun }: QueueEntry): boolean {
-    const { timeLeftMs } = call;
-    if (timeLeftMs === Infinity || hasBegun) return false;
-    // Tenants take turns, so the others' backlogs are not in its way.
-    const ahead = this.settings.fairBy
-      ? pool.room?.sizeOf(placement.tenant)
-      : pool.room?.aheadOf(placement);
-    return timeLeftMs < (1 + (ahead ?? 0) / pool.limit) * this.slots.drainRate.usualRunMs;
-  }
-
-  /** A write is never refused for its deadline, so only a long line shows that time is running out. */
-  private isBehindStaleWrites({ call, line }: QueueEntry, now: number): boolean {
-    if (!call.deadline || call.timeLeftMs < Infinity) return false;
-    return now - (line?.first?.arrivedAt ?? now) > FIRST_CALL_SHARE * call.deadline.remainingMs;
-  }
-
   private deadlineOf(entry: QueueEntry): number {
-    return Math.min(this.endOfMaxWait(entry), this.lastUsefulStart(entry));
-  }
-
-  /** The run must fit before the call's deadline, and so must the further calls of its request. */
-  private lastUsefulStart({ call, placement, arrivedAt, hasBegun }: QueueEntry): number {
-    const { timeLeftMs } = call;
-    if (timeLeftMs === Infinity || hasBegun) return Infinity;
-    const { usualRunMs } = this.slots.drainRate;
-    // Until a call has ended, nothing says that this one would be too late.
-    if (usualRunMs === 0) return Infinity;
-    const now = this.environment.clock.now();
-    const dueAt = now + timeLeftMs;
-    const calls = this.steps.callsFrom(placement.step ?? 0, now);
-    if (calls === 1) return dueAt - usualRunMs;
-    // Few requests may make that many calls, so some time always counts as spare.
-    const spareMs = Math.max(
-      dueAt - arrivedAt - calls * usualRunMs,
-      (dueAt - arrivedAt) / (2 * calls),
-    );
-    return Math.min(dueAt - usualRunMs, arrivedAt + FIRST_CALL_SHARE * spareMs);
-  }
-
-  private endOfMaxWait({ job, unattended, caller, hasBegun, arrivedAt }: QueueEntry): number {
-    const { maxWaitMs, jobMaxWaitMs } = this.settings;
-    if (caller?.hasSlot) return arrivedAt + (maxWaitMs ?? RECURSION_WAIT_MS);
-    if (job && !hasBegun) return job.waitsSince + (jobMaxWaitMs ?? Infinity);
-    return unattended ? Infinity : arrivedAt + (maxWaitMs ?? Infinity);
+    return this.limits.endOf(entry, this.environment.clock.now());
   }
 
   /** A recursive call's deadline moves when its caller ends. */

@@ -6,6 +6,7 @@ import { Timeout } from '../../core/calls/timeout.js';
 import { CallTimeoutError } from '../../core/errors.js';
 import type { Classifier } from '../../core/failures/classifier.js';
 import { FailedResultError } from '../../core/failures/failed-result.js';
+import { isRefusalAnswer } from '../../core/failures/refusal-answer.js';
 import type { CircuitCounters } from './circuit-counters.js';
 import type { Admission, AttemptOutcome, Circuit } from './circuit.js';
 import type { BreakerHost, Firing } from './opossum-breaker.js';
@@ -120,8 +121,10 @@ export class Attempt implements StreamWatcher {
   private judgeFailure(failure: unknown): Promise<void> {
     const { circuit, call, startedAt } = this;
     const now = this.host.clock.now();
-    const wasCutShort = call.timeLeftMs < LAST_MOMENTS_MS && !circuit.looksHung(startedAt, now);
-    const isExcused = wasCutShort || (!this.verdict && circuit.absorbs(failure, now));
+    const wasCutShort =
+      call.timeLeftMs < LAST_MOMENTS_MS && !circuit.recent.looksHung(startedAt, now);
+    const isRefusal = !this.verdict && circuit.isClosed && isRefusalAnswer(failure);
+    const isExcused = wasCutShort || (isRefusal && circuit.recent.absorbsRefusal(now));
     return this.judge(isExcused ? 'ignored' : 'failure', failure);
   }
 
@@ -149,7 +152,7 @@ export class Attempt implements StreamWatcher {
    */
   private cutShort(reason: unknown): void {
     if (!(reason instanceof CallTimeoutError) || this.awaitsReader) return;
-    const isHung = () => this.circuit.looksHung(this.startedAt, this.host.clock.now());
+    const isHung = () => this.circuit.recent.looksHung(this.startedAt, this.host.clock.now());
     if (reason !== this.call.timedOutWith && !(this.wasAborted && isHung())) return;
     this.hasTimedOut = true;
     void this.judge('failure', reason);

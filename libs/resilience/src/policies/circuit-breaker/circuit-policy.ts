@@ -71,7 +71,12 @@ export class CircuitPolicy
       return this.run(circuit, call, next, patienceMs - waitMs);
     }
     const outer = call.holds?.find(circuit, Attempt);
-    if (circuit.throttles(this.clock.now()) && !outer && !isPressing(call)) {
+    if (
+      circuit.isClosed &&
+      circuit.recent.holdsBack(this.clock.now()) &&
+      !outer &&
+      !isPressing(call)
+    ) {
       throw this.refuse(circuit, THROTTLED_FOR_MS);
     }
     const admission = circuit.admit(this.clock.now(), outer?.isProbing);

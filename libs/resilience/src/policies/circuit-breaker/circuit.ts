@@ -10,7 +10,7 @@ import {
   type Firing,
   type StateOwner,
 } from './opossum-breaker.js';
-import { Throttle } from './throttle.js';
+import { RecentAnswers } from './recent-answers.js';
 
 /** `ignored` says nothing about the dependency. */
 export type AttemptOutcome = 'success' | 'failure' | 'ignored';
@@ -69,12 +69,6 @@ export const PAUSE_OVER: Cause = { reason: 'retry-after' };
 const MANUAL: Cause = { reason: 'manual' };
 const RESET_JITTER = 0.1;
 const SHORTEST_PATIENCE_MS = 1000;
-/** How much of the slowest recent success each further one leaves. */
-const LATENCY_MEMORY = 0.95;
-/** What a call is taken to need until one has succeeded. */
-const ASSUMED_LATENCY_MS = 75;
-/** A dependency counts as serving for this long after a success, or two calls' time if longer. */
-const SERVING_FOR_MS = 2000;
 
 /** How long a probe keeps its place. */
 export function probePatienceMs(settings: CircuitSettings): number {
@@ -97,6 +91,7 @@ function closed(): Closed {
 /** Admits calls to an opossum breaker, and opens it by the counts that it keeps. */
 export class Circuit implements StateOwner {
   readonly breaker: OpossumBreaker;
+  readonly recent = new RecentAnswers();
   running = 0;
   wasCalled = false;
   lastUsedAt: number;
@@ -104,11 +99,7 @@ export class Circuit implements StateOwner {
   openReason: string | undefined;
   protected phase: Phase = closed();
   private resetTimer: Timer | undefined;
-  private lastSuccessAt = -Infinity;
-  private slowestSuccessMs: number | undefined;
   private failedProbes = 0;
-  /** Set while the dependency serves some calls and refuses others. */
-  private throttle: Throttle | undefined;
 
   constructor(
     protected readonly host: CircuitHost,
@@ -209,7 +200,7 @@ export class Circuit implements StateOwner {
     const isSlow = latencyMs > (this.host.settings.slowCall?.after ?? Infinity);
     const pauseMs = failed ? namedPauseMs(subject) : 0;
     this.running--;
-    if (!failed) this.noteSuccess(latencyMs);
+    if (!failed) this.recent.succeeded(latencyMs, this.host.clock.now());
     // A result from before the circuit closed must not be weighed with the new ones.
     if (this.isClosed && !this.isIn(phase)) return;
     if (isSlow) this.breaker.countSlowCall();
@@ -230,28 +221,6 @@ export class Circuit implements StateOwner {
         this.close({ reason: 'probe-succeeded', ...probe });
       }
     }
-  }
-
-  /** Whether a call has outlasted the recent successes, with none meanwhile. */
-  looksHung(startedAt: number, now: number): boolean {
-    return (
-      this.lastSuccessAt <= startedAt &&
-      now - startedAt > (this.slowestSuccessMs ?? ASSUMED_LATENCY_MS)
-    );
-  }
-
-  /** While some calls succeed, a refusal is no failure: it only throttles. Says whether it was one. */
-  absorbs(failure: unknown, now: number): boolean {
-    const servingMs = Math.max(SERVING_FOR_MS, 2 * (this.slowestSuccessMs ?? 0));
-    if (!this.isClosed || now - this.lastSuccessAt > servingMs || !isRefusalAnswer(failure))
-      return false;
-    (this.throttle ??= new Throttle()).record(false, now);
-    return true;
-  }
-
-  /** Whether a call is one too many for a dependency that is refusing some. */
-  throttles(now: number): boolean {
-    return this.throttle?.holdsBack(now, Math.random()) ?? false;
   }
 
   forceOpen(): void {
@@ -288,7 +257,6 @@ export class Circuit implements StateOwner {
     const from = this.phase.state;
     const to = phase.state;
     this.phase = phase;
-    this.throttle = undefined;
     if (to === 'closed') this.failedProbes = 0;
     else if (to === 'open' && from === 'half-open') this.failedProbes++;
     if (to === 'closed') this.breaker.forgetCounts();
@@ -309,13 +277,6 @@ export class Circuit implements StateOwner {
     if (this.phase.state !== 'open' || this.forced) return;
     if (this.id !== undefined && !this.breaker.isExposed) return;
     this.resetTimer = clock.setTimer(() => this.stateAt(clock.now()), this.openForMs(clock.now()));
-  }
-
-  private noteSuccess(latencyMs: number): void {
-    this.lastSuccessAt = this.host.clock.now();
-    this.slowestSuccessMs = Math.max(latencyMs, (this.slowestSuccessMs ?? 0) * LATENCY_MEMORY);
-    this.throttle?.record(true, this.lastSuccessAt);
-    if (this.throttle?.isOver) this.throttle = undefined;
   }
 
   private weigh(phase: Closed, byFailureRate: boolean): void {

@@ -1,4 +1,5 @@
 import { Call, type CallRequest, type Next } from '../../../core/calls/call.js';
+import { Deadline } from '../../../core/calls/deadline.js';
 import type { CallerContext } from '../../../core/calls/propagation.js';
 import { onAbort } from '../../../core/calls/signals.js';
 import type { Environment } from '../../../core/environment.js';
@@ -105,7 +106,7 @@ export class Admission {
   }
 
   /** Waits for the slot that the request's handler will run in, or rejects with the refusal. */
-  async reserve(request: AdmittedRequest): Promise<void> {
+  async reserve(request: AdmittedRequest, moduleDeadlineMs: number): Promise<void> {
     const { method, queueStage } = this;
     const refusal = this.refusal();
     if (refusal) throw refusal;
@@ -115,7 +116,8 @@ export class Admission {
 
     const call = new Call(request, []);
     call.request = request;
-    call.priority = method.priority ?? request.caller()?.priority;
+    const caller = request.caller();
+    call.priority = method.priority ?? caller?.priority;
     call.trace = this.environment.tracer?.current();
     onAbort(request.signal(), (reason) => {
       call.controller.abort(reason);
@@ -124,7 +126,17 @@ export class Admission {
     this.reservations.set(request, reservation);
     // A pipe or an interceptor may answer, so that the handler is never called.
     void request.over().then(reservation.work.resolve);
-    reservation.outcome = queueStage.run(call, () => reservation.work.promise);
+    const wait: Next = (waiter) => queueStage.run(waiter, () => reservation.work.promise);
+    const callerMs = caller?.isAdvisory ? undefined : caller?.leftMs;
+    const budgetMs = Math.min(
+      moduleDeadlineMs,
+      method.deadlineMs ?? Infinity,
+      callerMs ?? Infinity,
+    );
+    const deadline =
+      budgetMs < Infinity ? new Deadline(call, this.environment, budgetMs) : undefined;
+    reservation.outcome = deadline?.run(wait) ?? wait(call);
     await Promise.race([reservation.granted.promise, reservation.outcome]);
+    deadline?.lift();
   }
 }

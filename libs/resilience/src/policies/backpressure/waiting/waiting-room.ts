@@ -1,7 +1,6 @@
 import { PRIORITIES } from '../../../core/priority.js';
-import type { Placement } from '../queue.js';
+import { LAST_STEP, type Placement } from '../queue.js';
 import { PriorityQueue, type Waiter } from './priority-queue.js';
-import { LAST_STEP } from './steps.js';
 
 /** From 0, which is served first: by priority, and then the requests that are furthest along. */
 function rankOf({ priority, step = 0 }: Placement): number {
