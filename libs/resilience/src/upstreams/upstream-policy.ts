@@ -57,6 +57,11 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
     return this.settings.propagate;
   }
 
+  /** undici takes a while to load, which must not come out of the first request's deadline. */
+  start(): Promise<unknown> {
+    return import('undici');
+  }
+
   async run(call: Call, next: Next): Promise<unknown> {
     const { clock } = this.environment;
     const request = UpstreamRequest.of(call);
