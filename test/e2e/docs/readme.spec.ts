@@ -79,6 +79,12 @@ it.each(PAGES)('every link in %s leads to a file and a heading', (page) => {
   expect(broken.map(([link]) => link)).toEqual([]);
 });
 
+it('the README lists every page of the manual', () => {
+  const manual = readFileSync('README.md', 'utf8').split('## Manual')[1];
+  const pages = PAGES.filter((page) => dirname(page) === 'docs');
+  expect(pages.filter((page) => !manual.includes(`(${page})`))).toEqual([]);
+});
+
 it('every file that the architecture page names exists', () => {
   const page = readFileSync('docs/architecture.md', 'utf8');
   const paths = Array.from(page.matchAll(/`([\w./-]+\.ts)`/g), ([, path]) => path);
