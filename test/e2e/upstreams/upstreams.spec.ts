@@ -2,6 +2,7 @@ import { describe, expect, it } from '@jest/globals';
 import { Controller, Get, Param } from '@nestjs/common';
 import {
   CircuitRegistry,
+  Policies,
   QueueRegistry,
   ResilienceControl,
   UpstreamError,
@@ -278,6 +279,18 @@ describe('balancing', () => {
     replicas[1].answer = answer(500);
     for (let call = 0; call < 20; call++) await statusOf(dep.json('/'));
     expect(dep.stats().urls.map(({ state }) => state)).toEqual(['ejected', 'healthy']);
+  });
+
+  it("does not hold a 504 against a replica that gave up with the caller's deadline", async () => {
+    const { clock, setup } = onManualClock();
+    const givesUp: Answerer = (...args) => (clock.advanceSync(90), answer(504)(...args));
+    const { app, dep, counts } = await boot([givesUp], { retry: false, propagate: true }, setup);
+    const failures = [];
+    for (const deadline of [100, 1000]) {
+      await statusOf(app.get(Policies).wrap({ deadline }, () => dep.json('/'))());
+      failures.push(dep.stats().urls[0].failures);
+    }
+    expect([counts(), failures]).toEqual([[2], [0, 1]]);
   });
 
   it('opens the circuit of a dead URL alone', async () => {

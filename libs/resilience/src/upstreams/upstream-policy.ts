@@ -1,4 +1,5 @@
 import type { Call, Next } from '../core/calls/call.js';
+import { LAST_MOMENTS_MS } from '../core/calls/deadline.js';
 import { answerMarkOf } from '../core/calls/propagation.js';
 import type { Environment } from '../core/environment.js';
 import { CallTimeoutError, isRefusal } from '../core/errors.js';
@@ -74,12 +75,12 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
     replica.running.add(attempt);
     try {
       const answer = await next(call);
-      outcome = classifier.isFailureResult(answer) ? failureOf(answer) : 'successes';
+      outcome = classifier.isFailureResult(answer) ? failureOf(answer, call) : 'successes';
       return answer;
     } catch (error) {
       if (call.signal.aborted) outcome = 'overtaken';
       else if (!isRefusal(error))
-        outcome = classifier.isFailure(error) ? failureOf(error) : 'successes';
+        outcome = classifier.isFailure(error) ? failureOf(error, call) : 'successes';
       throw error;
     } finally {
       replica.running.delete(attempt);
@@ -165,8 +166,10 @@ function orElse<T>(preferred: readonly T[], otherwise: readonly T[]): readonly T
   return preferred.length > 0 ? preferred : otherwise;
 }
 
-function failureOf(failure: unknown): ReplicaOutcome {
-  return isRefusalAnswer(failure) ? 'refusals' : 'failures';
+function failureOf(failure: unknown, call: Call): ReplicaOutcome {
+  if (isRefusalAnswer(failure)) return 'refusals';
+  // A replica that was told of the deadline gives up with it, just before we would.
+  return statusOf(failure) === 504 && call.timeLeftMs < LAST_MOMENTS_MS ? 'overtaken' : 'failures';
 }
 
 function isTimeout(failure: unknown): boolean {

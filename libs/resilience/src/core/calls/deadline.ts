@@ -7,6 +7,8 @@ import { Timeout } from './timeout.js';
 /** The policy's names in errors, events and metrics: for the app's own, and for one that it was told. */
 export const DEADLINE = 'deadline';
 export const CALLERS_DEADLINE = 'caller-deadline';
+/** A failure this close to the deadline is taken for the deadline's doing. */
+export const LAST_MOMENTS_MS = 50;
 
 /** The budget for everything inside a call, up to its first value. It binds no write that has begun. */
 export class Deadline extends Timeout implements TimeBudget {

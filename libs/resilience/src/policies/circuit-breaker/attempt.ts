@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Call, Next, StreamWatcher } from '../../core/calls/call.js';
+import { LAST_MOMENTS_MS } from '../../core/calls/deadline.js';
 import { isUnreadResponse, timeBody } from '../../core/calls/response-body.js';
 import { onAbort } from '../../core/calls/signals.js';
 import { Timeout } from '../../core/calls/timeout.js';
@@ -19,9 +20,6 @@ export interface AttemptHost extends BreakerHost {
   countsAsFailure(error: unknown): boolean;
   timeoutError(): CallTimeoutError;
 }
-
-/** A failure this close to the deadline is taken for the deadline's doing. */
-const LAST_MOMENTS_MS = 50;
 
 /** One admitted call: runs it against its timeout, and gives its circuit exactly one outcome. */
 export class Attempt implements StreamWatcher {
