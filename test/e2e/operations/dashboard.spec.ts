@@ -134,7 +134,8 @@ describe('the headline and health', () => {
     };
     const health = async () => (await app.get(ResilienceHealthIndicator).check()).resilience;
     const problems = [`Some calls of ${policy} fail`];
-    await play(1000, false);
+    // All at once, they could stall a busy machine's event loop, which is a problem of its own.
+    for (let batch = 0; batch < 20; batch++) await play(50, false).then(() => sleep(1));
     await play(4, true);
     expect(await app.view()).toMatchObject({ headline: 'Degraded', problems });
     expect(await health()).toMatchObject({ status: 'degraded', problems });
