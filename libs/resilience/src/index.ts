@@ -49,7 +49,7 @@ export * from './policies/retry/index.js';
 export * from './policies/backpressure/index.js';
 export * from './nest/transports/index.js';
 export * from './core/failures/index.js';
-export * from './redis/index.js';
+export type { RedisTarget } from './redis/redis-target.js';
 export * from './jobs/index.js';
 export * from './control/index.js';
 export * from './upstreams/index.js';

@@ -15,6 +15,7 @@ const POLICIES = {
   deny: { ...MONTH, onStoreError: 'deny' },
   allow: { ...MONTH, onStoreError: 'allow' },
   eventual: { ...MONTH, consistency: 'eventual' },
+  brief: { limit: 9, window: 20 },
   short: { limit: 6, window: '1m' },
 };
 const sum = (numbers: number[]) => numbers.reduce((total, number) => total + number, 0);
@@ -169,6 +170,17 @@ it('sums what waits by key, and gives up the oldest with their amounts past its 
     expect(lost.length + journal.entries).toBe(100_001);
     expect(lost.slice(0, 2)).toMatchObject([{ permits: 5000 }, { client: '10.0.0.0', permits: 2 }]);
     journal.giveUp(journal.takeOut([...journal.waiting.keys()]), 'the test is over');
+  });
+});
+
+it('keeps nothing for permits that have come back during the outage', async () => {
+  const app = await instance();
+  await whileRedisRestarts([app], async () => {
+    for (let call = 0; call < 4; call++) {
+      await app.limiter.reserve('brief', 'ann', 1);
+      await sleep(30);
+    }
+    expect((app.limits as any).store.journal.entries).toBe(1);
   });
 });
 

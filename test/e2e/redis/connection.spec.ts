@@ -7,7 +7,7 @@ import { RedisServer } from '../../support/redis-server.js';
 import { eventually } from '../../support/wait.js';
 import { parseOptions } from '../../../libs/resilience/src/core/option-schemas.js';
 import { RedisScript } from '../../../libs/resilience/src/redis/redis-script.js';
-import { redisTargetSchema } from '../../../libs/resilience/src/redis/redis-target.schema.js';
+import { redisTargetSchema } from '../../../libs/resilience/src/redis/redis-target.js';
 
 const COUNT = new RedisScript(`return { redis.call('INCRBY', KEYS[1], ARGV[1]), #ARGV }`);
 

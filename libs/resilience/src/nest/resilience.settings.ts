@@ -13,7 +13,7 @@ import type { RawOptions } from '../core/policy.js';
 import { POLICY_KINDS } from './policy-kinds.js';
 import { trustCallersSchema } from './transports/callers.js';
 import { httpOptionSchemas } from './transports/http/http.settings.js';
-import { redisTargetSchema } from '../redis/redis-target.schema.js';
+import { redisTargetSchema } from '../redis/redis-target.js';
 import { isOptionsObject } from '../core/policy-reference.js';
 
 const prefix = accepting('1 to 100 ASCII letters, digits or _ . : -', (value) => {

@@ -6,13 +6,12 @@ import type { AnswerMark, CallerContext } from '../../core/calls/propagation.js'
 import type { MaybePromise } from '../../core/maybe-promise.js';
 import type { PriorityLevel } from '../../core/priority.js';
 import type { Refusal } from '../../policies/rate-limit/rules/refusal.js';
-import type { Rule } from '../../policies/rate-limit/rules/rule.js';
+import type { Rule, Subject } from '../../policies/rate-limit/rules/rule.js';
 import {
   stageRules,
   type StagedRules,
   type Point,
 } from '../../policies/rate-limit/rules/staged-rules.js';
-import type { Subject } from '../../policies/rate-limit/rules/subject.js';
 import type { Transport } from '../internals/metadata.js';
 import type { Admission } from './http/admission.js';
 

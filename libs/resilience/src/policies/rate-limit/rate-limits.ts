@@ -13,7 +13,7 @@ import { leftAfter } from './provider-quota.js';
 import { RateLimitPolicy } from './rate-limit-policy.js';
 import { capacityOf, permitsFrom, type RateLimitSettings } from './rate-limit.settings.js';
 import { refusalOf, type Refusal } from './rules/refusal.js';
-import type { Subject } from './rules/subject.js';
+import type { Subject } from './rules/rule.js';
 import { MemoryStore } from './stores/memory/memory-store.js';
 import { RedisStore } from './stores/redis/redis-store.js';
 import { waits } from './waiting/waiter.js';

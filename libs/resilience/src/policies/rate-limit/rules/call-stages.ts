@@ -8,8 +8,7 @@ import type { CallTrace } from '../../../core/tracer.js';
 import type { RateLimits } from '../rate-limits.js';
 import { isCallersDoing, Ledger } from './ledger.js';
 import { toError } from './refusal.js';
-import type { Rule } from './rule.js';
-import type { Subject } from './subject.js';
+import type { Rule, Subject } from './rule.js';
 
 /** A call of a provider's method, which has no address or user, only its arguments. */
 class LimitedCall implements Subject {

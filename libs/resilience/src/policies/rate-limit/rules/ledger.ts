@@ -6,8 +6,7 @@ import type { MaybePromise } from '../../../core/maybe-promise.js';
 import { Charge, type ChargedPolicy } from '../charge.js';
 import type { CallEnd, RateLimits } from '../rate-limits.js';
 import type { Refusal } from './refusal.js';
-import { isByAddress, type Rule } from './rule.js';
-import type { Subject } from './subject.js';
+import { isByAddress, type Rule, type Subject } from './rule.js';
 
 const NONE: readonly never[] = [];
 

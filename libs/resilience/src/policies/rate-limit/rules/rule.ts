@@ -1,4 +1,7 @@
 import * as v from 'valibot';
+import type { Origin } from '../../../core/calls/call.js';
+import type { PriorityLevel } from '../../../core/priority.js';
+import type { CallTrace } from '../../../core/tracer.js';
 import { ResilienceConfigError } from '../../../core/config-error.js';
 import { isThenable, valueOf, type MaybePromise } from '../../../core/maybe-promise.js';
 import { callback, parseOptions } from '../../../core/option-schemas.js';
@@ -15,7 +18,28 @@ import {
   type OptionFunction,
 } from '../rate-limit.settings.js';
 import { keyText } from '../../../core/key-text.js';
-import type { Subject } from './subject.js';
+
+/** The caller that a rule is applied to: a request, a message or a method call. */
+export interface Subject {
+  /** Set when nobody could be told of a refusal, so the call waits under any rule. */
+  readonly origin?: Origin | undefined;
+  /** Set when the call goes straight to a dependency that enforces the limit too. */
+  readonly isPaced?: boolean;
+  /** Its place in a line. Default: `'normal'`. */
+  readonly priority?: PriorityLevel | undefined;
+  /** No wait may be longer. */
+  readonly timeLeftMs?: number;
+  /** What function options are called with. */
+  args(): readonly unknown[];
+  address?(): string | undefined;
+  user?(): unknown;
+  header?(name: string): unknown;
+  /** Fires when the caller gives up. */
+  signal?(): AbortSignal;
+  /** Is given a wait once it is known to be one, and gives what the call then waits for. */
+  readonly waitFor?: <Value>(wait: Promise<Value>, expectedMs: number) => Promise<Value>;
+  trace?(): CallTrace | undefined;
+}
 
 /** Rules by address are one stage, and all the others a second. */
 export function isByAddress({ settings: { key } }: ChargedPolicy): boolean {

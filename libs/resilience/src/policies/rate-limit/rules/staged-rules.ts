@@ -3,8 +3,7 @@ import type { MaybePromise } from '../../../core/maybe-promise.js';
 import type { RateLimits } from '../rate-limits.js';
 import { Ledger } from './ledger.js';
 import type { Refusal } from './refusal.js';
-import { isByAddress, type Rule } from './rule.js';
-import type { Subject } from './subject.js';
+import { isByAddress, type Rule, type Subject } from './rule.js';
 
 /** The points at which a handler's rules are decided, in order. */
 export const POINT = { early: 0, beforeGuards: 1, afterGuards: 2 } as const;

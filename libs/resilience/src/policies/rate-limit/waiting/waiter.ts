@@ -2,7 +2,7 @@ import type { Linked } from '../../../core/linked-list.js';
 import { PRIORITIES } from '../../../core/priority.js';
 import { FRONT, LEAKY_LEAD_MS, type Charge, type Turn } from '../charge.js';
 import { GLOBAL_KEY } from '../keys/client-key.js';
-import type { Subject } from '../rules/subject.js';
+import type { Subject } from '../rules/rule.js';
 
 /** For a call that nobody could retry. */
 const UNATTENDED_PATIENCE_MS = 86_400_000;

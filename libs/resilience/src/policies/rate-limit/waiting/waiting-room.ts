@@ -4,7 +4,7 @@ import { SystemClock, type Clock } from '../../../core/clock.js';
 import { deferred, ignore } from '../../../core/promises.js';
 import type { Charge, QuotaStore } from '../charge.js';
 import { refusalOf } from '../rules/refusal.js';
-import type { Subject } from '../rules/subject.js';
+import type { Subject } from '../rules/rule.js';
 import { WaitLine } from './wait-line.js';
 import { Waiter } from './waiter.js';
 

@@ -158,6 +158,7 @@ export class Journal {
       return;
     }
     const entries = this.waiting.get(entry.redisKey) ?? [];
+    this.dropLapsed(entries);
     const twin = entries.find((other) => canSum(entry, other));
     if (twin) {
       twin.permits += entry.permits;
@@ -168,6 +169,16 @@ export class Journal {
     this.waiting.set(entry.redisKey, entries);
     if (++this.entries > MOST_ENTRIES) this.makeRoom();
     this.keepTicking();
+  }
+
+  /** Under a short window, a long outage would otherwise leave an entry for every moment of it. */
+  private dropLapsed(entries: Entry[]): void {
+    const now = this.redis.deadline(0);
+    while (entries[0] && entries[0].lapsesAt <= now && !entries[0].charge.calendar) {
+      this.end(entries[0]);
+      entries.shift();
+      this.entries--;
+    }
   }
 
   private tried(entry: Entry, decision?: RateLimitDecision): void {

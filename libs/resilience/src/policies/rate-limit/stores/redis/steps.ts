@@ -128,7 +128,7 @@ interface Stage {
 
 const MOST_STEPS_WAITING = 300_000;
 /** A step in a line costs Redis about as much as this many others. */
-const WEIGHT_OF_A_TURN = 8;
+const WEIGHT_OF_A_TURN = 20;
 
 /** Sends the steps of one turn of the event loop as one script call for each slot, in order. */
 export class StepSender {

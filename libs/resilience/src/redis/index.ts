@@ -1,1 +1,0 @@
-export type { RedisTarget } from './redis-target.js';
