@@ -6,7 +6,7 @@ import type { EventLoopLoad } from '../core/event-loop-monitor.js';
 import type { RateLimitStats } from '../policies/rate-limit/rate-limit-policy.js';
 import type { RetryStats } from '../policies/retry/retry-policy.js';
 import type { StoreStatus } from '../redis/redis-connection.js';
-import type { UpstreamStats } from '../upstreams/upstream-policy.js';
+import type { UpstreamStats } from '../upstreams/replica.js';
 import type { JobCounts, RefusalCount } from './event-counts.js';
 
 /** One instance at one moment: all that health, metrics and the dashboard are made from. */

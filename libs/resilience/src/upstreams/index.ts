@@ -1,6 +1,5 @@
 export type { HedgeOptions } from '../policies/hedge/hedge-policy.js';
-export type { ReplicaStats } from './replica.js';
-export type { UpstreamStats } from './upstream-policy.js';
+export type { ReplicaStats, UpstreamStats } from './replica.js';
 export { UpstreamRegistry } from './upstream-registry.js';
 export type { UpstreamRequest } from './upstream-request.js';
 export { UpstreamError } from './upstream.error.js';

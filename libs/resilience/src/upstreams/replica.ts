@@ -13,6 +13,14 @@ export interface ReplicaStats {
   latencyMs: number;
 }
 
+/** How each of an upstream's URLs stands. */
+export interface UpstreamStats {
+  name: string;
+  /** The name of its circuit, if it has one. */
+  circuit: string | undefined;
+  urls: ReplicaStats[];
+}
+
 /** `overtaken` is a request that was given up, and so shows only the least that it would have taken. */
 export type ReplicaOutcome = 'successes' | 'failures' | 'refusals' | 'overtaken';
 

@@ -21,17 +21,9 @@ import { circuitBreaker } from '../policies/circuit-breaker/circuit-breaker.kind
 import type { CircuitPolicy } from '../policies/circuit-breaker/circuit-policy.js';
 import { choose, isOutlier } from './balancer.js';
 import { ReplicaList } from './replica-list.js';
-import type { Replica, ReplicaOutcome, ReplicaStats } from './replica.js';
+import type { Replica, ReplicaOutcome, ReplicaStats, UpstreamStats } from './replica.js';
 import { UpstreamRequest } from './upstream-request.js';
 import { upstreamSchema, type UpstreamSettings } from './upstream.options.js';
-
-/** How each of an upstream's URLs stands. */
-export interface UpstreamStats {
-  name: string;
-  /** The name of its circuit, if it has one. */
-  circuit: string | undefined;
-  urls: ReplicaStats[];
-}
 
 /** Under overload every replica is slow by turns, and the loss of one would make it worse. */
 const NO_EJECTION_AFTER_REFUSAL_MS = 2000;

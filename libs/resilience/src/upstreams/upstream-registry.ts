@@ -16,7 +16,8 @@ import { circuitBreaker } from '../policies/circuit-breaker/circuit-breaker.kind
 import { hedge } from '../policies/hedge/hedge.kind.js';
 import { rateLimit } from '../policies/rate-limit/rate-limit.kind.js';
 import { retry } from '../policies/retry/retry.kind.js';
-import { upstream, type UpstreamPolicy, type UpstreamStats } from './upstream-policy.js';
+import type { UpstreamStats } from './replica.js';
+import { upstream, type UpstreamPolicy } from './upstream-policy.js';
 import { Upstream } from './upstream.js';
 
 /** The services and providers that the module's `upstreams` declares. */

@@ -5,8 +5,9 @@ import { runInside } from '../core/calls/protected-call.js';
 import { ResilienceConfigError } from '../core/config-error.js';
 import type { Environment } from '../core/environment.js';
 import { ResilienceError } from '../core/errors.js';
+import type { UpstreamStats } from './replica.js';
 import { fetchSender, jsonSender } from './senders.js';
-import type { UpstreamPolicy, UpstreamStats } from './upstream-policy.js';
+import type { UpstreamPolicy } from './upstream-policy.js';
 import { UpstreamRequest, type Sender } from './upstream-request.js';
 
 /** The options of one call of `json`. */

@@ -85,27 +85,31 @@ export class OpossumBreaker extends Opossum<[run: () => Promise<unknown>]> {
     });
   }
 
+  /** @internal These five stay out of the published types, where they would not compile. */
   // @ts-expect-error -- its types call these getters properties
   override get closed(): boolean {
     return this.owner.state === 'closed';
   }
 
+  /** @internal */
   // @ts-expect-error -- as above
   override get opened(): boolean {
     return this.owner.state === 'open';
   }
 
+  /** @internal */
   // @ts-expect-error -- as above
   override get halfOpen(): boolean {
     return this.owner.state === 'half-open';
   }
 
+  /** @internal */
   // @ts-expect-error -- as above
   override get pendingClose(): boolean {
     return this.halfOpen;
   }
 
-  /** While this holds, it leaves opening to us. Its own rate divides by calls that are still running. */
+  /** @internal While this holds, it leaves opening to us. Its own rate divides by calls that are still running. */
   // @ts-expect-error -- as above
   override get warmUp(): boolean {
     return true;
