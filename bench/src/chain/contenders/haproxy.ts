@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { PATIENCE_MS } from '../shape.js';
 import type { Place } from './contender.js';
-import { PROBE_AFTER_MS, RETRIES, TIMEOUT_MS } from './peers.js';
+import { FAILURES_TO_OPEN, PROBE_AFTER_MS, RETRIES, TIMEOUT_MS } from './peers.js';
 
 export const hasHaproxy = (): boolean => spawnSync('haproxy', ['-v']).status === 0;
 
@@ -25,7 +25,7 @@ function configuration(port: number, { role, shape, next }: Place): string {
     retry-on all-retryable-errors
     option redispatch 1
     http-request set-priority-class int(-1) if { urlp(for) -m str checkout }
-    default-server maxconn ${shape.concurrency} check inter ${PROBE_AFTER_MS} rise 1 observe layer7 error-limit 3 on-error mark-down`;
+    default-server maxconn ${shape.concurrency} check inter ${PROBE_AFTER_MS} rise 1 observe layer7 error-limit ${FAILURES_TO_OPEN} on-error mark-down`;
   return `
     global
     nbthread 1

@@ -12,7 +12,7 @@ export const RETRIES = 2;
 const RETRY_AFTER_MS = 10;
 /** As many as can be served within the timeout. */
 const WAITERS_FOR_A_SLOT = 6;
-const BREAKER = { failureShare: 0.5, fewestCalls: 5, windowMs: 5000 };
+export const FAILURES_TO_OPEN = 3;
 
 async function send(url: string, { method, path, signal }: Request): Promise<unknown> {
   const { statusCode, body } = await undici.request(url + path, { method, signal });
@@ -39,10 +39,12 @@ interface Replica {
   isOpen(): boolean;
 }
 
-/** Goes round the replicas whose breakers would let a call through, and retries on the next. */
+/** Picks the least busy replica whose breaker would let a call through, and retries on another. */
 function balanced(replicas: Replica[]): Send {
   const backoff = new cockatiel.ConstantBackoff(RETRY_AFTER_MS);
   const retry = cockatiel.retry(cockatiel.handleAll, { maxAttempts: RETRIES, backoff });
+  const running = new Map(replicas.map((replica) => [replica, 0]));
+  const load = (replica: Replica): number => running.get(replica) ?? 0;
   let turn = 0;
   return (request) => {
     const tried = new Set<Replica>();
@@ -50,10 +52,12 @@ function balanced(replicas: Replica[]): Send {
       const closed = replicas.filter((replica) => !replica.isOpen());
       const untried = closed.filter((replica) => !tried.has(replica));
       const choice = untried.length > 0 ? untried : closed;
-      const replica = choice[turn++ % choice.length];
+      const idlest = choice.filter((one) => choice.every((other) => load(one) <= load(other)));
+      const replica = idlest[turn++ % idlest.length];
       if (!replica) throw new ServiceUnavailableException();
       tried.add(replica);
-      return replica.send(request);
+      running.set(replica, load(replica) + 1);
+      return replica.send(request).finally(() => running.set(replica, load(replica) - 1));
     }, request.signal);
   };
 }
@@ -63,11 +67,7 @@ function cockatielReplica(url: string): Replica {
     cockatiel.handleWhen((error) => !isRefusal(error)),
     {
       halfOpenAfter: PROBE_AFTER_MS,
-      breaker: new cockatiel.SamplingBreaker({
-        threshold: BREAKER.failureShare,
-        duration: BREAKER.windowMs,
-        minimumRps: (1000 * BREAKER.fewestCalls) / BREAKER.windowMs,
-      }),
+      breaker: new cockatiel.ConsecutiveBreaker(FAILURES_TO_OPEN),
     },
   );
   const timeout = cockatiel.timeout(TIMEOUT_MS, cockatiel.TimeoutStrategy.Aggressive);
@@ -90,9 +90,9 @@ function opossumReplica(url: string): Replica {
   const breaker = new Opossum(sendInTime, {
     timeout: TIMEOUT_MS,
     resetTimeout: PROBE_AFTER_MS,
-    errorThresholdPercentage: 100 * BREAKER.failureShare,
-    volumeThreshold: BREAKER.fewestCalls,
-    rollingCountTimeout: BREAKER.windowMs,
+    errorThresholdPercentage: 50,
+    volumeThreshold: FAILURES_TO_OPEN,
+    rollingCountTimeout: 1000,
     errorFilter: isRefusal,
     rollingPercentilesEnabled: false,
   });
