@@ -1,6 +1,6 @@
 import { get } from 'node:http';
 import { describe, expect, it } from '@jest/globals';
-import { Controller, Injectable } from '@nestjs/common';
+import { BadGatewayException, Controller, Injectable } from '@nestjs/common';
 import { ClientProxyFactory, MessagePattern, Transport } from '@nestjs/microservices';
 import axios from 'axios';
 import {
@@ -156,6 +156,7 @@ describe('a provider that answers 429 with Retry-After: 1 for 0.9 s', () => {
   it.each([
     [8, 0, 'thrown'],
     [8, 0, 'returned'],
+    [8, 0, 'as the cause of a 502'],
     [8, 100, 'thrown'],
     [4, 0, 'returned'],
   ])('fails none of %i calls, %i ms apart, with the response %s', async (calls, apartMs, how) => {
@@ -165,8 +166,12 @@ describe('a provider that answers 429 with Retry-After: 1 for 0.9 s', () => {
       response.writeHead(Date.now() < mendsAt ? 429 : 200, { 'Retry-After': '1' }).end();
     });
     const { run, circuit } = await bootClient();
-    const request = () =>
-      how === 'thrown' ? axios.get(upstream.url, { proxy: false }) : fetch(upstream.url);
+    const request = async () => {
+      if (how === 'thrown') return axios.get(upstream.url, { proxy: false });
+      const response = await fetch(upstream.url);
+      if (how === 'returned' || response.ok) return response;
+      throw new BadGatewayException('The provider refused', { cause: response });
+    };
     const answers = Array.from({ length: calls }, async (_, index) => {
       await sleep(index * apartMs);
       return (await run(request)).status;

@@ -16,6 +16,8 @@ function statusIn(link: Fields): number | undefined {
     if (code === GRPC_DEADLINE_EXCEEDED) return 504;
     return code === GRPC_UNAVAILABLE ? 503 : undefined;
   }
+  // An app may wrap the answer in one of Nest's exceptions, whose status is meant for its own client.
+  if (typeof link.getStatus === 'function' && link.cause) return verdictOn(link)?.status;
   const response = fieldsOf(link.response);
   const { httpStatusCode } = fieldsOf(link.$metadata);
   const stated = [
