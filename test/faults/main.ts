@@ -20,6 +20,9 @@ const STANDALONE: Record<string, (seed: string) => Promise<boolean[]>> = {
   billing: (seed) => strikeBilling(seed, values.short),
 };
 
+/** It builds the last release from git, which a shallow clone does not have. */
+const LONG_ONLY = ['two-releases'];
+
 const { values, positionals: chosen } = parseArgs({
   options: { short: { type: 'boolean' }, seed: { type: 'string' }, rounds: { type: 'string' } },
   allowPositionals: true,
@@ -45,7 +48,9 @@ for (let round = 1; round <= rounds; round++) {
     if (series.length > 0) results.push(...(await strikeInTurn(series, roundSeed)));
   }
   for (const [name, strike] of Object.entries(STANDALONE)) {
-    if (chosen.length === 0 || chosen.includes(name)) results.push(...(await strike(roundSeed)));
+    const isDue =
+      chosen.length > 0 ? chosen.includes(name) : !(values.short && LONG_ONLY.includes(name));
+    if (isDue) results.push(...(await strike(roundSeed)));
   }
 }
 const failed = results.filter((passed) => !passed).length;

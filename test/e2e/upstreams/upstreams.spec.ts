@@ -59,6 +59,7 @@ describe('json', () => {
     expect(replica.requests[0].headers).not.toHaveProperty('breakwater-context');
     replica.answer = (response) => response.writeHead(204).end();
     expect(await dep.json('stock')).toBeUndefined();
+    expect(dep.stats().urls[0].url).toMatch(/^http:\/\/127.0.0.1:\d+\/~[\w-]{6}$/);
   });
 
   it('refuses a body that JSON would empty, and takes null for none', async () => {

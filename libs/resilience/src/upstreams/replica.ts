@@ -1,5 +1,8 @@
+import { digest } from '../core/digest.js';
+
 /** One URL's totals since it was listed. */
 export interface ReplicaStats {
+  /** Its origin. A path may hold a token, so only a digest of that follows. */
   url: string;
   /** `ejected`: it is left out for being much slower than its peers, or failing more. */
   state: 'healthy' | 'ejected' | 'half-open' | 'open';
@@ -37,6 +40,7 @@ const FIRST_SHARE = 0.1;
 /** One of an upstream's URLs, and how it has been doing. */
 export class Replica {
   readonly origin: string;
+  readonly shownUrl: string;
   readonly totals = { successes: 0, failures: 0, refusals: 0, ejections: 0 };
   /** The requests under way, the oldest first. */
   readonly running = new Set<{ readonly startedAt: number }>();
@@ -56,6 +60,7 @@ export class Replica {
     readonly key: string | undefined,
   ) {
     this.origin = new URL(url).origin;
+    this.shownUrl = url === this.origin ? url : `${this.origin}/~${digest(url).slice(0, 6)}`;
   }
 
   /** The median. It is 0 until there is an answer. */

@@ -99,7 +99,7 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
     const urls = this.replicas.all.map((replica): ReplicaStats => {
       const circuit = this.circuit?.group.forTarget(replica.key).stateAt(now) ?? 'closed';
       const inService = replica.isEjected(now) ? 'ejected' : 'healthy';
-      const { url, running, totals, latencyMs } = replica;
+      const { shownUrl: url, running, totals, latencyMs } = replica;
       return {
         url,
         state: circuit === 'closed' ? inService : circuit,

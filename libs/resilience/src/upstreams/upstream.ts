@@ -129,7 +129,7 @@ export class Upstream {
     call.signal.throwIfAborted();
     call.markRun();
     call.observe();
-    call.trace?.sent(identity.name, base);
+    call.trace?.sent(identity.name, call.target?.shownUrl ?? '');
     const url = (isFromOrigin ? new URL(base).origin : base) + path;
     const all = settings.propagate ? { ...headers, [CONTEXT_HEADER]: writeContext(call) } : headers;
     return send({ url, method, headers: all, body }, call.signal, {

@@ -64,6 +64,8 @@ export interface TimeBudget {
 /** The one of several servers to which an attempt goes. */
 export interface Target {
   readonly url: string;
+  /** The same without anything secret, for traces and metrics. */
+  readonly shownUrl: string;
   /** Its circuit's key, if it needs a circuit of its own. */
   readonly key: string | undefined;
 }
