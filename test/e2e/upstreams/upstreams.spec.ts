@@ -197,6 +197,22 @@ describe.each(['json', 'fetch'] as const)('by %s', (way) => {
     expect(Object.keys(stranger.requests[0].headers).join()).not.toMatch(/x-|breakwater/);
   });
 
+  it('no path climbs to another resource', async () => {
+    const { dep, replicas } = await boot([(response) => response.end('{}')]);
+    for (const path of [
+      '..',
+      '/stock/../admin',
+      '/a/%2E%2e?b',
+      '/a\\.\t.',
+      `${replicas[0].url}/a/..`,
+    ]) {
+      await expect(dep[way](path)).rejects.toThrow('takes no .. in a path');
+    }
+    const harmless = ['/a..b/...', '/a?file=/../b'];
+    for (const path of harmless) expect(await statusOf(dep[way](path))).toBe(200);
+    expect(replicas[0].requests.map(({ url }) => url)).toEqual(harmless);
+  });
+
   it('the timeout covers the body', async () => {
     const { dep } = await boot([(response) => response.write('{')], {
       circuit: { timeout: 500 },

@@ -26,6 +26,8 @@ export type Compose = (send: Next) => { readonly read: Next; readonly write: Nex
 /** A `Request` hides its body in a stream. Up to this size it is read first, so it can be sent again. */
 const MOST_BUFFERED_BYTES = 1_048_576;
 const HAS_ORIGIN = /^\s*([a-z][a-z\d+.-]*:|[/\\]{2})/i;
+/** A `..` before the query. `encodeURIComponent` lets it through, and it would name another resource. */
+const CLIMBS = /^([^?#]*[/\\])?(\.|%2e){2}([/\\?#]|$)/i;
 
 /** A service or a provider. Every request to it passes through its policies. */
 export class Upstream {
@@ -106,6 +108,8 @@ export class Upstream {
   }
 
   private locate(place: string): { path: string; isFromOrigin: boolean } {
+    if (CLIMBS.test(place.replace(/[\t\n\r]/g, '').trim()))
+      throw this.misuse('takes no .. in a path');
     if (!HAS_ORIGIN.test(place)) {
       return { path: place.startsWith('/') ? place : `/${place}`, isFromOrigin: false };
     }
@@ -113,11 +117,15 @@ export class Upstream {
     const { all } = this.policy.replicas;
     if (!url || !all.some(({ origin }) => origin === url.origin)) {
       const cause = `takes a path or a URL on one of its origins, but got ${url?.origin ?? 'neither'}`;
-      throw new ResilienceConfigError(`The upstream ${this.policy.identity.name}`, cause);
+      throw this.misuse(cause);
     }
     const plain = url.origin + url.pathname;
     const base = all.find((replica) => `${plain}/`.startsWith(`${replica.url}/`))?.url;
     return { path: plain.slice((base ?? url.origin).length) + url.search, isFromOrigin: !base };
+  }
+
+  private misuse(cause: string): ResilienceConfigError {
+    return new ResilienceConfigError(`The upstream ${this.policy.identity.name}`, cause);
   }
 
   /** The innermost step. A write that is under way is not cut when the call around it is. */
