@@ -327,3 +327,18 @@ it('says what is wrong with its own set-up', async () => {
   const imports = [ResilienceTestingModule.forRoot(), ResilienceTestingModule.forRoot()];
   await expect(boot({}, { imports })).rejects.toThrow('more than once');
 });
+
+it('warns that its clock does not move the time in Redis', async () => {
+  const redis = await RedisServer.start();
+  const warn = jest.spyOn(process, 'emitWarning').mockImplementation(() => undefined);
+  try {
+    await boot({ clock: new ManualClock() });
+    expect(warn).not.toHaveBeenCalled();
+    const resilience = { redis: redis.url, prefix: 'a' };
+    await (await boot({ clock: new ManualClock() }, { resilience })).close();
+    expect(warn).toHaveBeenCalledWith(expect.stringContaining("does not move Redis's time"));
+  } finally {
+    warn.mockRestore();
+    await redis.stop();
+  }
+});

@@ -15,14 +15,6 @@ import { eventually } from '../../support/wait.js';
 const FOLDER = resolve('test/neighbours/.examples/tutorial');
 const UUID = /[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}/;
 const TIMES = /(retry-after: |"retryAfterSeconds":|"msLeft":)(\d+)/gi;
-/** What `nest new` writes. */
-const MAIN = `
-import { NestFactory } from '@nestjs/core';
-import { AppModule } from './app.module.js';
-
-const app = await NestFactory.create(AppModule);
-await app.listen(process.env.PORT ?? 3000);
-`;
 
 const ports: Record<string, number> = {};
 for (const shown of [3000, 3001, 4000, 4001, 4002, 6379]) ports[shown] = await freePort();
@@ -49,7 +41,7 @@ afterAll(async () => {
 /** Each instance loads a copy of its own, as a process would. */
 function copyOf(files: Map<string, string>): string {
   const folder = join(FOLDER, `${copies++}`);
-  writeFiles(new Map([['src/main.ts', MAIN], ...files]), folder);
+  writeFiles(files, folder);
   return folder;
 }
 

@@ -99,7 +99,10 @@ export class QueuePolicy {
   /** Accepts a job for the queue's one method. */
   async enqueue(args: unknown[]): Promise<AcceptedJob> {
     const [member, another] = this.members;
-    if (!member) throw this.misuse('cannot enqueue: no method has @Backpressure with this name');
+    if (!member)
+      throw this.misuse(
+        'cannot enqueue: no method has @Backpressure with this name, or init() has not run yet',
+      );
     if (another) {
       const names = this.members.map(({ method }) => method.name).join(', ');
       throw this.misuse(

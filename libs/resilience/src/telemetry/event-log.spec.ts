@@ -106,7 +106,7 @@ it.each([
   const { lines, events, log } = rig();
   events.failed('upkeep', error);
   expect(lines).toMatchObject([
-    { level: 'error', source: 'upkeep', message: `upkeep failed in the background: ${text}` },
+    { level: 'error', source: 'upkeep', message: `upkeep failed: ${text}` },
   ]);
   expect(log.counts.failures()).toEqual([{ source: 'upkeep', count: 1 }]);
 });

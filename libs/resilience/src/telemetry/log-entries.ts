@@ -90,7 +90,7 @@ export function errorEntry(event: JobEvent | FailureEvent): LogEntry {
   const what =
     event.type === 'job'
       ? `Job ${event.jobId} of queue ${event.policy} ${event.state === 'dropped' ? 'was dropped' : event.state}`
-      : `${event.source} failed in the background`;
+      : `${event.source} failed`;
   return entryOf(`${what}: ${message}`, { ...event, error: undefined, ...details });
 }
 

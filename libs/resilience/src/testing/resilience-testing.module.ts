@@ -23,6 +23,11 @@ function createInjector(hooks: FaultHooks, runtime: Runtime | undefined): FaultI
   if (runtime.testHooks !== hooks) {
     throw new ResilienceConfigError(PLACE, 'is set up more than once');
   }
+  const { redis, queueRedis } = runtime.settings;
+  if (hooks.clock && !hooks.policiesOff && (redis ?? queueRedis)) {
+    // Nest's logger prints no warnings in a testing module.
+    process.emitWarning(`${PLACE}: the clock does not move Redis's time, so leave redis unset`);
+  }
   runtime.environment.add({
     drain: () => {
       hooks.pauses.close();

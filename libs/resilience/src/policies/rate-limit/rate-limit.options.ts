@@ -73,10 +73,11 @@ export interface RateLimitOptions {
   cost?: Numeric | RateLimitFunction<Numeric>;
   /**
    * Gives what the call really cost, from its result or from a stream's last value, even if that
-   * was cut off. A call that the server fails before any output costs nothing. Default: none.
+   * was cut off. If such a value says no cost, give `undefined` and the estimate stands. A call that
+   * the server fails before any output costs nothing. Default: none.
    */
   // eslint-disable-next-line @typescript-eslint/no-explicit-any -- the result is the app's own
-  actualCost?: (result: any) => Numeric | Promise<Numeric>;
+  actualCost?: (result: any) => Numeric | undefined | Promise<Numeric | undefined>;
   /**
    * How long a call over the limit may wait for its permit, by priority and then in order. One
    * that cannot make it is refused at once. Default: none.

@@ -27,6 +27,6 @@ export function reportCost(policy: string, total: Numeric): void {
   if (warnedOf.size >= MOST_WARNINGS || warnedOf.has(policy)) return;
   warnedOf.add(policy);
   process.emitWarning(
-    `reportCost(${show(policy)}, ${permits}) charged nobody: it was not inside a call under a rule that has this name and a cost or actualCost`,
+    `reportCost(${show(policy)}, ${permits}) charged nobody: it was not inside a call under a rule that has this name and a cost or actualCost. A cost on another method's decorator does not count`,
   );
 }
