@@ -155,11 +155,12 @@ describe('an upstream', () => {
       while (count--) await times(1, () => app.get(UpstreamRegistry).get('stock').json('/'));
     };
     const health = async () => (await app.get(ResilienceHealthIndicator).check()).resilience;
-    return { app, replicas, url, call, health };
+    return { app, replicas, call, health };
   }
 
   it('is degraded with one URL out, and fails readiness only with all', async () => {
-    const { app, replicas, url, call, health } = await boot();
+    const { app, replicas, call, health } = await boot();
+    const shown = replicas.map(({ url }) => expect.stringMatching(`^${url}/~[\\w-]{6}$`));
     replicas[0].answer = answer(500);
     await call(4);
     const problems = ['A URL of upstream stock is out of service'];
@@ -168,10 +169,10 @@ describe('an upstream', () => {
     expect(view.panel('Upstreams').rows).toMatchObject([
       {
         tone: 'bad',
-        notes: [url[0], 'Its circuit is open.'],
+        notes: [shown[0], 'Its circuit is open.'],
         cells: expect.arrayContaining(['open', '100%']),
       },
-      { tone: 'ok', notes: [url[1]], cells: expect.arrayContaining(['healthy', '0%']) },
+      { tone: 'ok', notes: [shown[1]], cells: expect.arrayContaining(['healthy', '0%']) },
     ]);
     expect(await health()).toMatchObject({
       status: 'degraded',
