@@ -15,7 +15,7 @@ it.each([
   [{}, 0.95],
   [{ calls: 5, queryMs: 40, replicas: 2, concurrency: 3 }, 0.9],
   [{ calls: 1, queryMs: 150 }, 0.9],
-  [{ parallel: true }, 0.55],
+  [{ parallel: true }, 0.8],
   [{ isWrite: true }, 0.9],
 ])('at twice its capacity, a chain of shape %j serves %d of it', async (shape, share) => {
   const chain = await warmChain(shape);

@@ -54,6 +54,13 @@ export interface CallJob {
   waitFor<Value>(call: Call, wait: Promise<Value>, expectedMs: number): Promise<Value>;
 }
 
+export interface RequestProgress {
+  /** How many protected calls the request has had answered. */
+  answered: number;
+  /** Drawn once, from 0 to 1, so that a throttle holds back all of its parallel calls or none. */
+  readonly lot: number;
+}
+
 /** What is left of a deadline. Both are `Infinity` once it no longer applies. */
 export interface TimeBudget {
   readonly remainingMs: number;
@@ -108,8 +115,8 @@ export class Call {
   meter: CostMeter | undefined;
   job: CallJob | undefined;
   deadline: TimeBudget | undefined;
-  /** How many protected calls its request has had answered. All calls of a request share it. */
-  progress: { answered: number } | undefined;
+  /** All calls of a request share it. */
+  progress: RequestProgress | undefined;
   target: Target | undefined;
   answerHeaders: object | undefined;
   /** Set on a handler's own call. */

@@ -23,7 +23,7 @@ export function callHandler(
   call.origin = plan.origin;
   call.request = state;
   call.priority = caller?.priority;
-  call.progress = { answered: caller?.answered ?? 0 };
+  call.progress = { answered: caller?.answered ?? 0, lot: Math.random() };
   const retries = caller && new SpentRetries(call);
 
   let hasEmitted = false;

@@ -73,7 +73,7 @@ export class CircuitPolicy
     const outer = call.holds?.find(circuit, Attempt);
     if (
       circuit.isClosed &&
-      circuit.recent.holdsBack(this.clock.now()) &&
+      circuit.recent.holdsBack(this.clock.now(), call.progress?.lot) &&
       !outer &&
       !isPressing(call)
     ) {

@@ -41,12 +41,12 @@ export class RecentAnswers {
   }
 
   /** Counts a call that is offered, and says whether it is one too many. */
-  holdsBack(now: number): boolean {
+  holdsBack(now: number, lot = Math.random()): boolean {
     const { throttle } = this;
     if (!throttle) return false;
     throttle.advance(now);
     throttle.add(OFFERED);
-    return Math.random() * throttle.total(OFFERED) > SURPLUS * throttle.total(SERVED) + FLOOR;
+    return lot * throttle.total(OFFERED) > SURPLUS * throttle.total(SERVED) + FLOOR;
   }
 
   /** Whether a call has outlasted the recent successes, with none meanwhile. */
