@@ -1,5 +1,6 @@
 import { afterAll, describe, expect, it } from '@jest/globals';
-import { EntityManager, Transactional as MikroTransactional } from '@mikro-orm/core';
+import { EntityManager } from '@mikro-orm/core';
+import { Transactional as MikroTransactional } from '@mikro-orm/decorators/legacy';
 import { ClsPluginTransactional, Transactional, TransactionHost } from '@nestjs-cls/transactional';
 import { CacheInterceptor, CacheModule } from '@nestjs/cache-manager';
 import { Controller, Get, Injectable, Param, UseInterceptors } from '@nestjs/common';
