@@ -8,7 +8,12 @@ export class Shop {
   readonly exportsMayEnd = deferred();
 
   @Retry({ name: 'payment-retries', attempts: 2, backoff: { min: 1, max: 2 } })
-  @CircuitBreaker({ name: 'payments', consecutiveFailures: 2, volumeThreshold: 100 })
+  @CircuitBreaker({
+    name: 'payments',
+    consecutiveFailures: 2,
+    volumeThreshold: 100,
+    resetTimeout: '30s',
+  })
   async pay(fails: boolean) {
     if (fails) throw new Error('The bank is away');
   }
