@@ -55,10 +55,11 @@ export class TcpProxy {
       if (!this.silenced.has(client)) upstream.write(bytes);
     });
     upstream.on('data', (bytes) => {
-      if (this.replies === 'cut-once') {
+      // A subscriber's connection, which opens in the background, must not use up the cut.
+      if (this.replies === 'cut-once' && /eval/i.test(this.openings.get(client) ?? '')) {
         this.replies = 'pass';
         client.destroy();
-      } else if (this.replies === 'pass' && !this.silenced.has(client)) {
+      } else if (this.replies !== 'drop' && !this.silenced.has(client)) {
         client.write(bytes);
       }
     });
