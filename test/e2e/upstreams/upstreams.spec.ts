@@ -310,6 +310,16 @@ describe('balancing', () => {
     expect([counts(), failures]).toEqual([[2], [0, 1]]);
   });
 
+  it("keeps the 504 of a replica that gave up with the caller's deadline", async () => {
+    const { clock, setup } = onManualClock();
+    const givesUp: Answerer = (...args) => (clock.advanceSync(90), answer(504)(...args));
+    const options = { balance: 'in-order' as const, propagate: true };
+    const { app, dep, counts } = await boot([givesUp, drop], options, setup);
+    const call = app.get(Policies).wrap({ deadline: 100 }, () => dep.json('/'));
+    await expect(call()).rejects.toMatchObject({ upstreamStatus: 504 });
+    expect(counts()).toEqual([1, 0]);
+  });
+
   it('opens the circuit of a dead URL alone', async () => {
     const { app, dep } = await boot([drop, answer(200)], {
       balance: 'in-order',

@@ -81,6 +81,7 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
   }
 
   adviseRetry(call: Call, failure: unknown): Repeat | undefined {
+    if (endedWithDeadline(call, failure)) return undefined;
     const request = UpstreamRequest.of(call);
     if (!request.isRead && (request.hasRun || this.mayHaveRun(failure))) {
       const isIdempotent =
@@ -160,8 +161,7 @@ function orElse<T>(preferred: readonly T[], otherwise: readonly T[]): readonly T
 
 function failureOf(failure: unknown, call: Call): ReplicaOutcome {
   if (isRefusalAnswer(failure)) return 'refusals';
-  // A replica that was told of the deadline gives up with it, just before we would.
-  return statusOf(failure) === 504 && call.timeLeftMs < LAST_MOMENTS_MS ? 'overtaken' : 'failures';
+  return endedWithDeadline(call, failure) ? 'overtaken' : 'failures';
 }
 
 function isTimeout(failure: unknown): boolean {
@@ -210,3 +210,8 @@ export const upstream: PolicyKind<UpstreamPolicy> = {
       return { order: ORDER.balancer, run: (call, next) => policy.run(call, next) };
     }),
 };
+
+/** The next service is told of a little less time than there is, so it gives up just before we do. */
+function endedWithDeadline(call: Call, failure: unknown): boolean {
+  return statusOf(failure) === 504 && call.timeLeftMs < LAST_MOMENTS_MS;
+}
