@@ -159,6 +159,11 @@ function orElse<T>(preferred: readonly T[], otherwise: readonly T[]): readonly T
   return preferred.length > 0 ? preferred : otherwise;
 }
 
+/** The next service is told of a little less time than there is, so it gives up just before we do. */
+function endedWithDeadline(call: Call, failure: unknown): boolean {
+  return statusOf(failure) === 504 && call.timeLeftMs < LAST_MOMENTS_MS;
+}
+
 function failureOf(failure: unknown, call: Call): ReplicaOutcome {
   if (isRefusalAnswer(failure)) return 'refusals';
   return endedWithDeadline(call, failure) ? 'overtaken' : 'failures';
@@ -210,8 +215,3 @@ export const upstream: PolicyKind<UpstreamPolicy> = {
       return { order: ORDER.balancer, run: (call, next) => policy.run(call, next) };
     }),
 };
-
-/** The next service is told of a little less time than there is, so it gives up just before we do. */
-function endedWithDeadline(call: Call, failure: unknown): boolean {
-  return statusOf(failure) === 504 && call.timeLeftMs < LAST_MOMENTS_MS;
-}
