@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 export { sleep };
@@ -25,3 +26,8 @@ export function deferred<T = void>() {
   });
   return { promise, resolve, reject };
 }
+
+export const hang = () => new Promise(() => undefined);
+
+export const untilAborted = (signal: AbortSignal) =>
+  once(signal, 'abort').then(() => Promise.reject(signal.reason));

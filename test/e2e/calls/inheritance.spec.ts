@@ -1,4 +1,4 @@
-import { EventEmitter, once } from 'node:events';
+import { EventEmitter } from 'node:events';
 import { Readable } from 'node:stream';
 import { describe, expect, it } from '@jest/globals';
 import { Controller, Get, Injectable, Post, Res, StreamableFile } from '@nestjs/common';
@@ -20,13 +20,9 @@ import { ManualClock, ResilienceTestingModule } from 'nestjs-breakwater/testing'
 import { concat, firstValueFrom, NEVER, Observable, of } from 'rxjs';
 import { ADAPTERS, bootApp } from '../../support/app.js';
 import { boom, fine, outcomeOf } from '../../support/breaker-rig.js';
-import { deferred, eventually, sleep } from '../../support/wait.js';
+import { deferred, eventually, hang, sleep, untilAborted } from '../../support/wait.js';
 
 type Work = (signal?: AbortSignal) => any;
-
-const hang = () => new Promise(() => undefined);
-const untilAborted = (signal: AbortSignal) =>
-  once(signal, 'abort').then(() => Promise.reject(signal.reason));
 
 @Injectable()
 class Provider {

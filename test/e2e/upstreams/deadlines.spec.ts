@@ -1,4 +1,3 @@
-import { once } from 'node:events';
 import { describe, expect, it } from '@jest/globals';
 import { Controller, Get, Injectable, Post, Res, Sse } from '@nestjs/common';
 import {
@@ -23,13 +22,9 @@ import { concat, map, NEVER, of, timer } from 'rxjs';
 import { ADAPTERS, bootApp, type AdapterName } from '../../support/app.js';
 import { boom, fine, outcomeOf } from '../../support/breaker-rig.js';
 import { answer, startReplica } from '../../support/replicas.js';
-import { deferred, eventually, sleep } from '../../support/wait.js';
+import { deferred, eventually, hang, sleep, untilAborted } from '../../support/wait.js';
 
 type Work = (signal?: AbortSignal) => any;
-
-const hang = () => new Promise(() => undefined);
-const untilAborted = (signal: AbortSignal) =>
-  once(signal, 'abort').then(() => Promise.reject(signal.reason));
 
 @Injectable()
 class Provider {

@@ -1,10 +1,10 @@
 import { describe, expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import { simulatedQueue } from '../../../../../test/support/simulation.js';
+import { hang } from '../../../../../test/support/wait.js';
 import { Call } from '../../core/calls/call.js';
 import { CircuitOpenError } from '../../core/errors.js';
 
-const hang = () => new Promise(() => undefined);
 const codeOf = (call: Promise<unknown>) => call.catch((error) => error.code);
 
 describe('a call that nobody could be told about', () => {

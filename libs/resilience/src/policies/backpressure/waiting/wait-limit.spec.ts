@@ -1,8 +1,7 @@
 import { expect, it } from '@jest/globals';
 import { simulatedQueue } from '../../../../../../test/support/simulation.js';
+import { hang } from '../../../../../../test/support/wait.js';
 import { CircuitOpenError } from '../../../core/errors.js';
-
-const hang = () => new Promise(() => undefined);
 
 it('gives a caller 10 s by default, and an accepted job no limit', async () => {
   const { call, enqueue, clock, queue } = simulatedQueue({ concurrency: 1 }, hang);
