@@ -221,16 +221,9 @@ export class Journal {
   }
 
   private giveUp(entries: Entry[], reason: string): void {
-    const byPolicy = new Map<string, Entry[]>();
-    for (const entry of entries) {
-      this.end(entry);
-      if (!entry.account.isLedger || entry.permits === 0) continue;
-      const { name } = entry.charge.policy.identity;
-      byPolicy
-        .set(name, byPolicy.get(name) ?? [])
-        .get(name)
-        ?.push(entry);
-    }
+    for (const entry of entries) this.end(entry);
+    const owed = entries.filter(({ account, permits }) => account.isLedger && permits !== 0);
+    const byPolicy = groupBy(owed, ({ charge }) => charge.policy.identity.name);
     for (const [policy, lost] of byPolicy) {
       while (lost.length > 0) {
         const usage = lost
@@ -257,14 +250,7 @@ export class Journal {
 
   /** One that cannot be deleted expires. */
   private async deleteReceipts(): Promise<void> {
-    const bySlot = new Map<number, string[]>();
-    for (const receipt of this.usedReceipts) {
-      const slot = this.redis.slotOf(receipt);
-      bySlot
-        .set(slot, bySlot.get(slot) ?? [])
-        .get(slot)
-        ?.push(receipt);
-    }
+    const bySlot = groupBy(this.usedReceipts, (receipt) => this.redis.slotOf(receipt));
     this.usedReceipts = [];
     for (const receipts of bySlot.values()) {
       while (receipts[0] !== undefined && !this.redis.isDownAt(receipts[0])) {
@@ -273,6 +259,18 @@ export class Journal {
       }
     }
   }
+}
+
+/** Node 20 has no `Map.groupBy`. */
+function groupBy<Key, Item>(items: Item[], keyOf: (item: Item) => Key): Map<Key, Item[]> {
+  const groups = new Map<Key, Item[]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    const group = groups.get(key) ?? [];
+    group.push(item);
+    groups.set(key, group);
+  }
+  return groups;
 }
 
 function lapseOf({ calendar, refillMs }: Charge, at: number): number {
