@@ -1,7 +1,8 @@
-import { Call, type Next } from '../../libs/resilience/src/core/calls/call.js';
-import { onAbort } from '../../libs/resilience/src/core/calls/signals.js';
+import { Call, TimeLimit, type Next } from '../../libs/resilience/src/core/calls/call.js';
+import { Cancellation } from '../../libs/resilience/src/core/cancellation.js';
 import type { Clock } from '../../libs/resilience/src/core/clock.js';
 import { Environment } from '../../libs/resilience/src/core/environment.js';
+import { CallTimeoutError } from '../../libs/resilience/src/core/errors.js';
 import { PolicyCatalogs } from '../../libs/resilience/src/core/policy-catalog.js';
 import { circuitBreaker } from '../../libs/resilience/src/policies/circuit-breaker/circuit-breaker.kind.js';
 import { retry } from '../../libs/resilience/src/policies/retry/retry.kind.js';
@@ -54,12 +55,12 @@ export function rig(options: { breaker?: object; retry?: object }, otherClock?: 
     .reduceRight<Next>(
       (next, stage) => (call) => stage.run(call, next),
       // The method takes its signal.
-      async (call) => (call.observe(), (call.args[1] as Work)(call)),
+      async (call) => (call.markWatched(), (call.args[1] as Work)(call)),
     );
 
   const make = (work: Work, { key, signal, receiver }: CallParts = {}) => {
     const made = new Call({}, [key, work], receiver);
-    if (signal) onAbort(signal, (reason) => made.controller.abort(reason));
+    if (signal) made.follow(Cancellation.of(signal));
     return made;
   };
   const call = (work: Work, parts?: CallParts) => outcomeOf(invoke(make(work, parts)));
@@ -92,6 +93,13 @@ export function rig(options: { breaker?: object; retry?: object }, otherClock?: 
         call: made,
         inner,
         outcome,
+        /** As the `timeout` of a queue on the same method does. */
+        timeOutInQueue() {
+          const limit = new TimeLimit(made.args);
+          made.timeLimits = [limit];
+          made.follow(limit);
+          limit.cancel(new CallTimeoutError('queue'));
+        },
         succeed: () => (work.resolve('fine'), outcome),
         fail: (error: unknown = new Error('boom')) => (work.reject(error), outcome),
       };

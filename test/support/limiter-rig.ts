@@ -1,6 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { afterEach } from '@jest/globals';
+import { Background } from '../../libs/resilience/src/core/calls/background.js';
+import { Cancellation } from '../../libs/resilience/src/core/cancellation.js';
 import { Environment } from '../../libs/resilience/src/core/environment.js';
 import { ResilienceEvents } from '../../libs/resilience/src/core/events.js';
 import { PolicyCatalog } from '../../libs/resilience/src/core/policy-catalog.js';
@@ -86,15 +88,16 @@ export function fleetRig(
     }
   };
   /** Starts a call. `uses` are a policy's name, a key and a cost; the result is filled in later. */
-  const start = (uses: [string, string, number?][], { on = 0, ...subject } = {} as any) => {
+  const start = (uses: [string, string, number?][], { on = 0, origin, ...subject } = {} as any) => {
     const { limits, charge } = instances[on];
-    const caller = new AbortController();
-    const call: any = { cancel: () => caller.abort(new Error('left')) };
+    const caller = new Cancellation();
+    const call: any = { cancel: () => caller.cancel(new Error('left')) };
     const charges = uses.map((use) => charge(...use));
     Object.defineProperty(call, 'charges', { value: charges });
     const answer = limits.admit(charges, {
       args: () => [],
-      signal: () => caller.signal,
+      hangUp: () => caller,
+      background: origin && new Background(origin),
       ...subject,
     });
     Promise.resolve(answer).then(

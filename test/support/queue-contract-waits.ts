@@ -7,19 +7,18 @@ import {
   QueueRegistry,
   RateLimit,
   RateLimiter,
-  Retry,
   type BackpressureOptions,
   type ResilienceOptions,
 } from 'nestjs-breakwater';
 import { bootApp } from './app.js';
 import { untilJob } from './durable-rig.js';
-import { deferred, eventually, sleep } from './wait.js';
+import { eventually } from './wait.js';
 
 const tenantOf = (task) => task.tenant;
 const some = <T>(count: number, make: (n: number) => Promise<T>) =>
   Promise.all(Array.from({ length: count }, (_, n) => make(n)));
 
-/** A job that must wait for a quota, a circuit or a backoff gives up its slot. */
+/** A job waits in storage before its method has begun and between attempts, and else in its slot. */
 export function describeJobWaits(durable: boolean, resilience?: () => ResilienceOptions): void {
   /** `own` goes on the job's method, and `inner` on the provider's method that it calls. */
   async function boot(
@@ -78,61 +77,101 @@ export function describeJobWaits(durable: boolean, resilience?: () => Resilience
       expect(begun).toEqual(['healthy']);
     });
 
-    it("lends its slot inside its method, and a tenant's backlog holds up nobody", async () => {
+    it('spends an attempt on a far permit inside its method, and holds up nobody', async () => {
       const inner = [RateLimit(daily)];
-      const { get, send, begun, untilDone } = await boot({ fairBy: tenantOf }, { inner });
+      const { get, send, queue, untilDone, untilStats } = await boot({ attempts: 2 }, { inner });
       await get(RateLimiter).consume('quota', 'spent', 100);
-      await some(100, () => send('spent'));
-      await eventually(() => expect(begun.length).toBeGreaterThanOrEqual(2));
-      for (const job of await some(20, () => send('healthy'))) await untilDone(job);
-      expect(begun.filter((tenant) => tenant === 'spent').length).toBeLessThanOrEqual(4);
+      const [first] = await some(20, () => send('spent'));
+      await untilDone(await send('healthy'));
+      await untilStats({ running: 0, delayed: 20 });
+      const view = await queue.job(first.jobId);
+      expect(view).toMatchObject({ state: 'waiting', attempts: 1 });
+      expect(view.nextRunAt).toBeGreaterThan(Date.now() + 3_600_000);
     });
 
-    it('takes a slot again before it goes on, and its method runs once', async () => {
-      const gate = deferred();
+    it.each([1, 3])('keeps its slot until a near permit, with %i attempts', async (attempts) => {
       const steps = [];
       const inner = [RateLimit({ ...daily, limit: 1, window: 1500 })];
-      const work = ({ tenant }) => steps.push(tenant) && tenant === 'long' && gate.promise;
-      const app = await boot({ concurrency: 1 }, { inner }, work);
-      await app.get(RateLimiter).consume('quota', 'spent');
-      const [waiter, , last] = [
-        await app.send('spent'),
-        await app.send('long'),
-        await app.send('last'),
-      ];
-      await eventually(() => expect(steps).toEqual(['long']));
-      await eventually(async () =>
-        expect((await app.get(RateLimiter).peek('quota', 'long')).remaining).toBe(1),
+      const app = await boot({ concurrency: 1, attempts }, { inner }, ({ tenant }) =>
+        steps.push(tenant),
       );
-      await sleep(300);
-      expect(steps).toEqual(['long']);
-      gate.resolve();
-      for (const job of [waiter, last]) await app.untilDone(job);
+      await app.get(RateLimiter).consume('quota', 'spent');
+      for (const job of [await app.send('spent'), await app.send('next')]) await app.untilDone(job);
       expect([app.begun, steps]).toEqual([
-        ['spent', 'long', 'last'],
-        ['long', 'spent', 'last'],
+        ['spent', 'next'],
+        ['spent', 'next'],
       ]);
     });
 
-    it('holds no slot through a long pause of @Retry', async () => {
-      const own = [Retry({ backoff: { min: '1m', max: '2m' } })];
-      const work = ({ tenant }) => tenant === 'dead' && Promise.reject(new Error('down'));
-      const { send, untilDone, untilStats } = await boot({}, { own }, work);
-      await some(8, () => send('dead'));
-      await untilDone(await send('healthy'));
-      await untilStats({ running: 0, depth: 0, failed: 0 });
+    it('spends its attempts on a circuit inside its method, and waits in its slot on the last', async () => {
+      const inner = [CircuitBreaker({ name: 'endpoint', resetTimeout: 500 })];
+      const app = await boot({ attempts: 2, backoff: 1 }, { inner });
+      app.get(CircuitRegistry).get('endpoint').forceOpen();
+      const job = await app.send('a');
+      await untilJob(app.queue, job, { state: 'running', attempts: 2 });
+      await eventually(() => expect(app.begun).toHaveLength(2));
+      app.get(CircuitRegistry).get('endpoint').reset();
+      await untilJob(app.queue, job, { state: 'completed', attempts: 2 });
+      expect(app.begun).toHaveLength(2);
     });
 
-    it('is one of a bounded number that lend, and frees its place when cancelled', async () => {
-      const inner = [Retry({ backoff: { min: '1m', max: '2m' } })];
-      const fail = () => Promise.reject(new Error('down'));
-      const { send, queue, begun, untilStats } = await boot({ concurrency: 1 }, { inner }, fail);
-      const jobs = await some(40, () => send('dead'));
-      await untilStats({ running: 1, depth: 7 });
-      await eventually(() => expect(begun).toHaveLength(33));
-      await queue.cancel(jobs[32].jobId);
-      await queue.cancel(jobs[0].jobId);
-      await untilStats({ cancelled: 2, running: 1, depth: 5 });
+    it('lets no more than concurrency begin through an outage', async () => {
+      const inner = [CircuitBreaker({ name: 'endpoint' })];
+      const { get, send, begun, untilDone, untilStats } = await boot({}, { inner });
+      const circuit = get(CircuitRegistry).get('endpoint');
+      circuit.forceOpen();
+      const jobs = await some(30, () => send('a'));
+      await eventually(() => expect(circuit.stats().shortCircuited).toBe(2));
+      await untilStats({ running: 2, depth: 28 });
+      circuit.reset();
+      for (const job of jobs) await untilDone(job);
+      expect([begun.length, circuit.stats().shortCircuited]).toEqual([30, 2]);
+    });
+
+    it.each([
+      ['a circuit', () => CircuitBreaker({ name: 'endpoint' })],
+      ['a rate limit', () => RateLimit(daily)],
+    ])('waits no longer for %s once it is cancelled', async (name, policy) => {
+      const steps = [];
+      const app = await boot({}, { inner: [policy()] }, () => steps.push('ran'));
+      if (name === 'a circuit') app.get(CircuitRegistry).get('endpoint').forceOpen();
+      else await app.get(RateLimiter).consume('quota', 'a', 100);
+      const { jobId } = await app.send('a');
+      await eventually(() => expect(app.begun).toEqual(['a']));
+      await app.queue.cancel(jobId);
+      await app.untilStats({ running: 0, cancelled: 1 });
+      expect(steps).toEqual([]);
+    });
+
+    it("keeps its key's order through its attempts", async () => {
+      const applied = [];
+      let hasThrown = false;
+      const work = ({ n }) => {
+        if (n === 1 && !hasThrown && (hasThrown = true)) throw new Error('once');
+        applied.push(n);
+      };
+      const options = { key: tenantOf, concurrency: 1, attempts: 3, backoff: 100 };
+      const { send, untilDone, untilStats } = await boot(options, {}, work);
+      const jobs = [
+        await send('a', { n: 1 }),
+        await send('a', { n: 2 }),
+        await send('a', { n: 3 }),
+      ];
+      for (const job of jobs) await untilDone(job);
+      expect(applied).toEqual([1, 2, 3]);
+      await untilStats({ running: 0, depth: 0, keys: 0 });
+    });
+
+    it("passes its key's turn on when it is cancelled between attempts", async () => {
+      const work = ({ fails }) => fails && Promise.reject(new Error('down'));
+      const options = { key: tenantOf, concurrency: 1, attempts: 2, backoff: '1h' };
+      const { send, queue, begun, untilDone, untilStats } = await boot(options, {}, work);
+      const [first, second] = [await send('a', { fails: true }), await send('a')];
+      await untilDone(await send('b'));
+      await untilStats({ running: 0, delayed: 1, depth: 2 });
+      expect(begun).toEqual(['a', 'b']);
+      await queue.cancel(first.jobId);
+      await untilDone(second);
     });
 
     it('is stored while its circuit is open, and runs when it closes', async () => {
@@ -164,7 +203,7 @@ export function describeJobWaits(durable: boolean, resilience?: () => Resilience
       app.get(CircuitRegistry).get('other', 'a').forceOpen();
       const job = await app.send('b');
       await eventually(() => expect(app.begun).toEqual(['b']));
-      await app.untilStats({ running: 0, depth: 0, failed: 0 });
+      await app.untilStats({ running: 1, depth: 0, failed: 0 });
       app.get(CircuitRegistry).get('other', 'a').reset();
       await untilJob(app.queue, job, { state: 'completed', result: 'sent', attempts: 1 });
     });
@@ -174,17 +213,6 @@ export function describeJobWaits(durable: boolean, resilience?: () => Resilience
       const inner = [paced, Backpressure({ concurrency: 1 })];
       const { send, untilDone } = await boot({ concurrency: 1 }, { inner });
       for (const job of await some(3, () => send('a'))) await untilDone(job);
-    });
-
-    it('waits in place for a circuit that it meets inside its method', async () => {
-      const inner = [CircuitBreaker({ name: 'endpoint', key: tenantOf, resetTimeout: 500 })];
-      const { get, send, begun, untilDone } = await boot({ concurrency: 1 }, { inner });
-      get(CircuitRegistry).get('endpoint', 'dead').forceOpen();
-      const waiter = await send('dead');
-      await untilDone(await send('healthy'));
-      get(CircuitRegistry).get('endpoint', 'dead').reset();
-      await untilDone(waiter);
-      expect(begun).toEqual(['dead', 'healthy']);
     });
   });
 }

@@ -6,7 +6,7 @@ import {
   methodStandingFor,
 } from '../../libs/resilience/src/core/calls/pipeline.js';
 import { CONTEXT_HEADER, readContext } from '../../libs/resilience/src/core/calls/propagation.js';
-import { onAbort } from '../../libs/resilience/src/core/calls/signals.js';
+import { Cancellation } from '../../libs/resilience/src/core/cancellation.js';
 import { Environment } from '../../libs/resilience/src/core/environment.js';
 import { PolicyCatalogs } from '../../libs/resilience/src/core/policy-catalog.js';
 import { backpressure } from '../../libs/resilience/src/jobs/backpressure.kind.js';
@@ -75,7 +75,7 @@ export function simulatedChain(given: ChainShape = {}) {
       const state: any = {
         isWrite,
         caller: () => readContext(header),
-        signal: () => signal,
+        hangUp: () => Cancellation.of(signal),
         streaming: () => undefined,
       };
       const answer = callHandler(plan, state, { handle }, environment);
@@ -86,7 +86,7 @@ export function simulatedChain(given: ChainShape = {}) {
   function overTheWire(target: Service, header: string | undefined, signal: AbortSignal) {
     return new Promise((resolve, reject) => {
       const hangUp = new AbortController();
-      const stopListening = onAbort(signal, (reason) => {
+      const stopListening = Cancellation.of(signal).onCancel((reason) => {
         reject(reason);
         clock.setTimer(() => hangUp.abort(new Error('The client went away')), NETWORK_MS);
       });

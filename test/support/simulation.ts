@@ -1,3 +1,4 @@
+import { Background } from '../../libs/resilience/src/core/calls/background.js';
 import { Call } from '../../libs/resilience/src/core/calls/call.js';
 import { Environment } from '../../libs/resilience/src/core/environment.js';
 import { parseOptions } from '../../libs/resilience/src/core/option-schemas.js';
@@ -46,7 +47,8 @@ export function simulatedQueue(options: Record<string, unknown>, work: (call: Ca
     protect,
     call: (...args: unknown[]) => invoke(new Call({}, args)),
     /** A call from an event's handler. */
-    emit: (...args: unknown[]) => invoke(Object.assign(new Call({}, args), { origin: 'event' })),
+    emit: (...args: unknown[]) =>
+      invoke(Object.assign(new Call({}, args), { background: new Background('event') })),
     policy,
     update: (changes) =>
       policy.update(parseOptions(queueSchema, { ...options, ...changes }, 'work')),

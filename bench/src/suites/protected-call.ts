@@ -75,7 +75,7 @@ export default async function* (): AsyncIterable<Row> {
   await app.close();
   yield compare(samples, {
     case: 'Retry, breaker, timeout and queue around one call, with a signal',
-    target: 1,
+    target: 0.5,
     unit: 'µs of CPU',
     better: 'lower',
   });

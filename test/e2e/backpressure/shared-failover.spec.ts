@@ -78,6 +78,7 @@ describe('shared slots', () => {
         }, 30_000);
         // Control refuses a change until this instance has found Redis again.
         await eventually(() => b.get(ResilienceControl).resume('work'), 20_000);
+        await eventually(async () => expect(await membersOf(replica, 'w')).toHaveLength(1));
         b.gates.openAll();
         calls.push(b.call('third'));
         await eventually(async () => expect(await membersOf(replica, 'w')).toHaveLength(2));

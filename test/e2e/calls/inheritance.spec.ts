@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events';
 import { Readable } from 'node:stream';
 import { describe, expect, it } from '@jest/globals';
-import { Controller, Get, Injectable, Post, Res, StreamableFile } from '@nestjs/common';
+import { Controller, Get, Injectable, Post, StreamableFile } from '@nestjs/common';
 import { EventEmitter2, EventEmitterModule, OnEvent } from '@nestjs/event-emitter';
 import {
   Backpressure,
@@ -56,6 +56,12 @@ class Provider {
     return work(currentSignal());
   }
 
+  @Backpressure('one')
+  async *rows(@CallSignal() signal?: AbortSignal) {
+    yield 'first';
+    await untilAborted(signal);
+  }
+
   @Backpressure({ name: 'jobs', respond: 'accepted', durable: false })
   async job(work: Work): Promise<any> {
     return work(currentSignal());
@@ -77,7 +83,7 @@ class Provider {
   }
 }
 
-const resilience = { queues: { one: { concurrency: 1 } } };
+const resilience = { shutdownTimeout: 100, queues: { one: { concurrency: 1 } } };
 
 async function boot() {
   const clock = new ManualClock();
@@ -154,7 +160,8 @@ describe('a timeout', () => {
   it('reaches no event, accepted job or detached call', async () => {
     const { app, provider, clock } = await boot();
     const signals: AbortSignal[] = [];
-    const work = (signal) => (signals.push(signal), hang());
+    const gate = deferred();
+    const work = (signal) => (signals.push(signal), gate.promise);
     void outcomeOf(
       provider.timed(async () => {
         app.get(EventEmitter2).emit('happened', work);
@@ -165,26 +172,53 @@ describe('a timeout', () => {
     await eventually(() => expect(signals).toHaveLength(3));
     await clock.advance('1s');
     expect(signals.map(({ aborted }) => aborted)).toEqual([false, false, false]);
+    gate.resolve();
   });
 });
 
 describe("a caller's signal", () => {
-  it('reaches a wrapped function and execute', async () => {
+  it('stops its own call, and one that is handed the signal, but no other', async () => {
     const { app, provider } = await boot();
-    const wrapped = app.get(Policies).wrap({ retry: {} }, () => untilAborted(currentSignal()));
-    const execute = () => app.get(CircuitRegistry).get('inner').execute(untilAborted);
-    for (const inner of [wrapped, execute]) {
-      const caller = new AbortController();
-      const outcome = outcomeOf(provider.timed(inner, caller.signal));
-      caller.abort(new Error('enough'));
-      expect(await outcome).toBe('enough');
-    }
-    expect(
-      app
-        .get(CircuitRegistry)
-        .stats()
-        .map(({ failures }) => failures),
-    ).not.toContain(1);
+    const signals: Record<string, AbortSignal> = {};
+    const note = (name: string, signal: AbortSignal) => ((signals[name] = signal), gate.promise);
+    const gate = deferred();
+    const caller = new AbortController();
+    const call = provider.timed(
+      (own) =>
+        Promise.all([
+          note('own', own),
+          provider.guarded((signal) => note('handed', signal), own),
+          provider.guarded((signal) => note('inner', signal)),
+          app.get(Policies).wrap({ retry: {} }, () => note('wrapped', currentSignal()))(),
+          app
+            .get(CircuitRegistry)
+            .get('inner')
+            .execute((signal) => note('executed', signal)),
+        ]),
+      caller.signal,
+    );
+    caller.abort();
+    expect(Object.keys(signals).filter((name) => !signals[name].aborted)).toEqual([
+      'inner',
+      'wrapped',
+      'executed',
+    ]);
+    gate.resolve();
+    await call;
+  });
+
+  it('stops a generator that its call is reading, though that has stalled', async () => {
+    const { app, provider } = await boot();
+    const caller = new AbortController();
+    const rows = [];
+    const read = async () => {
+      for await (const row of provider.rows()) rows.push(row);
+    };
+    const outcome = outcomeOf(provider.timed(read, caller.signal));
+    await eventually(() => expect(rows).toEqual(['first']));
+    caller.abort(new Error('enough'));
+    expect(await outcome).toBe('enough');
+    expect((await app.get(QueueRegistry).get('one').stats()).running).toBe(0);
   });
 
   it('warns of no leak with a thousand calls inside', async () => {
@@ -225,17 +259,18 @@ describe('a call that nobody awaits goes on', () => {
   });
 });
 
-it('a shared promise that is detached survives the caller that began it', async () => {
-  const { provider } = await boot();
+it('a shared promise that is detached survives the timeout of the caller that began it', async () => {
+  const { provider, clock } = await boot();
   const rates = deferred<string>();
   let shared: Promise<unknown>;
   const load = (signal) => Promise.race([rates.promise, untilAborted(signal)]);
   const latest = () => (shared ??= detached(() => provider.guarded(load)));
-  const first = new AbortController();
-  const calls = [provider.timed(latest, first.signal), provider.timed(latest)];
-  first.abort();
+  const first = outcomeOf(provider.timed(latest));
+  await clock.advance(50);
+  const second = provider.timed(latest);
+  await clock.advance(50);
   rates.resolve('rates');
-  expect(await Promise.all(calls)).toEqual(['rates', 'rates']);
+  expect([await first, await second]).toEqual(['timeout', 'rates']);
 });
 
 it('a pooled socket that a job opened makes no later caller a job', async () => {
@@ -268,7 +303,7 @@ describe.each(ADAPTERS)('a client that leaves, on %s', (adapter) => {
   async function leave(
     method: string,
     path: string,
-    work: (provider: Provider, response?: any) => any,
+    work: (provider: Provider) => any,
     isUnderWay: () => unknown,
   ) {
     const closed = deferred();
@@ -284,9 +319,6 @@ describe.each(ADAPTERS)('a client that leaves, on %s', (adapter) => {
       }
       @Post('signal') cancellable(@CallSignal() _signal: AbortSignal) {
         return work(this.provider);
-      }
-      @Post('own') own(@Res() response: any) {
-        return work(this.provider, response.raw ?? response);
       }
     }
     const app = await bootApp({
@@ -308,18 +340,27 @@ describe.each(ADAPTERS)('a client that leaves, on %s', (adapter) => {
   it.each([
     ['GET', '/'],
     ['POST', '/signal'],
-  ])('%s %s takes its provider out of the queue', async (method, path) => {
-    let outcome: Promise<unknown>;
+  ])('%s %s fires its own signal, and its audit and clean-up finish', async (method, path) => {
     const blocker = deferred();
-    const work = (provider: Provider) => {
-      void detached(() => provider.write(() => blocker.promise));
-      return (outcome = outcomeOf(provider.read(fine)));
+    const done = [];
+    let own: AbortSignal;
+    const work = async (provider: Provider) => {
+      own = currentSignal();
+      void provider.write(() => blocker.promise);
+      void provider.read((signal) => done.push(['audit', signal.aborted]));
+      await untilAborted(own).finally(() =>
+        provider.read((signal) => done.push(['unlock', signal.aborted])),
+      );
     };
-    const app = await leave(method, path, work, () => outcome);
-    expect(await outcome).toBe('The client went away');
-    const stats = await app.get(QueueRegistry).get('one').stats();
-    expect(stats).toMatchObject({ depth: 0, cancelled: 1 });
+    await leave(method, path, work, () => own);
+    expect(own.reason.message).toBe('The client went away');
     blocker.resolve();
+    await eventually(() =>
+      expect(done).toEqual([
+        ['audit', false],
+        ['unlock', false],
+      ]),
+    );
   });
 
   it('never cuts a write between two steps', async () => {
@@ -336,21 +377,14 @@ describe.each(ADAPTERS)('a client that leaves, on %s', (adapter) => {
     expect(aborted.map((signal) => signal.aborted)).toEqual([false, false, false]);
   });
 
-  it.each(['/', '/own'])(
-    "stops the provider's stream behind the streamed POST %s",
-    async (path) => {
-      let signal: AbortSignal;
-      let isStreaming = false;
-      const work = async (provider: Provider, response) => {
-        // As with an SDK, the call has ended by the time that its stream is read.
-        await provider.read(() => provider.guarded((given) => void (signal = given)));
-        const tokens = new Readable({ read: () => undefined });
-        tokens.push('token');
-        setTimeout(() => (isStreaming = true), 50);
-        return response ? void tokens.pipe(response) : new StreamableFile(tokens);
-      };
-      await leave('POST', path, work, () => isStreaming);
-      await eventually(() => expect(signal.aborted).toBe(true));
-    },
-  );
+  it("closes the source of a streamed POST, and fires the handler's signal", async () => {
+    let signal: AbortSignal;
+    let isRead = false;
+    const tokens = new Readable({ read: () => undefined });
+    tokens.push('token');
+    tokens.once('resume', () => setImmediate(() => (isRead = true)));
+    const work = () => ((signal = currentSignal()), new StreamableFile(tokens));
+    await leave('POST', '/', work, () => isRead);
+    await eventually(() => expect([tokens.destroyed, signal.aborted]).toEqual([true, true]));
+  });
 });

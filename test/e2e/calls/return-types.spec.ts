@@ -78,6 +78,15 @@ it("joins the caller's signal to the call's own", async () => {
   expect(circuit.stats()).toMatchObject({ failures: 0, ignored: 1 });
 });
 
+it('gives a result that does not depend on earlier calls', async () => {
+  const { client } = await boot();
+  expect(await valuesOf(client.plain(() => of(1)) as Observable<unknown>)).toEqual([1]);
+  const work = jest.fn(async () => 'promised');
+  const result = client.plain(work);
+  expect([work.mock.calls.length, 'subscribe' in Object(result)]).toEqual([1, false]);
+  expect(await result).toBe('promised');
+});
+
 describe.each(['declared', 'undeclared'] as const)('an Observable, %s', (method) => {
   it('stays lazy, and each subscription is a call', async () => {
     const { client, circuit } = await boot();

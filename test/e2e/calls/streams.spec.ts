@@ -309,7 +309,8 @@ describe('a method that gives a promise or an Observable, by its argument', () =
     void provider.later(() => sleep(2));
     const results = forkJoin([provider.either(stream), provider.either(promise)]);
     expect(await lastValueFrom(results)).toEqual([2, 'promised']);
-    expect(isObservable(provider.either(stream))).toBe(true);
+    const result = provider.either(stream);
+    expect([isObservable(result), await valuesOf(result)]).toEqual([true, [1, 2]]);
   });
 
   it('does its work even if nobody awaits it', async () => {

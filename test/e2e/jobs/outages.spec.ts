@@ -149,7 +149,7 @@ it.each(['stopped', 'frozen'])('closes promptly with Redis %s', async (kind) => 
   await OUTAGES[kind][0]();
   gate.resolve();
   expect(await timed(close())).toBeLessThan(5000);
-  const unknown = { code: 'shutting_down', jobId: expect.any(String) };
+  const unknown = { code: 'store_unavailable', jobId: expect.any(String) };
   expect(await errors).toMatchObject([unknown, unknown]);
 });
 

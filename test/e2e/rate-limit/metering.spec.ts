@@ -273,7 +273,7 @@ describe.each(stores)('a metered method in $name', ({ name, options }) => {
   if (name !== 'Redis') return;
   it('is charged what it has reported when the app closes in the middle of it', async () => {
     const store = options();
-    const [closing, other] = [await boot(store), await boot(store)];
+    const [closing, other] = [await boot({ ...store, shutdownTimeout: 100 }), await boot(store)];
     void closing.service.outer();
     await eventually(async () => expect(await other.used('calls')).toBe(2));
     await closing.close();

@@ -7,7 +7,10 @@ import {
   Backpressure,
   CircuitBreaker,
   CircuitRegistry,
+  QueueRegistry,
   RateLimit,
+  RateLimiter,
+  ResilienceControl,
   ResilienceEvents,
 } from 'nestjs-breakwater';
 import { bootApp } from '../../support/app.js';
@@ -62,7 +65,7 @@ async function boot(source: string, onHandler: MethodDecorator, onProvider: Meth
   return { app, emit, handled };
 }
 
-describe.each(['@OnEvent', '@EventPattern', '@Cron'])('%s', (source) => {
+describe.each(['@OnEvent', '@EventPattern'])('%s', (source) => {
   describe.each(Object.entries(POLICIES))('under %s', (_name, policy) => {
     it.each(['the handler', 'a provider that it calls'])('waits in order on %s', async (place) => {
       const isOwn = place === 'the handler';
@@ -76,17 +79,56 @@ describe.each(['@OnEvent', '@EventPattern', '@Cron'])('%s', (source) => {
     });
   });
 
-  it('is reported as lost on an open circuit', async () => {
-    const { app, emit } = await boot(source, CircuitBreaker({ name: 'mail' }), none);
+  it.each(['the handler', 'a provider'])('waits for an open circuit on %s', async (place) => {
+    const breaker = CircuitBreaker({ name: 'mail' });
+    const [own, inner] = place === 'the handler' ? [breaker, none] : [none, breaker];
+    const { app, emit, handled } = await boot(source, own, inner);
+    const circuit = app.get(CircuitRegistry).get('mail');
+    circuit.forceOpen();
+    for (const id of NUMBERS) emit(id);
+    await eventually(() => expect(circuit.stats().shortCircuited).toBe(NUMBERS.length));
+    circuit.reset();
+    await eventually(() => expect(handled).toEqual(NUMBERS));
+  });
+});
+
+describe('@Cron', () => {
+  it.each([
+    ['a circuit', () => CircuitBreaker({ name: 'mail' })],
+    ['a rate limit', () => RateLimit({ name: 'mail', limit: 1, window: '1h', key: () => 'all' })],
+  ])('waits for %s until its next tick, and is then reported as lost', async (name, policy) => {
+    const { app, emit, handled } = await boot('@Cron', policy(), none);
     const failures = [];
     app
       .get(ResilienceEvents)
       .ofType('failure')
       .subscribe((event) => failures.push(event));
-    await app.get(CircuitRegistry).get('mail').forceOpen();
-    emit(1);
-    await eventually(() => expect(failures).toHaveLength(1));
-    expect(failures[0].source).toBe('Listener.handle');
-    expect(failures[0].error.message).toMatch(/lost: circuit_open from mail/);
+    const circuit = name === 'a circuit' && app.get(CircuitRegistry).get('mail');
+    if (circuit) circuit.forceOpen();
+    else await app.get(RateLimiter).consume('mail', 'all');
+    for (const tick of [1, 2, 3]) emit(tick);
+    await eventually(() => expect(failures).toHaveLength(2));
+    expect(failures[0]).toMatchObject({
+      source: 'Listener.handle',
+      error: { message: expect.stringMatching(/lost: \w+ from mail/) },
+    });
+    if (circuit) circuit.reset();
+    else await app.get(RateLimiter).reset('mail', 'all');
+    await eventually(() => expect(handled).toEqual([0]));
+  });
+
+  it("waits in a provider's queue past maxWait, until its next tick", async () => {
+    const queue = Backpressure({ name: 'mail', maxWait: 1 });
+    const { app, emit, handled } = await boot('@Cron', none, queue);
+    await app.get(ResilienceControl).pause('mail');
+    for (const tick of [1, 2, 3]) emit(tick);
+    await eventually(async () =>
+      expect(await app.get(QueueRegistry).get('mail').stats()).toMatchObject({
+        depth: 1,
+        expired: 2,
+      }),
+    );
+    await app.get(ResilienceControl).resume('mail');
+    await eventually(() => expect(handled).toEqual([2]));
   });
 });

@@ -121,7 +121,7 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       async (value) => {
         expect(await answerWith(() => value)).toMatchObject({
           status: 502,
-          logged: [expect.stringMatching(/Report.read.*fallback returned a value.*@Res/)],
+          logged: [expect.stringMatching(/Report.read.*fallback sent nothing.*@Res/)],
         });
       },
     );

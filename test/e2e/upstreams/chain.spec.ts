@@ -44,7 +44,7 @@ it.each([
 ])('hides a replica that %s', async (_name, troubleOf) => {
   const chain = await warmChain();
   chain.trouble.of = (replica) => (replica === 0 ? troubleOf(chain.random) : {});
-  const figures = await chain.offer(0.3, 15);
+  const figures = await chain.offer(0.3, 45);
   await chain.offer(0.3, 1);
   expect(figures().firstTries).toBeGreaterThan(0.99);
   // Without hedges and ejection, most orders would meet the late replica and take 650 ms or more.

@@ -28,6 +28,7 @@ import {
   remainingTime,
   ResilienceEvents,
 } from 'nestjs-breakwater';
+import { ManualClock, ResilienceTestingModule } from 'nestjs-breakwater/testing';
 import { firstValueFrom, throwError, timeout } from 'rxjs';
 import { bootApp } from '../../support/app.js';
 import { eventually, sleep } from '../../support/wait.js';
@@ -56,11 +57,12 @@ interface Setup {
   onHandler?: MethodDecorator;
   onProvider?: MethodDecorator;
   acksFirst?: boolean;
+  clock?: ManualClock;
 }
 
 async function boot(setup: Setup) {
   const { noAck, pattern = EventPattern, onHandler = none, onProvider = none, acksFirst } = setup;
-  const handled = [];
+  const [handled, channels] = [[], []];
   @Injectable()
   class Mailer {
     @onProvider async send(id: number) {
@@ -73,6 +75,7 @@ async function boot(setup: Setup) {
     constructor(private readonly mailer: Mailer) {}
     @pattern('sent') @onHandler async handle(@Payload() id: number, @Ctx() context: any) {
       const ack = () => context.getChannelRef().ack(context.getMessage());
+      channels.push(context.getChannelRef());
       if (!noAck && acksFirst) ack();
       await this.mailer.send(id);
       if (!noAck && !acksFirst) ack();
@@ -82,6 +85,7 @@ async function boot(setup: Setup) {
   const queue = randomUUID();
   const options = { urls: [rabbit.url], queue, noAck, prefetchCount: 10 };
   const app = await bootApp({
+    imports: setup.clock ? [ResilienceTestingModule.forRoot({ clock: setup.clock })] : [],
     controllers: [Listener],
     providers: [Mailer],
     prepare: (nest) => nest.connectMicroservice({ transport: Transport.RMQ, options }),
@@ -103,6 +107,7 @@ async function boot(setup: Setup) {
       ),
     app,
     handled,
+    channels,
     count: (type: string) => events.filter((event) => event.type === type).length,
     emit: (data: number) =>
       channel.sendToQueue(queue, Buffer.from(JSON.stringify({ pattern: 'sent', data }))),
@@ -136,16 +141,17 @@ describe.each(['onHandler', 'onProvider'])('an open circuit %s', (place) => {
   it.each([
     ['@EventPattern', EventPattern],
     ['@MessagePattern', MessagePattern],
-  ])(
-    'sends an event for %s back to the broker, from which it runs later',
-    async (_name, pattern) => {
-      const { circuit, count, handled } = await bootOpen({ noAck: false, pattern });
-      await eventually(() => expect(count('refusal')).toBeGreaterThanOrEqual(2));
-      await circuit.reset();
-      await eventually(() => expect(handled).toEqual([1]));
-      expect(count('failure')).toBe(0);
-    },
-  );
+  ])('holds an event for %s through an hour, with three deliveries', async (_name, pattern) => {
+    const clock = new ManualClock();
+    const { circuit, count, handled } = await bootOpen({ noAck: false, pattern, clock });
+    for (const deliveries of [1, 2, 3]) {
+      await eventually(() => expect(count('refusal')).toBe(deliveries));
+      await clock.advance(deliveries < 3 ? '26m' : '8m');
+    }
+    circuit.reset();
+    await eventually(() => expect(handled).toEqual([1]));
+    expect([count('refusal'), count('failure')]).toEqual([3, 0]);
+  });
 
   it('leaves the event with the broker when the app closes', async () => {
     const { app, count, stored } = await bootOpen({ noAck: false });
@@ -157,13 +163,28 @@ describe.each(['onHandler', 'onProvider'])('an open circuit %s', (place) => {
   it.each([
     { noAck: true },
     ...(place === 'onProvider' ? [{ noAck: false, acksFirst: true }] : []),
-  ])('reports a lost event and goes on consuming, with %j', async (options) => {
-    const { circuit, count, emit, handled } = await bootOpen(options);
-    await eventually(() => expect(count('failure')).toBe(1));
-    await circuit.reset();
-    emit(2);
-    await eventually(() => expect(handled).toEqual([2]));
+  ])('keeps an event that the broker no longer has, with %j', async (options) => {
+    const clock = new ManualClock();
+    const { circuit, count, handled } = await bootOpen({ ...options, clock });
+    await eventually(() => expect(count('refusal')).toBe(1));
+    await clock.advance('1h');
+    circuit.reset();
+    await eventually(() => expect(handled).toEqual([1]));
   });
+});
+
+it('an event whose channel closes as it waits is left to its next delivery', async () => {
+  const onProvider = CircuitBreaker({ name: 'mail' });
+  const { app, emit, count, channels, handled, stored } = await boot({ noAck: false, onProvider });
+  const circuit = app.get(CircuitRegistry).get('mail');
+  circuit.forceOpen();
+  emit(1);
+  await eventually(() => expect(count('refusal')).toBe(1));
+  await channels[0].close();
+  await eventually(async () => expect(await stored()).toBe(1));
+  circuit.reset();
+  await app.close();
+  expect(handled).toEqual([]);
 });
 
 describe('requests with noAck: false', () => {

@@ -12,6 +12,8 @@ export const RETRIES = 2;
 const RETRY_AFTER_MS = 10;
 /** As many as can be served within the timeout. */
 const WAITERS_FOR_A_SLOT = 6;
+/** Beyond one for each connection, so that none idles while an order is between two calls. */
+const SPARE_ORDERS = 2;
 export const FAILURES_TO_OPEN = 3;
 
 async function send(url: string, { method, path, signal }: Request): Promise<unknown> {
@@ -28,10 +30,11 @@ const isRefusal = (error: unknown): boolean =>
 /** opossum's `capacity` has no queue and HAProxy loses count at a timeout, so all use this one. */
 function bulkhead({ shape }: Place): Protection['admit'] {
   const slots = cockatiel.bulkhead(shape.concurrency, WAITERS_FOR_A_SLOT * shape.concurrency);
-  return (work, signal) =>
-    slots.execute(work, signal).catch((error: unknown) => {
-      throw cockatiel.isBulkheadRejectedError(error) ? new ServiceUnavailableException() : error;
-    });
+  return (work, signal) => slots.execute(work, signal).catch(asRefusal);
+}
+
+function asRefusal(error: unknown): never {
+  throw cockatiel.isBulkheadRejectedError(error) ? new ServiceUnavailableException() : error;
 }
 
 interface Replica {
@@ -107,6 +110,14 @@ function direct({ next: [url = ''] }: Place): Send {
   return (request) => send(url, request);
 }
 
+/** The gateway lets in only as many orders as the database can work on, and refuses the rest. */
+function gated(place: Place): Send {
+  const { replicas, concurrency } = place.shape;
+  const all = cockatiel.bulkhead(replicas * concurrency + SPARE_ORDERS, 0);
+  const forward = direct(place);
+  return (request) => all.execute(() => forward(request), request.signal).catch(asRefusal);
+}
+
 function library(replicaAt: (url: string) => Replica): Contender {
   return (place) => ({
     admit: bulkhead(place),
@@ -116,6 +127,10 @@ function library(replicaAt: (url: string) => Replica): Contender {
 
 export const PEERS = {
   cockatiel: library(cockatielReplica),
+  gated: (place) => {
+    const rest = library(cockatielReplica)(place);
+    return place.role === 'gateway' ? { client: () => gated(place) } : rest;
+  },
   opossum: library(opossumReplica),
   /** The next service's address is the proxy's, which does the rest. */
   haproxy: (place) => ({ admit: bulkhead(place), client: () => direct(place) }),

@@ -1,9 +1,11 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import type { Next } from './calls/call.js';
+import { Cancellation } from './cancellation.js';
 import { AppClock, type Clock } from './clock.js';
 import { ResilienceEvents } from './events.js';
 import { Pauses } from './pauses.js';
 import type { Tracer } from './tracer.js';
+import { WorkUnderWay } from './work-under-way.js';
 
 /** The moments of an application's life, for a policy or a service. They come in this order. */
 export interface LifecycleHooks {
@@ -11,9 +13,9 @@ export interface LifecycleHooks {
   start?(): unknown;
   /** Every bootstrap hook of the app has run. It comes again after a module is loaded lazily. */
   startWork?(): unknown;
-  /** Whether there is work that `drain` would wait for. */
+  /** Whether there is work that a closing app waits for. */
   readonly busy?: boolean;
-  /** Takes no more stored work, and resolves when not `busy`. Calls still come. Repeatable. */
+  /** Takes no more stored work, and ends the waits that cannot finish. Calls still come. Repeatable. */
   drain?(): unknown;
   /** Ends every wait, promptly, so that no caller is left hanging. */
   stopWork?(): unknown;
@@ -51,6 +53,7 @@ export interface FaultTarget {
 }
 
 export const DEFAULT_MAX_KEYS = 1_000_000;
+const DRAIN_CHECK_MS = 10;
 
 type Service<Instance> = new (environment: Environment) => Instance;
 
@@ -58,12 +61,15 @@ type Service<Instance> = new (environment: Environment) => Instance;
 export class Environment {
   readonly events = new ResilienceEvents();
   readonly lifecycle: Lifecycle = { phase: 'serving' };
+  /** Fires when the app begins to drain, and ends the waits and streams that may never end. */
+  readonly draining = new Cancellation();
+  readonly work = new WorkUnderWay();
   readonly pauses: Pauses;
   tracer: Tracer | undefined;
   /** Whether the application has booted. */
   isWorking = false;
   private readonly services = new Map<object, LifecycleHooks>();
-  private readonly policies: LifecycleHooks[] = [];
+  private readonly policies: LifecycleHooks[] = [this.work];
   private readonly started = new WeakSet<LifecycleHooks>();
 
   constructor(
@@ -116,10 +122,12 @@ export class Environment {
 
   /** Resolves when everything is idle at once, since work in one queue may add work to another. */
   async drain(): Promise<void> {
-    do {
-      await Promise.all(this.parts.map((part) => part.drain?.()));
-      await nextTurn();
-    } while (this.parts.some(({ busy }) => busy));
+    this.draining.cancel();
+    await Promise.all(this.parts.map((part) => part.drain?.()));
+    await nextTurn();
+    while (this.lifecycle.phase !== 'closed' && this.parts.some(({ busy }) => busy)) {
+      await sleep(DRAIN_CHECK_MS);
+    }
   }
 
   stopWork(): Promise<void> {

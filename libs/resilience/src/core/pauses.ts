@@ -1,30 +1,34 @@
-import { unlessAborted } from './calls/signals.js';
+import type { Cancellation } from './cancellation.js';
 import type { Clock } from './clock.js';
 import { deferred } from './promises.js';
 
 /** Waits in the middle of admitted calls, which a cancellation or the app's closing cuts short. */
 export class Pauses {
-  private readonly wakers = new Set<() => void>();
-  private isClosed = false;
+  /** When each is due. */
+  private readonly wakers = new Map<(isWhole: boolean) => void, number>();
+  private closesAt = Infinity;
 
   constructor(private readonly clock: Clock) {}
 
-  get closed(): boolean {
-    return this.isClosed;
+  /** Whether a wait of this length would end before the app closes. */
+  fits(ms: number): boolean {
+    return this.closesAt === Infinity || this.clock.now() + ms < this.closesAt;
   }
 
-  async wait(ms: number, signal: AbortSignal | undefined): Promise<void> {
-    if (this.isClosed) return;
-    const { promise, resolve } = deferred();
-    const timer = this.clock.setTimer(resolve, ms, true);
-    this.wakers.add(resolve);
-    await (signal ? unlessAborted(promise, signal) : promise);
+  /** Gives false if it was cut short. */
+  async wait(ms: number, cancellation?: Cancellation): Promise<boolean> {
+    if (!this.fits(ms)) return false;
+    const { promise, resolve } = deferred<boolean>();
+    const timer = this.clock.setTimer(resolve.bind(undefined, true), ms, true);
+    this.wakers.set(resolve, this.clock.now() + ms);
+    const isWhole = await (cancellation?.race(promise) ?? promise);
     this.wakers.delete(resolve);
     timer.cancel();
+    return isWhole === true;
   }
 
-  close(): void {
-    this.isClosed = true;
-    for (const wake of this.wakers) wake();
+  close(inMs = 0): void {
+    this.closesAt = this.clock.now() + inMs;
+    for (const [wake, dueAt] of this.wakers) if (dueAt >= this.closesAt) wake(false);
   }
 }

@@ -1,4 +1,5 @@
-import type { Call, Next, Origin } from './calls/call.js';
+import type { Background, Origin } from './calls/background.js';
+import type { Call, Next } from './calls/call.js';
 import type { Environment, LifecycleHooks } from './environment.js';
 import type { ResilienceError } from './errors.js';
 import type { Classifier } from './failures/classifier.js';
@@ -111,6 +112,7 @@ export interface Stage {
 /** A method that is called by something that cannot be told of a refusal. */
 export interface Unattended {
   readonly origin: Origin;
+  begin(call: Pick<Call, 'self' | 'args' | 'hasRun'>): Background;
   /** Deals with a call that could not wait: returns it to its source, or reports it as lost. */
   handBack(refusal: ResilienceError, call: Call): unknown;
 }
@@ -130,7 +132,7 @@ export interface ProtectedMethod {
   readonly unattended: Unattended | undefined;
   /** From its own `@Priority`, or its class's. */
   readonly priority: PriorityLevel | undefined;
-  /** From its own `@Deadline`, or its class's. */
+  /** From its own `@Deadline`, or its class's. It is `Infinity` for `false`. */
   readonly deadlineMs: number | undefined;
   /** The position of the `@CallSignal()` parameter. */
   readonly signalIndex: number | undefined;

@@ -37,8 +37,10 @@ export class Timetable<Item> {
     return this.heap[0]?.dueAt ?? Infinity;
   }
 
-  items(): Item[] {
-    return [...this.bookings.keys()];
+  items(dueBefore = Infinity): Item[] {
+    return [...this.bookings.values()].flatMap(({ item, dueAt }) =>
+      dueAt < dueBefore ? [item] : [],
+    );
   }
 
   /** It replaces any earlier time of the item. `Infinity` is never. */

@@ -1,16 +1,16 @@
 import { pauseAfter } from '../core/backoff.js';
-import { Call, type CallJob, type Hold } from '../core/calls/call.js';
+import { Background, longestJobWaitMs } from '../core/calls/background.js';
+import { Call } from '../core/calls/call.js';
 import { currentContext } from '../core/calls/context.js';
 import type { Environment } from '../core/environment.js';
-import { isRefusal, OverloadedError } from '../core/errors.js';
+import { isRefusal } from '../core/errors.js';
 import { fieldsOf } from '../core/failures/error-fields.js';
 import { retryAfterMs } from '../core/failures/retry-after.js';
 import type { PolicyIdentity } from '../core/policy.js';
 import type { TraceHeaders } from '../core/tracer.js';
 import type { QueueSettings } from '../policies/backpressure/backpressure.settings.js';
-import { QueueEntry } from '../policies/backpressure/queue-entry.js';
 import { hideExcluded } from './class-transformer.js';
-import { Lender, LONG_WAIT_MS, type JobWaits, type LendableSlot } from './job-waits.js';
+import type { JobWaits } from './job-waits.js';
 import type { QueuedMethod } from './queue.js';
 
 const LONGEST_PROGRESS = 65_536;
@@ -37,7 +37,7 @@ export interface CurrentJob {
  * await currentJob()?.progress({ page, pages });
  */
 export function currentJob(): CurrentJob | undefined {
-  const job = currentContext()?.call?.job;
+  const job = currentContext()?.call?.background;
   return job instanceof JobRun ? job.current : undefined;
 }
 
@@ -56,11 +56,8 @@ export interface JobToRun {
   readonly id: string;
   readonly attempt: number;
   readonly attempts: number;
-  /** Set only with `fairBy`. */
-  readonly tenant: string | undefined;
   readonly isAwaited: boolean;
   readonly caller: TraceHeaders | undefined;
-  readonly slot: LendableSlot;
   saveProgress(value: unknown): Promise<void>;
 }
 
@@ -73,7 +70,6 @@ export interface Setback {
 /** No caller's signal reaches it, and a stream's last value is its result. */
 export function newJobCall({ method }: QueuedMethod, self: object, args: unknown[]): Call {
   const call = new Call(self, args);
-  call.origin = 'job';
   call.priority = method.priority;
   return call;
 }
@@ -82,16 +78,9 @@ export function jobCancelledError(): Error {
   return new DOMException('The job was cancelled', 'AbortError');
 }
 
-/**
- * One run of a job. A job that must wait gives up its slot. Before its method has begun, it goes
- * back to storage. After that it may have done work, so it waits in place and lends the slot.
- */
-export class JobRun implements CallJob {
+/** One run of a job. Once its method has begun it keeps its slot, since it may hold a lock. */
+export class JobRun extends Background {
   readonly current: CurrentJob;
-  private readonly lender: Lender;
-  private readonly ownHolds: Hold | undefined;
-  /** Set when it has been stopped, to wait in storage. */
-  private goesBackWith: OverloadedError | undefined;
   private hasEnded = false;
 
   constructor(
@@ -99,28 +88,22 @@ export class JobRun implements CallJob {
     private readonly job: JobToRun,
     readonly call: Call,
   ) {
+    // A job whose caller awaits it is never put back.
+    const mayGoBack = (): boolean => !job.isAwaited && !this.hasEnded;
+    super('job', () =>
+      mayGoBack() ? longestJobWaitMs(call.hasRun, job.attempt < job.attempts) : Infinity,
+    );
     this.current = { id: job.id, attempt: job.attempt, progress: this.progress.bind(this) };
-    this.lender = new Lender(host.waits, job.slot, job.tenant);
-    this.ownHolds = call.holds;
-    call.job = this;
-  }
-
-  get waitsInPlace(): boolean {
-    return this.call.hasRun || this.job.isAwaited;
-  }
-
-  get isCancelled(): boolean {
-    return this.call.signal.aborted && !this.goesBackWith;
+    this.patience.follow(call);
+    call.background = this;
   }
 
   /** Runs the job in a span of its own, and gives a result that is fit to be stored. */
   async run(method: (call: Call) => Promise<unknown>): Promise<unknown> {
     const { call, job } = this;
-    const { environment, identity, waits } = this.host;
+    const { environment, identity } = this.host;
     const { tracer } = environment;
-    const holdBackMs = this.waitsInPlace ? 0 : waits.holdBackMs(job.tenant);
-    if (holdBackMs > 0) this.goBack(holdBackMs);
-    call.signal.throwIfAborted();
+    call.throwIfCancelled();
     const start = async (): Promise<unknown> => {
       call.trace = tracer?.current();
       return hideExcluded(await method(call));
@@ -130,51 +113,31 @@ export class JobRun implements CallJob {
       return await (tracer ? tracer.runJob(span, start) : start());
     } finally {
       this.hasEnded = true;
-      this.lender.end();
+      this.host.waits.count(this, -Infinity);
     }
   }
 
-  waitFor<Value>(call: Call, wait: Promise<Value>, expectedMs: number): Promise<Value> {
-    if (this.hasEnded) return wait;
-    if (!this.waitsInPlace && expectedMs >= LONG_WAIT_MS) {
-      this.goBack(expectedMs);
-      return wait;
-    }
-    // With `key`, it holds up only its own key.
-    const keepsSlot = this.host.settings.key !== undefined || this.hasAnotherSlot(call);
-    return keepsSlot ? wait : this.lender.waitFor(wait, expectedMs);
+  override waitFor<Value>(wait: Promise<Value>, hurry: () => void): Promise<Value> {
+    const { waits } = this.host;
+    if (!this.hasEnded) waits.count(this, 1);
+    return super.waitFor(wait, hurry).finally(waits.count.bind(waits, this, -1));
   }
 
   /** What becomes of the job after this run has thrown; `undefined` if that is its end. */
-  setbackAfter(thrown: unknown): Setback | undefined {
-    if (this.isCancelled) return undefined;
+  setbackAfter(error: unknown): Setback | undefined {
+    if (this.call.isCancelled) return undefined;
     const { attempt, attempts, isAwaited } = this.job;
     const { settings, waits } = this.host;
-    const error = this.goesBackWith ?? thrown;
     const askedMs = retryAfterMs(error);
     const wasKeptFromRunning = isRefusal(error) && !this.call.hasRun;
     if (!isAwaited && (wasKeptFromRunning || asksToWait(error))) {
-      return { kind: 'put-back', delayMs: waits.putBackMs(askedMs || LONG_WAIT_MS) };
+      return { kind: 'put-back', delayMs: waits.putBackMs(askedMs || 1000) };
     }
     if (attempt >= attempts || fieldsOf(error).name === 'UnrecoverableError') return undefined;
     if (isAwaited)
       return { kind: 'retry', delayMs: pauseAfter(SHORT_BACKOFF, attempt, error, this.report) };
     const backoffMs = pauseAfter(settings.backoff, attempt, error, this.report);
     return { kind: 'retry', delayMs: Math.max(backoffMs, askedMs) };
-  }
-
-  private goBack(waitMs: number): void {
-    if (this.call.signal.aborted) return;
-    this.goesBackWith = new OverloadedError('queue_timeout', this.host.identity.publicName, waitMs);
-    this.call.controller.abort(this.goesBackWith);
-  }
-
-  /** The job that got this one's slot might wait for that other slot, and neither would go on. */
-  private hasAnotherSlot(call: Call): boolean {
-    for (let link = call.holds; link && link !== this.ownHolds; link = link.outer) {
-      if (link.holder instanceof QueueEntry) return true;
-    }
-    return false;
   }
 
   private progress(value: unknown): Promise<void> {

@@ -1,52 +1,33 @@
 import { expect, it } from '@jest/globals';
-import { deferred } from '../core/promises.js';
 import { ManualClock } from '../testing/manual-clock.js';
-import { JobWaits, Lender } from './job-waits.js';
+import { JobWaits } from './job-waits.js';
 
 function rig() {
   const clock = new ManualClock();
-  const steps = [];
-  const slotIsFree = deferred();
-  const slot = {
-    lend: () => void steps.push('lent'),
-    takeBack: () => (steps.push('asked'), slotIsFree.promise),
-  };
-  const waits = new JobWaits(clock, () => 1);
-  const lender = new Lender(waits, slot, undefined);
-  const waitFor = (ms: number, expectedMs: number) => {
-    const wait = new Promise<void>((resolve) => clock.setTimer(resolve, ms));
-    void lender.waitFor(wait, expectedMs).then(() => steps.push('went on'));
-  };
-  return { clock, steps, slotIsFree, waits, waitFor };
+  const reports = [];
+  const waits = new JobWaits(
+    clock,
+    () => 2,
+    ({ message }) => reports.push(message),
+  );
+  return { clock, reports, waits };
 }
 
-it('lends only once a wait that should have been short has lasted a second', async () => {
-  const { clock, steps, waitFor } = rig();
-  waitFor(900, 900);
-  await clock.advance('2s');
-  waitFor(5000, 0);
-  await clock.advance(999);
-  expect(steps).toEqual(['went on']);
-  await clock.advance(1);
-  expect(steps).toEqual(['went on', 'lent']);
-});
-
-it('lends again when one of two waits has ended, and the other goes on', async () => {
-  const { clock, steps, slotIsFree, waitFor } = rig();
-  slotIsFree.resolve();
-  waitFor(2000, 2000);
-  waitFor(60_000, 60_000);
-  await clock.advance('4s');
-  expect(steps).toEqual(['lent', 'asked', 'went on', 'lent']);
-});
-
-it('goes on after a minute without its slot', async () => {
-  const { clock, steps, waitFor } = rig();
-  waitFor(2000, 2000);
-  await clock.advance('61s');
-  expect(steps).toEqual(['lent', 'asked']);
-  await clock.advance('1s');
-  expect(steps).toEqual(['lent', 'asked', 'went on']);
+it('says once that waits hold every slot, when each of them has lasted', async () => {
+  const { clock, reports, waits } = rig();
+  const [first, second] = [{}, {}];
+  waits.count(first, 1);
+  waits.count(first, 1);
+  await clock.advance('1m');
+  waits.count(second, 1);
+  await clock.advance('29s');
+  expect([waits.isHeldUp, reports]).toEqual([false, []]);
+  await clock.advance('1h');
+  expect([waits.isHeldUp, reports]).toEqual([true, [expect.stringMatching(/job's own method/)]]);
+  waits.count(first, -1);
+  expect(waits.isHeldUp).toBe(true);
+  waits.count(first, -1);
+  expect(waits.isHeldUp).toBe(false);
 });
 
 it('puts a job back for five minutes at most, and a backlog 200 to the second', () => {

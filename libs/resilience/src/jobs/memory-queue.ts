@@ -2,15 +2,14 @@ import { AsyncResource } from 'node:async_hooks';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Call } from '../core/calls/call.js';
 import type { Environment } from '../core/environment.js';
-import type { ResilienceError } from '../core/errors.js';
+import { CircuitOpenError, type ResilienceError } from '../core/errors.js';
 import type { PolicyIdentity } from '../core/policy.js';
 import type { PriorityLevel } from '../core/priority.js';
 import { deferred, ignore } from '../core/promises.js';
 import type { TraceHeaders } from '../core/tracer.js';
 import type { QueueSettings } from '../policies/backpressure/backpressure.settings.js';
-import { abandonedWorkEnded } from '../policies/backpressure/outcome.js';
+import { abandonedWorkEnded, type QueueCounters } from '../policies/backpressure/outcome.js';
 import { QueueEntry, type EntryJob } from '../policies/backpressure/queue-entry.js';
-import type { QueueCounters } from '../policies/backpressure/outcome.js';
 import type { Placement, QueueStats } from '../policies/backpressure/queue.js';
 import { Scheduler } from '../policies/backpressure/scheduler.js';
 import { SharedScheduler } from '../policies/backpressure/shared-scheduler.js';
@@ -62,8 +61,10 @@ export class MemoryQueue implements Queue, JobHost {
       ? new SharedScheduler(identity, settings, environment, redis)
       : new Scheduler(identity, settings, environment);
     this.counts = this.scheduler.counts;
-    this.waits = new JobWaits(environment.clock, () => this.scheduler.concurrency);
-    this.jobs = new JobResultStore(environment.clock, settings.keep, environment.settings.maxKeys);
+    const { clock, events } = environment;
+    const slots = (): number => (settings.key ? Infinity : this.scheduler.concurrency);
+    this.waits = new JobWaits(clock, slots, events.failed.bind(events, identity.name));
+    this.jobs = new JobResultStore(clock, settings.keep, environment.settings.maxKeys);
   }
 
   get busy(): boolean {
@@ -77,19 +78,19 @@ export class MemoryQueue implements Queue, JobHost {
   async submit({ run, method }: QueuedMethod, call: Call, placement: Placement): Promise<unknown> {
     // On a scheduled method, `maxDepth: 0` is how one says that ticks must not overlap or pile up.
     const skipsTicks = method.unattended?.origin === 'schedule' && this.settings.maxDepth === 0;
-    const unattended = call.origin !== undefined && !skipsTicks;
+    const unattended = call.patient !== undefined && !skipsTicks;
     const entry = new QueueEntry(call, method, placement, unattended);
     this.scheduler.admit(entry);
-    return this.scheduler.run(entry, run);
+    return await this.scheduler.run(entry, run);
   }
 
   async enqueue(
     target: QueuedMethod,
-    { self, args, origin }: Call,
+    { self, args, patient }: Call,
     placement: Placement,
     terms: JobTerms,
   ): Promise<string> {
-    const unattended = origin !== undefined;
+    const unattended = patient !== undefined;
     const firstId = terms.idempotencyKey && this.jobs.idByKey.get(terms.idempotencyKey);
     if (firstId) {
       await this.runAgain(firstId, unattended);
@@ -110,7 +111,7 @@ export class MemoryQueue implements Queue, JobHost {
     const job = this.jobs.byId.get(id);
     if (!job) return Promise.resolve(undefined);
     const { nextRunAt, ...view } = job.view;
-    const isDelayed = job.work?.entry?.awaits === 'time';
+    const isDelayed = job.work?.entry?.awaits === 'time' && nextRunAt !== Infinity;
     return Promise.resolve({ ...view, ...(isDelayed && { nextRunAt }), owner: job.keys.owner });
   }
 
@@ -119,7 +120,7 @@ export class MemoryQueue implements Queue, JobHost {
     if (!job || job.finished) return Promise.resolve(false);
     const entry = job.work?.entry;
     this.jobs.finish(job, { state: 'cancelled' });
-    entry?.call.controller.abort(jobCancelledError());
+    entry?.call.cancel(jobCancelledError());
     return Promise.resolve(true);
   }
 
@@ -145,23 +146,22 @@ export class MemoryQueue implements Queue, JobHost {
   }
 
   stats(): Promise<QueueStats> {
-    return Promise.resolve(this.scheduler.stats());
+    return Promise.resolve(this.lastKnownStats());
   }
 
   lastKnownStats(): QueueStats {
-    return this.scheduler.stats();
+    return { ...this.scheduler.stats(), ...(this.waits.isHeldUp && { isHeldUp: true }) };
   }
 
-  start(): Promise<void> {
+  start(): void {
     this.scheduler.start?.();
-    return Promise.resolve();
   }
 
-  drain(): Promise<void> {
-    return this.scheduler.idle.wait();
+  drain(): void {
+    this.scheduler.drain();
   }
 
-  async close(): Promise<void> {
+  async stopWork(): Promise<void> {
     const running = [...this.jobs.byId.values()].filter(({ view }) => view.state === 'running');
     if (running.length > 0) {
       const ids = running.map(({ id }) => id).join(', ');
@@ -248,35 +248,29 @@ export class MemoryQueue implements Queue, JobHost {
   private async run(job: Job, work: Work, entry: QueueEntry): Promise<unknown> {
     const { call } = entry;
     job.view = { ...job.view, state: 'running', attempts: job.view.attempts + 1 };
-    const run = new JobRun(this, this.describe(job, work, entry), call);
+    const run = new JobRun(this, this.describe(job, work), call);
     try {
       // The 202 goes out first, and a backlog of CPU-bound jobs leaves room for requests.
       await nextTurn();
       const result = await run.run(work.run);
-      call.signal.throwIfAborted();
+      call.throwIfCancelled();
       return result;
     } catch (error) {
       const setback = run.setbackAfter(error);
       if (setback) await abandonedWorkEnded(call);
-      if (setback && !job.finished) this.putBack(job, work, entry, setback);
+      if (setback && !job.finished) this.putBack(job, work, entry, setback, error);
       throw error;
     }
   }
 
-  private describe(job: Job, { placement, caller }: Work, entry: QueueEntry): JobToRun {
-    const { scheduler, settings } = this;
+  private describe(job: Job, { caller }: Work): JobToRun {
     return {
       system: 'breakwater',
       id: job.id,
       attempt: job.view.attempts,
-      attempts: settings.attempts,
-      tenant: settings.fairBy && placement.tenant,
+      attempts: this.settings.attempts,
       isAwaited: false,
       caller,
-      slot: {
-        lend: scheduler.stepOut.bind(scheduler, entry),
-        takeBack: scheduler.stepBack.bind(scheduler, entry),
-      },
       saveProgress: (progress) => {
         job.view.progress = progress;
         return Promise.resolve();
@@ -284,10 +278,20 @@ export class MemoryQueue implements Queue, JobHost {
     };
   }
 
-  private putBack(job: Job, work: Work, running: QueueEntry, { kind, delayMs }: Setback): void {
+  private putBack(
+    job: Job,
+    work: Work,
+    running: QueueEntry,
+    { kind, delayMs }: Setback,
+    error: unknown,
+  ): void {
     if (kind === 'put-back') job.view.attempts--;
     const waitsSince = running.call.hasRun ? Infinity : (running.job?.waitsSince ?? Infinity);
-    const entryJob = { waitsSince, admitted: ignore };
+    const entryJob = {
+      waitsSince,
+      admitted: ignore,
+      awaitsCircuit: error instanceof CircuitOpenError,
+    };
     const entry = this.nextEntry(job, work, running.unattended, delayMs, entryJob);
     this.scheduler.putBack(entry, running, delayMs);
     // The next run must not inherit this one's context, or that would grow with each.

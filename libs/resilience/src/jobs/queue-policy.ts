@@ -1,5 +1,6 @@
 import { Call, type Next } from '../core/calls/call.js';
 import { currentContext } from '../core/calls/context.js';
+import { methodStandingFor } from '../core/calls/pipeline.js';
 import { Timeout } from '../core/calls/timeout.js';
 import { ResilienceConfigError } from '../core/config-error.js';
 import { digest } from '../core/digest.js';
@@ -21,6 +22,7 @@ import {
 import { delayOf, optionArguments, placeBy } from '../policies/backpressure/placement.js';
 import type { QueueStats } from '../policies/backpressure/queue.js';
 import type { AcceptedJob, FailedJob, JobView } from './job.js';
+import { MemoryQueue } from './memory-queue.js';
 import type { JobKeys, Queue, QueuedMethod } from './queue.js';
 
 interface Member {
@@ -43,7 +45,9 @@ export class QueuePolicy {
     public settings: QueueSettings,
     readonly queue: Queue,
     private readonly environment: Environment,
-  ) {}
+  ) {
+    environment.add(queue);
+  }
 
   stage(use: RawOptions, method: ProtectedMethod): Stage {
     const { queue } = this;
@@ -52,26 +56,20 @@ export class QueuePolicy {
     const place = placeBy(priority, this, method);
     let target: QueuedMethod;
 
-    const accept = async (call: Call): Promise<AcceptedJob> => {
-      const delayMs = delayOf(call, method, this.settings, this.environment.clock);
-      const terms = { ...this.keysOf(call, method), delayMs };
-      const placement = place(call);
-      const placed = placement instanceof Promise ? await placement : placement;
-      return { jobId: await queue.enqueue(target, call, placed, terms) };
-    };
+    const accept = (call: Call) => this.accept(target, call, place);
     const submit = async (call: Call): Promise<unknown> => {
       // A call that finds a free slot starts at once, so that its caller can be given its stream.
       const placement = place(call);
       const placed = placement instanceof Promise ? await placement : placement;
-      if (call.signal.aborted) queue.counts.add('cancelled');
-      call.signal.throwIfAborted();
-      return queue.submit(target, call, placed);
+      if (call.isCancelled) queue.counts.add('cancelled');
+      call.throwIfCancelled();
+      return await queue.submit(target, call, placed);
     };
     return {
       order: ORDER.queue,
       run: respond === 'accepted' ? accept : submit,
       attach: (next) => {
-        target = { method, run: (call) => this.runInTime(call, next) };
+        target = { method, run: (call) => this.runInTime(call, next, method) };
         queue.attach?.(target);
         if (this.members.length < MOST_MEMBERS) this.members.push({ method, accept });
       },
@@ -98,11 +96,7 @@ export class QueuePolicy {
 
   /** Accepts a job for the queue's one method. */
   async enqueue(args: unknown[]): Promise<AcceptedJob> {
-    const [member, another] = this.members;
-    if (!member)
-      throw this.misuse(
-        'cannot enqueue: no method has @Backpressure with this name, or init() has not run yet',
-      );
+    const [member = this.absentMember(), another] = this.members;
     if (another) {
       const names = this.members.map(({ method }) => method.name).join(', ');
       throw this.misuse(
@@ -170,34 +164,45 @@ export class QueuePolicy {
     return this.queue.stats();
   }
 
-  get busy(): boolean {
-    return this.queue.busy;
+  private async accept(
+    target: QueuedMethod,
+    call: Call,
+    place: ReturnType<typeof placeBy>,
+    delayMs = delayOf(call, target.method, this.settings, this.environment.clock),
+  ): Promise<AcceptedJob> {
+    const terms = { ...this.keysOf(call, target.method), delayMs };
+    const placement = place(call);
+    const placed = placement instanceof Promise ? await placement : placement;
+    return { jobId: await this.queue.enqueue(target, call, placed, terms) };
   }
 
-  start(): unknown {
-    return this.queue.start();
+  /** Stands for a method that is in another process, or that a test has replaced. */
+  private absentMember(): Member {
+    const { identity, settings, environment, queue } = this;
+    if (!settings.durable && !environment.settings.isTest) {
+      const cause = 'no method has @Backpressure with this name, or init() has not run yet';
+      throw this.misuse(`cannot enqueue: ${cause}`);
+    }
+    const { name } = identity;
+    const standIn = methodStandingFor({ name, key: name, uses: [], parameterCount: 0 });
+    const method = { ...standIn, singleton: () => this };
+    const target = { method, run: () => Promise.reject(this.misuse('has no method to run')) };
+    const place = placeBy(settings.priority, this, method);
+    // In memory no other process can take the job, so it stays waiting.
+    const delayMs = queue instanceof MemoryQueue ? Infinity : undefined;
+    return { method, accept: (call) => this.accept(target, call, place, delayMs) };
   }
 
-  startWork(): unknown {
-    return this.queue.startWorker?.();
-  }
-
-  drain(): unknown {
-    return this.queue.drain();
-  }
-
-  stopWork(): unknown {
-    return this.queue.close();
-  }
-
-  private runInTime(call: Call, next: Next): Promise<unknown> {
-    const { identity, settings, environment } = this;
+  private runInTime(call: Call, next: Next, method: ProtectedMethod): Promise<unknown> {
+    const { identity, settings } = this;
     if (settings.timeoutMs === undefined) return next(call);
-    const timeout = new Timeout(call, environment.clock, settings.timeoutMs, () => {
-      environment.events.refused(identity.name, 'timeout');
+    const { clock, events } = this.environment;
+    const timedOut = (): CallTimeoutError => {
+      events.refused(identity.name, 'timeout');
       return new CallTimeoutError(identity.publicName);
-    });
-    return timeout.run(next);
+    };
+    const gaveUp = events.failed.bind(events, method.name);
+    return new Timeout(call, { clock, timedOut, gaveUp }, settings.timeoutMs).run(next);
   }
 
   private keysOf(call: Call, method: ProtectedMethod): JobKeys {

@@ -1,4 +1,5 @@
 import type { Call, Next } from '../core/calls/call.js';
+import type { LifecycleHooks } from '../core/environment.js';
 import type { ResilienceError } from '../core/errors.js';
 import type { ProtectedMethod } from '../core/policy.js';
 import type { PriorityLevel } from '../core/priority.js';
@@ -32,11 +33,9 @@ export interface StoredJob extends JobView {
 }
 
 /** One bounded queue with its workers: in this process, or on BullMQ. */
-export interface Queue {
+export interface Queue extends LifecycleHooks {
   /** This instance's totals. A call adds to exactly one of them. */
   readonly counts: QueueCounters;
-  /** Whether this process has work that `drain` would wait for. */
-  readonly busy: boolean;
   /** Called once for each method. Throws if the queue cannot serve it. */
   attach?(target: QueuedMethod): void;
   /** The refusal that any call of this priority would get now, if that is known without a store. */
@@ -62,12 +61,4 @@ export interface Queue {
   stats(): Promise<QueueStats>;
   /** Figures for probes and metrics, which cannot wait for a store. */
   lastKnownStats(): QueueStats;
-  /** Connects. No job is taken yet. */
-  start(): Promise<void>;
-  /** Called once the whole application is ready to run jobs. */
-  startWorker?(): Promise<void>;
-  /** Stops taking stored jobs and resolves when not `busy`. Calls are still admitted. Repeatable. */
-  drain(): Promise<void>;
-  /** Prompt. Callers still waiting get `shutting_down`, as does every later one. */
-  close(): Promise<void>;
 }

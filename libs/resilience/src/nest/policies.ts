@@ -99,7 +99,7 @@ export class Policies {
     const layer = { original, uses, returns: returnKindOf(original) };
     const [call] = composePipelines(method, [layer], this.environment);
     // A new policy must connect, and a durable queue has only now got its method.
-    if (this.created > created || uses.some(({ policy }) => 'startWork' in policy)) {
+    if (this.created > created || uses.some(({ kind }) => kind.key === 'queues')) {
       this.environment.startLatecomers();
     }
     const wrapped = standInFor(original, (self, args) =>

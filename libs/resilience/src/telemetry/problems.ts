@@ -1,3 +1,4 @@
+import { HELD_UP } from '../jobs/job-waits.js';
 import type { StoreStatus } from '../redis/redis-connection.js';
 import {
   subjectOf,
@@ -128,6 +129,7 @@ function queueFindings(queue: QueueStatus): Finding[] {
   const isStuck = !paused && depth > 0 && stalledMs > STUCK_MS + 3 * meanRunMs;
   return [
     paused && ['degraded', `Queue ${name} is paused`],
+    !!queue.isHeldUp && ['failing', `Queue ${name} ${HELD_UP}`],
     isStuck && ['failing', `Queue ${name} is stuck`],
     isFull && ['failing', `Queue ${name} is full`],
     !isKeyed && !isFull && depth > maxDepth / 2 && ['degraded', `Queue ${name} is over half full`],

@@ -23,6 +23,7 @@ const QUEUE_FIGURES = [
     'stale',
     'stalledMs',
     'meanRunMs',
+    'isHeldUp',
   ] as const),
 ];
 

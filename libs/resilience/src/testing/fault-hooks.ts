@@ -42,8 +42,8 @@ export class FaultHooks implements TestHooks {
       const delay = take(this.delays, targets);
       const failure = take(this.failures, targets);
       if (delay) {
-        await this.pauses.wait(delay.value, call.signal);
-        call.signal.throwIfAborted();
+        await this.pauses.wait(delay.value, call);
+        call.throwIfCancelled();
       }
       if (failure) throw failure.value;
       return next(call);

@@ -56,12 +56,8 @@ export class ReplicaList {
   private async list(source: () => unknown): Promise<void> {
     const { name, place } = this.identity;
     const { clock, events } = this.environment;
-    const timeout = new Timeout(
-      new Call({}, []),
-      clock,
-      LISTING_TIMEOUT_MS,
-      () => new CallTimeoutError(name),
-    );
+    const timedOut = () => new CallTimeoutError(name);
+    const timeout = new Timeout(new Call({}, []), { clock, timedOut }, LISTING_TIMEOUT_MS);
     try {
       const urls = readBaseUrls(await timeout.run(async () => await source()));
       if (!urls) throw new ResilienceConfigError(place, `url must give ${BASE_URLS}`);

@@ -70,7 +70,7 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
       outcome = classifier.isFailureResult(answer) ? failureOf(answer, call) : 'successes';
       return answer;
     } catch (error) {
-      if (call.signal.aborted) outcome = 'overtaken';
+      if (call.isCancelled) outcome = 'overtaken';
       else if (!isRefusal(error))
         outcome = classifier.isFailure(error) ? failureOf(error, call) : 'successes';
       throw error;

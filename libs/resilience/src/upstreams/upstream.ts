@@ -1,10 +1,9 @@
 import { Call, type Next } from '../core/calls/call.js';
 import { currentContext } from '../core/calls/context.js';
 import { CONTEXT_HEADER, writeContext } from '../core/calls/propagation.js';
-import { runInside } from '../core/calls/protected-call.js';
+import { runInside } from '../core/calls/nesting.js';
 import { ResilienceConfigError } from '../core/config-error.js';
 import type { Environment } from '../core/environment.js';
-import { ResilienceError } from '../core/errors.js';
 import type { UpstreamStats } from './replica.js';
 import { fetchSender, jsonSender } from './senders.js';
 import type { UpstreamPolicy } from './upstream-policy.js';
@@ -85,7 +84,7 @@ export class Upstream {
     sender: Sender,
     usualHeaders?: Record<string, string>,
   ): Promise<unknown> {
-    const context = currentContext();
+    const outer = currentContext()?.call;
     const listing = this.policy.replicas.refresh();
     if (listing) await listing;
     const own = init.headers && Object.fromEntries(new Headers(init.headers));
@@ -93,18 +92,13 @@ export class Upstream {
     const method = init.method?.trim().toUpperCase() ?? 'GET';
     const { path, isFromOrigin } = this.locate(place);
     const request = new UpstreamRequest(method, path, headers, init.body, sender, isFromOrigin);
-    // Other calls start afresh after a cancellation, since they may be cleaning up. A read is not.
-    if (request.isRead) context?.call?.workSignal.throwIfAborted();
+    // Other calls start afresh when the time is up, since they may be cleaning up. A read is not.
+    if (request.isRead) for (const limit of outer?.timeLimits ?? []) limit.throwIfCancelled();
 
     const call = new Call(this, [request]);
     const run = request.isRead ? this.pipelines.read : this.pipelines.write;
-    call.trace = this.environment.tracer?.current();
-    try {
-      return await runInside(context, call, run, { isTaken: request.isRead, given: init.signal });
-    } catch (error) {
-      if (error instanceof ResilienceError) call.trace?.refused(error);
-      throw error;
-    }
+    const signal = { isTaken: request.isRead, given: init.signal };
+    return await runInside(outer, call, run, signal, this.environment);
   }
 
   private locate(place: string): { path: string; isFromOrigin: boolean } {
@@ -134,13 +128,13 @@ export class Upstream {
     const { method, path, headers, body, send, isFromOrigin } = request;
     const { identity, settings } = this.policy;
     const base = call.target?.url ?? '';
-    call.signal.throwIfAborted();
+    call.throwIfCancelled();
     call.markRun();
-    call.observe();
+    call.markWatched(call);
     call.trace?.sent(identity.name, call.target?.shownUrl ?? '');
     const url = (isFromOrigin ? new URL(base).origin : base) + path;
     const all = settings.propagate ? { ...headers, [CONTEXT_HEADER]: writeContext(call) } : headers;
-    return send({ url, method, headers: all, body }, call.signal, {
+    return send({ url, method, headers: all, body }, call.toSignal(), {
       onHeaders: call.hearHeaders.bind(call),
       // 307 and 308 ask for the same request again, so it has not run.
       onRedirect: (status) => (request.hasRun ||= status < 307),

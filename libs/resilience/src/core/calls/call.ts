@@ -1,14 +1,12 @@
 import type { Observable } from 'rxjs';
+import { Cancellation } from '../cancellation.js';
 import type { PriorityLevel } from '../priority.js';
 import { ignore } from '../promises.js';
 import type { CallTrace } from '../tracer.js';
-import { following } from './signals.js';
+import type { Background } from './background.js';
 
 /** The rest of a method's pipeline. It rejects, and never throws. */
 export type Next = (call: Call) => Promise<unknown>;
-
-/** What began a chain of calls when no caller waits who could be told of a refusal. */
-export type Origin = 'event' | 'schedule' | 'job';
 
 export type Stream = Observable<unknown> | AsyncGenerator;
 
@@ -23,15 +21,15 @@ export interface CallRequest {
   /** If the handler's result leaves the response streaming, fulfils when that has ended. */
   streaming(result: unknown): Promise<unknown> | undefined;
   /** Whether the client would never get what a fallback has returned, which it then logs. */
-  wouldLose?(answer: unknown): boolean;
+  wouldLose?(answer: unknown): Promise<boolean>;
 }
 
 /** Where a result goes that turns out to be a stream. */
 export interface Receiver {
   /** Whether the caller has been given a value. */
   readonly hasOutput: boolean;
-  /** Whether the reader has had what it wanted and left, which is an ordinary end. */
-  readonly isSatisfied: boolean;
+  /** Set when the method has given something other than a stream. */
+  gavePromise: boolean;
   /** A stream that the method has given already, and that stands in for its next run. */
   takeLeftover(): Stream | undefined;
   /** Settles when the stream has ended, with its last value. */
@@ -47,11 +45,14 @@ export interface StreamWatcher {
   resumed?(): unknown;
 }
 
-/** The job that a call is part of. It gives up its slot while the call waits. */
-export interface CallJob {
-  /** False until its method has begun: a refusal then only sends it back to storage. */
-  readonly waitsInPlace: boolean;
-  waitFor<Value>(call: Call, wait: Promise<Value>, expectedMs: number): Promise<Value>;
+/** A timeout or a deadline. It fires when it runs out. */
+export class TimeLimit extends Cancellation {
+  hasEnded = false;
+
+  /** Only a call and its forks share their arguments, so these tell whose limit it is. */
+  constructor(readonly args: readonly unknown[]) {
+    super();
+  }
 }
 
 export interface RequestProgress {
@@ -105,16 +106,22 @@ export class Hold {
   }
 }
 
-/** One call of a protected method, on its way through the policies. */
-export class Call {
-  /** Set when nobody could be told of a refusal. Such a call waits where another is refused. */
-  origin: Origin | undefined;
+const NONE: readonly never[] = [];
+
+/**
+ * One call of a protected method, on its way through the policies. When it is cancelled it leaves
+ * any wait, does not start, and stops streaming. Its forks are cancelled with it.
+ */
+export class Call extends Cancellation {
+  /** Set when nobody could be told of a refusal. */
+  background: Background | undefined;
   /** Unset if neither the method nor anything around it has a `@Priority`. */
   priority: PriorityLevel | undefined;
   holds: Hold | undefined;
   meter: CostMeter | undefined;
-  job: CallJob | undefined;
   deadline: TimeBudget | undefined;
+  /** Its own and those around it. They are the only cancellation that an inner call inherits. */
+  timeLimits: readonly TimeLimit[] = NONE;
   /** All calls of a request share it. */
   progress: RequestProgress | undefined;
   target: Target | undefined;
@@ -122,22 +129,15 @@ export class Call {
   /** Set on a handler's own call. */
   request: CallRequest | undefined;
   trace: CallTrace | undefined;
-  /**
-   * Fires when the call around this one is cancelled. It is set only on a call that takes no signal,
-   * which may be a write or a clean-up, and so still runs once.
-   */
-  interruption: AbortSignal | undefined;
-  /** Whether the method itself has been reached. */
-  hasRun = false;
-  /** The signal that the work was last given. */
-  handedOut: AbortSignal | undefined;
+  /** Fires when the result is no longer wanted. It stops retries, and is the signal that the app gets. */
+  work: Cancellation = this;
+  /** How often the method itself has been reached. */
+  runs = 0;
+  /** Set once the method would notice a cancellation: it has taken this one's signal, or is a stream. */
+  watched: Cancellation | undefined;
   /** Work that goes on after its answer. Each promise fulfils when some of it has ended. */
   abandoned: Promise<void>[] | undefined;
-  /** Aborting it cancels this call and its forks. */
-  readonly controller: AbortController;
-  private ownTimeout: Error | undefined;
-  private joined: AbortSignal | undefined;
-  private watchers: readonly StreamWatcher[] = [];
+  private watchers: readonly StreamWatcher[] = NONE;
 
   constructor(
     readonly self: object,
@@ -147,32 +147,38 @@ export class Call {
     /** The same call further out. */
     private readonly parent?: Call,
   ) {
-    this.controller = parent ? following(parent.signal) : new AbortController();
+    super();
     if (!parent) return;
+    this.follow(parent);
+    if (parent.work !== parent) this.insist().follow(parent.work);
     this.inherit(parent);
     this.deadline = parent.deadline;
+    this.timeLimits = parent.timeLimits;
     this.target = parent.target;
     this.request = parent.request;
     this.trace = parent.trace;
-    this.interruption = parent.interruption;
     // Beyond another library's decorator, the stream is read again and watched there.
     if (parent.receiver === receiver) this.watchers = parent.watchers;
   }
 
-  /** Fires when the call is cancelled: it then leaves any wait, does not start, and stops streaming. */
-  get signal(): AbortSignal {
-    return this.controller.signal;
+  get hasRun(): boolean {
+    return this.runs > 0;
   }
 
-  /** Fires when the result is no longer wanted. It stops retries, and is the one that the app gets. */
-  get workSignal(): AbortSignal {
-    if (!this.interruption) return this.signal;
-    return (this.joined ??= following(this.signal, this.interruption).signal);
+  /** Its background work, while that still waits where a request would be refused. */
+  get patient(): Background | undefined {
+    return this.background?.patience.isCancelled ? undefined : this.background;
+  }
+
+  /** Whether a time limit on it or around it has run out. */
+  get isOverdue(): boolean {
+    return this.timeLimits.some(({ isCancelled }) => isCancelled);
   }
 
   /** The time that its waits may take. A call that is to run once, whatever happens, has no limit. */
   get timeLeftMs(): number {
-    return !this.deadline || this.interruption?.aborted ? Infinity : this.deadline.bindingMs;
+    const insists = this.work.isCancelled && !this.isCancelled;
+    return !this.deadline || insists ? Infinity : this.deadline.bindingMs;
   }
 
   /** Once true, no retry or fallback may repeat what the caller has. */
@@ -180,41 +186,36 @@ export class Call {
     return this.receiver?.hasOutput === true || this.request?.hasResponded === true;
   }
 
-  /** Takes what every call has from the one that makes it, but for its cancellation and its deadline. */
+  /** Takes what every call has from the one that makes it, but for its time limits. */
   inherit(outer: Call): void {
-    this.origin = outer.origin;
+    this.background = outer.background;
     this.priority = outer.priority;
     this.progress = outer.progress;
     this.holds = outer.holds;
     this.meter = outer.meter;
-    this.job = outer.job;
   }
 
-  /** The same call with a signal of its own, so that one attempt can be cancelled alone. */
+  /** Lets `work` fire alone, for what may be a write or a clean-up and so must still run once. */
+  insist(): Cancellation {
+    this.work = new Cancellation();
+    this.work.follow(this);
+    return this.work;
+  }
+
+  /** The same call with a cancellation of its own, so that one attempt can be cancelled alone. */
   fork(): Call {
     return new Call(this.self, this.args, this.receiver, this);
   }
 
-  /** Cancels it for a time limit of the method's own. */
-  timeOut(error: Error): void {
-    this.ownTimeout = error;
-    this.controller.abort(error);
-  }
-
-  /** Unset if it was cancelled for any other reason, such as a timeout of the call around it. */
-  get timedOutWith(): Error | undefined {
-    return this.ownTimeout ?? this.parent?.timedOutWith;
+  markWatched(work = this.work): void {
+    this.watched = work;
+    this.parent?.markWatched(work);
   }
 
   /** Gives the app's code its signal. */
-  observe(signal = this.workSignal): AbortSignal {
-    this.parent?.observe(signal);
-    return (this.handedOut = signal);
-  }
-
-  /** Whether the work would notice a cancellation: it has taken a signal, or is a stream. */
-  get isObserved(): boolean {
-    return this.handedOut !== undefined;
+  handOutSignal(): AbortSignal {
+    this.markWatched();
+    return this.work.toSignal();
   }
 
   /** For a call whose result leaves out the headers of the answer that it got. */
@@ -224,13 +225,8 @@ export class Call {
   }
 
   markRun(): void {
-    this.hasRun = true;
+    this.runs++;
     this.parent?.markRun();
-  }
-
-  /** Every wait for a permit, a circuit or a backoff passes through here. It must end on `signal`. */
-  waitFor<Value>(wait: Promise<Value>, expectedMs = 0): Promise<Value> {
-    return this.job?.waitFor(this, wait, expectedMs) ?? wait;
   }
 
   /** Tells the policies further out that `work` outlives its answer, so a queue keeps its slot. */

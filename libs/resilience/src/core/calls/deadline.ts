@@ -19,14 +19,15 @@ export class Deadline extends Timeout implements TimeBudget {
   constructor(
     outer: Call,
     private readonly environment: Environment,
-    private readonly budgetMs: number,
+    budgetMs: number,
     name = DEADLINE,
   ) {
     const { clock, events } = environment;
-    super(outer, clock, budgetMs, () => {
+    const timedOut = (): CallTimeoutError => {
       events.refused(name, 'timeout');
       return new CallTimeoutError(name);
-    });
+    };
+    super(outer, { clock, timedOut }, budgetMs);
     this.dueAt = clock.now() + budgetMs;
     this.earlier = outer.deadline;
     this.call.deadline = this;
@@ -41,14 +42,14 @@ export class Deadline extends Timeout implements TimeBudget {
     return Math.min(this.isWriting ? Infinity : this.ownMs, this.earlier?.bindingMs ?? Infinity);
   }
 
-  override async run(next: Next): Promise<unknown> {
-    if (this.budgetMs <= 0) throw this.onTimeout();
-    try {
-      return await super.run(next);
-    } finally {
-      // Work that nobody awaited goes on. Work that was cut sees that no time is left.
-      if (!this.call.signal.aborted) this.lift();
-    }
+  override run(next: Next): Promise<unknown> {
+    return this.limitMs > 0 ? super.run(next) : Promise.reject(this.owner.timedOut());
+  }
+
+  /** Work that nobody awaited goes on. Work that was cut sees that no time is left. */
+  protected override end(): void {
+    super.end();
+    if (!this.limit.isCancelled) this.lift();
   }
 
   /** A handler that writes its own response gives no value, so only that response shows its first. */
@@ -56,17 +57,19 @@ export class Deadline extends Timeout implements TimeBudget {
     if (!this.call.hasOutput) super.expire();
   }
 
-  protected override cancel(error: CallTimeoutError): void {
-    const { events } = this.environment;
-    // The write goes on, and its caller will not hear how it ends.
-    if (this.isWriting) this.work?.catch(events.failed.bind(events, DEADLINE));
-    else this.call.controller.abort(error);
+  protected override cut(error: CallTimeoutError): void {
+    const { events, work } = this.environment;
+    if (this.isWriting) {
+      // The write goes on, and its caller will not hear how it ends.
+      void this.work?.catch(events.failed.bind(events, DEADLINE)).finally(work.begin());
+      this.lift();
+    } else super.cut(error);
   }
 
   private get ownMs(): number {
     return this.isLifted || this.call.hasOutput
       ? Infinity
-      : Math.max(0, this.dueAt - this.clock.now());
+      : Math.max(0, this.dueAt - this.owner.clock.now());
   }
 
   private get isWriting(): boolean {

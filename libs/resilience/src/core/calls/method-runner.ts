@@ -1,6 +1,6 @@
 import { isThenable } from '../maybe-promise.js';
 import { ignore } from '../promises.js';
-import type { Call } from './call.js';
+import type { Call, Stream } from './call.js';
 import { CallContext } from './context.js';
 import { isStream, pour } from './streams.js';
 
@@ -18,18 +18,22 @@ export interface RunnerSettings {
 
 /** The innermost stage, which calls the method itself. The call ends when its result has. */
 export class MethodRunner {
-  /** Counts the runs that gave a promise or a plain value. */
-  promisesSeen = 0;
-
   constructor(private readonly settings: RunnerSettings) {}
 
   readonly run = async (call: Call): Promise<unknown> => {
-    call.signal.throwIfAborted();
+    call.throwIfCancelled();
     const context = new CallContext(call, this);
+    const inContext = <Result>(work: () => Result): Result =>
+      this.settings.setsContext ? context.run(work) : work();
     let streaming: Promise<unknown> | undefined;
     try {
-      const finish = () => this.finish(call);
-      const result = await (this.settings.setsContext ? context.run(finish) : finish());
+      const given = call.receiver?.takeLeftover() ?? inContext(() => this.apply(call));
+      const isPromise = isThenable(given);
+      const mayStream = isPromise ? 'subscribe' in given : isStream(given);
+      if (call.receiver && !mayStream) call.receiver.gavePromise = true;
+      // The caller may be about to get this very stream, so only a promise is awaited.
+      const value = isPromise ? await given : given;
+      const result = isStream(value) ? await inContext(() => read(value, call)) : value;
       streaming = call.request?.streaming(result);
       return result;
     } finally {
@@ -38,24 +42,18 @@ export class MethodRunner {
     }
   };
 
-  private async finish(call: Call): Promise<unknown> {
-    const given = call.receiver?.takeLeftover() ?? this.apply(call);
-    const isPromise = isThenable(given);
-    if (isPromise ? !('subscribe' in given) : !isStream(given)) this.promisesSeen++;
-    // The caller may be about to get this very stream, so only a promise is awaited.
-    const result = isPromise ? await given : given;
-    if (!isStream(result)) return result;
-    if (call.receiver) return call.receiver.receive(result, call);
-    return (await pour(result, call, ignore)).last;
-  }
-
   private apply(call: Call): unknown {
     const { original, signalIndex, isInnermost } = this.settings;
     if (!isInnermost) return original.apply(call.self, call.args);
     call.markRun();
     if (signalIndex === undefined) return original.apply(call.self, call.args);
     const args = [...call.args];
-    args[signalIndex] = call.observe();
+    args[signalIndex] = call.handOutSignal();
     return original.apply(call.self, args);
   }
+}
+
+/** Gives a stream's last value, once it has ended. */
+async function read(stream: Stream, call: Call): Promise<unknown> {
+  return call.receiver?.receive(stream, call) ?? (await pour(stream, call, ignore)).last;
 }

@@ -28,9 +28,11 @@ export function composePipelines(
     ...layer,
     stages: stagesOf(layer.uses, method, environment).map(adapt),
   }));
-  const { deadlineMs } = method;
-  if (deadlineMs !== undefined) {
-    const run: Stage['run'] = (call, next) => new Deadline(call, environment, deadlineMs).run(next);
+  const { deadlineMs = Infinity } = method;
+  if (deadlineMs < Infinity) {
+    // A request has had its handler's deadline since it came in.
+    const run: Stage['run'] = (call, next) =>
+      call.request ? next(call) : new Deadline(call, environment, deadlineMs).run(next);
     staged[0]?.stages.unshift({ order: ORDER.deadline, run });
   }
   const needsCall = method.signalIndex !== undefined || method.priority !== undefined;
@@ -52,7 +54,7 @@ export function composePipelines(
     const composed = composeStages(stages, innermost);
     const run = policiesOff ? innermost : composed;
     const isOutermost = layer === active[0];
-    const pipeline = { method, returns, runner, run, continues, isOutermost };
+    const pipeline = { method, returns, run, continues, isOutermost };
     continues = runner;
     return new ProtectedCall(pipeline, environment);
   });

@@ -3,7 +3,6 @@ import type { Clock } from '../clock.js';
 import { deferred, ignore } from '../promises.js';
 import type { Call, Receiver, Stream } from './call.js';
 import { currentContext, runInContext } from './context.js';
-import { onAbort } from './signals.js';
 import { isStream, isSubject, pour, standInForStream, type Sink } from './streams.js';
 
 /** How long a stream that its method has given keeps its slot while nobody reads it. */
@@ -16,14 +15,14 @@ export interface CallSource {
   readonly runsOnce: boolean;
   create(receiver: Receiver): Call;
   start(call: Call): Promise<unknown>;
-  /** Hears what the method gave, as soon as it has. */
-  gave(stream: Stream): void;
+  /** The call inside which it is made or read. */
+  outer(): Call | undefined;
 }
 
 /** The caller's end of one call, whether the caller awaits it or reads it as a stream. */
 export class Reading implements Receiver {
   hasOutput = false;
-  isSatisfied = false;
+  gavePromise = false;
   /** The stream that was handed to a caller who awaited the call. */
   handedOver: Stream | undefined;
   private readonly call: Call;
@@ -52,18 +51,24 @@ export class Reading implements Receiver {
 
   /** Starts the call for a reader, or lets one read the stream that was handed over. */
   open(sink: Sink): void {
+    const { call } = this;
     const finished = deferred();
     let isOver = false;
     this.sink = sink;
     sink.opened(async () => {
       if (isOver) return;
-      this.isSatisfied = this.hasOutput;
-      this.call.controller.abort(new DOMException('The reader went away', 'AbortError'));
+      call.cancel(new DOMException('The reader went away', 'AbortError'));
       await finished.promise;
     });
+    // A subscriber can leave at any time, but a generator's reader is stuck in `next()`.
+    const reader = sink.isGenerator ? this.source.outer() : undefined;
+    const stopFollowing = reader?.isCancelled === false ? call.follow(reader) : ignore;
     this.accept?.(sink);
-    this.read(this.ended ?? this.source.start(this.call), sink)
-      .finally(() => (isOver = true))
+    this.read(this.ended ?? this.source.start(call), sink)
+      .finally(() => {
+        isOver = true;
+        stopFollowing();
+      })
       .then(sink.complete, sink.error)
       .then(finished.resolve, finished.reject);
   }
@@ -77,7 +82,7 @@ export class Reading implements Receiver {
   async receive(stream: Stream, call: Call): Promise<unknown> {
     try {
       // An attempt that has timed out must not answer in place of the next one.
-      call.signal.throwIfAborted();
+      call.throwIfCancelled();
       return await (this.sink
         ? this.deliver(stream, call, this.sink)
         : this.handOver(stream, call));
@@ -95,22 +100,21 @@ export class Reading implements Receiver {
       const leftover = source.runsOnce || isSubject(stream) ? stream : undefined;
       (this.accept || !isObservable(stream) ? this : new Reading(source, leftover)).open(sink);
     });
-    source.gave(stream);
     this.answer?.(this.handedOver);
-    call.observe();
+    call.markWatched();
     call.pause();
 
     return new Promise((resolve, reject) => {
       const context = currentContext();
       const timer = source.clock.setTimer(() => {
         const cause = `Nobody read the stream within ${UNREAD_FOR_MS / 1000} s, so it was closed`;
-        this.call.controller.abort(new DOMException(cause, 'AbortError'));
+        this.call.cancel(new DOMException(cause, 'AbortError'));
       }, UNREAD_FOR_MS);
       const stopWaiting = (): void => {
         this.accept = undefined;
         timer.cancel();
       };
-      const stopListening = onAbort(call.signal, (reason) => {
+      const stopListening = call.onCancel((reason) => {
         stopWaiting();
         reject(reason);
       });
@@ -128,7 +132,7 @@ export class Reading implements Receiver {
       return sink.next(value);
     };
     const end = await pour(stream, call, next, isPaused);
-    if (!call.signal.aborted) this.streamEnd = end;
+    if (!call.isCancelled) this.streamEnd = end;
     return end.last;
   }
 
@@ -141,7 +145,7 @@ export class Reading implements Receiver {
       else void sink.next(result);
     }
     // Part of a stream must not pass for all of it.
-    if (!this.streamEnd) this.call.signal.throwIfAborted();
+    if (!this.streamEnd) this.call.throwIfCancelled();
     return this.streamEnd?.returned;
   }
 }

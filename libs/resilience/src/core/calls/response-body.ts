@@ -1,6 +1,5 @@
 import type { Clock, Timer } from '../clock.js';
 import { deferred, ignore } from '../promises.js';
-import { onAbort } from './signals.js';
 import type { Timeout } from './timeout.js';
 
 /** How much of a body is fetched before anyone reads it. */
@@ -9,12 +8,12 @@ const READ_AHEAD_BYTES = 65_536;
 const READER_AWAY_MS = 10_000;
 const HIGHEST_STATUS = 599;
 
-interface WithBody extends Response {
+export interface UnreadResponse extends Response {
   readonly body: ReadableStream<Uint8Array>;
 }
 
 /** Whether it is a response of `fetch`, Node's or undici's, whose body is still to be read. */
-export function isUnreadResponse(value: unknown): value is WithBody {
+export function isUnreadResponse(value: unknown): value is UnreadResponse {
   try {
     const { body, bodyUsed, status } = value as Response;
     const isResponse = Object.prototype.toString.call(value) === '[object Response]';
@@ -29,7 +28,7 @@ export function isUnreadResponse(value: unknown): value is WithBody {
  * not, since nothing is waited for while the buffer is full. `arrived` settles when the body has ended
  * or is no longer wanted.
  */
-export function timeBody(original: WithBody, timeout: Timeout, clock: Clock) {
+export function timeBody(original: UnreadResponse, timeout: Timeout, clock: Clock) {
   let readerAway: Timer | undefined;
   const arrived = deferred();
   const reader = original.body.getReader();
@@ -38,12 +37,12 @@ export function timeBody(original: WithBody, timeout: Timeout, clock: Clock) {
       async pull(controller) {
         readerAway?.cancel();
         timeout.restart();
-        const stopListening = onAbort(timeout.call.signal, (reason) => {
+        const stopListening = timeout.call.onCancel((reason) => {
           reader.cancel(reason).catch(ignore);
         });
         try {
           const { done, value } = await reader.read();
-          timeout.call.signal.throwIfAborted();
+          timeout.call.throwIfCancelled();
           if (done) controller.close();
           else controller.enqueue(value);
           const isFull = (controller.desiredSize ?? 0) <= 0;

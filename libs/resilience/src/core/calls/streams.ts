@@ -2,13 +2,13 @@ import { isObservable, Observable, takeUntil } from 'rxjs';
 import { ignore } from '../promises.js';
 import type { Call, Stream } from './call.js';
 import { currentContext, runInContext } from './context.js';
-import { onAbort, unlessAborted } from './signals.js';
 
 /** How a reader goes on with a generator: with `next` or with `throw`. */
 type Resume = (generator: AsyncGenerator) => Promise<IteratorResult<unknown>>;
 
 /** The reading end of a stream. */
 export interface Sink {
+  readonly isGenerator?: true;
   /** Comes before any value, with the function by which the reader leaves and awaits the end. */
   opened(leave: () => Promise<unknown>): void;
   /** A generator is held back until a promise from here fulfils. */
@@ -62,7 +62,7 @@ export function pour(
   next: Sink['next'],
   isPaused = false,
 ): Promise<StreamEnd> {
-  call.observe();
+  call.markWatched();
   if (!isObservable(stream)) return pourGenerator(stream, call, next, isPaused);
   // An Observable cannot be held back, and its subscriber may count on hearing from it at once.
   if (isPaused) call.resume().catch(ignore);
@@ -70,10 +70,7 @@ export function pour(
 }
 
 function pourObservable(source: Observable<unknown>, call: Call, next: Sink['next']) {
-  const { signal } = call;
-  const cancelled = new Observable((subscriber) =>
-    onAbort(signal, subscriber.next.bind(subscriber)),
-  );
+  const cancelled = new Observable((subscriber) => call.onCancel(subscriber.next.bind(subscriber)));
   return new Promise<StreamEnd>((resolve, reject) => {
     let end: StreamEnd | undefined;
     source.pipe(takeUntil(cancelled)).subscribe({
@@ -84,7 +81,7 @@ function pourObservable(source: Observable<unknown>, call: Call, next: Sink['nex
       },
       error: reject,
       complete: () => {
-        if (signal.aborted && !end) reject(signal.reason);
+        if (call.isCancelled && !end) reject(call.reason);
         else resolve(end ?? { last: undefined });
       },
     });
@@ -97,10 +94,10 @@ async function pourGenerator(
   next: Sink['next'],
   isPaused: boolean,
 ): Promise<StreamEnd> {
-  const isCancelled = (): boolean => call.signal.aborted;
+  const isCancelled = (): boolean => call.isCancelled;
   let end: StreamEnd | undefined;
   let resume = pull;
-  if (isPaused) await unlessAborted(call.resume(), call.signal);
+  if (isPaused) await call.race(call.resume());
   while (!isCancelled()) {
     const step = await resume(source);
     if (step.done) return { last: end?.last, returned: step.value as unknown };
@@ -108,12 +105,12 @@ async function pourGenerator(
     end = { last: step.value };
     call.pause();
     call.gave(step.value);
-    resume = (await unlessAborted(next(step.value), call.signal)) ?? pull;
-    if (!isCancelled()) await unlessAborted(call.resume(), call.signal);
+    resume = (await call.race(next(step.value))) ?? pull;
+    if (!isCancelled()) await call.race(call.resume());
   }
   await source.return(undefined);
   if (end) return end;
-  throw call.signal.reason;
+  throw call.reason;
 }
 
 /** Each subscription opens the stream, and unsubscribing leaves it. */
@@ -166,6 +163,7 @@ async function* read(open: Open, reader: Reader): AsyncGenerator {
     wake?.();
   };
   open({
+    isGenerator: true,
     opened: (leave) => (reader.leave = leave),
     next: (value) =>
       new Promise((resume) => {

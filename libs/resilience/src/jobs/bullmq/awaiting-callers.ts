@@ -1,6 +1,5 @@
 import { performance } from 'node:perf_hooks';
 import type { Call } from '../../core/calls/call.js';
-import { onAbort } from '../../core/calls/signals.js';
 import type { Timer } from '../../core/clock.js';
 import {
   CallTimeoutError,
@@ -27,7 +26,7 @@ type Trouble = 'unserved' | 'interrupted' | 'missing' | 'unreachable';
 interface Caller {
   readonly id: string;
   readonly done: Deferred<unknown>;
-  readonly signal: AbortSignal;
+  readonly call: Call;
   readonly maxWaitMs: number | undefined;
   /** Redis has confirmed the add. */
   stored: boolean;
@@ -73,11 +72,10 @@ export class AwaitingCallers {
     call: Call,
     method: ProtectedMethod,
   ): Promise<unknown> {
-    const { signal, origin } = call;
     const { settings, environment, identity } = this.context;
     const done = deferred<unknown>();
-    const maxWaitMs = origin ? settings.jobMaxWaitMs : settings.maxWaitMs;
-    const caller: Caller = { id, done, signal, maxWaitMs, stored: false, timers: [] };
+    const maxWaitMs = call.patient ? settings.jobMaxWaitMs : settings.maxWaitMs;
+    const caller: Caller = { id, done, call, maxWaitMs, stored: false, timers: [] };
     const expireAfter = (waitMs: number, isDue = (): boolean => true): void => {
       const expire = (): void => {
         if (isDue()) this.withdrawals.add([id, 'expired']);
@@ -92,7 +90,7 @@ export class AwaitingCallers {
       caller.stored = true;
       if (maxWaitMs) expireAfter(maxWaitMs);
       if (isRecursive()) expireAfter(settings.maxWaitMs ?? RECURSION_WAIT_MS, isRecursive);
-      onAbort(signal, (reason) => {
+      call.onCancel((reason) => {
         if (!this.callers.has(id)) return;
         this.withdrawals.add([id, isWrite ? 'left' : 'cancelled']);
         if (isWrite) this.take(id)?.done.reject(reason);
@@ -107,10 +105,10 @@ export class AwaitingCallers {
     const caller = this.take(id);
     if (!caller) return;
     const { identity, store } = this.context;
-    const { done, signal } = caller;
+    const { done, call } = caller;
     try {
       if (state === 'completed') done.resolve(resultFrom(text));
-      else if (signal.aborted) done.reject(signal.reason);
+      else if (call.isCancelled) done.reject(call.reason);
       else done.reject(errorFrom(text, identity.publicName, store.retryAfterMs));
     } catch (error) {
       done.reject(error);
@@ -151,7 +149,7 @@ export class AwaitingCallers {
     const { state, text = '' } = status ?? {};
     if (state === 'completed' || state === 'failed') this.settle(id, [state, text]);
     if (!this.callers.has(id)) return;
-    if (caller.signal.aborted) this.withdrawals.add([id, 'cancelled']);
+    if (caller.call.isCancelled) this.withdrawals.add([id, 'cancelled']);
     const kind = troubleOf(status);
     if (kind !== trouble?.kind) caller.trouble = kind && { kind, since: askedAt };
     else if (trouble && askedAt - trouble.since >= this.patienceMs(caller, trouble.kind)) {

@@ -1,8 +1,8 @@
 import type { Worker, WorkerOptions } from 'bullmq';
+import { Cancellation } from '../../core/cancellation.js';
 import type { Timer } from '../../core/clock.js';
 import type { Environment } from '../../core/environment.js';
 import { loadPeer } from '../../core/optional-peer.js';
-import { unlessAborted } from '../../core/calls/signals.js';
 import { ignore } from '../../core/promises.js';
 import type { QueueSettings } from '../../policies/backpressure/backpressure.settings.js';
 import type { QueueCounters } from '../../policies/backpressure/outcome.js';
@@ -111,9 +111,9 @@ export class BullMqBackend {
   private async check(): Promise<void> {
     await Promise.all([this.load(), this.redis.start()]);
     if (!this.redis.available) return;
-    const giveUp = new AbortController();
-    const timer = this.redis.clock.setTimer(giveUp.abort.bind(giveUp), LONGEST_TRIAL_MS, true);
-    const mismatch = await unlessAborted(tryOutBullMq(this).catch(mismatchIn), giveUp.signal);
+    const giveUp = new Cancellation();
+    const timer = this.redis.clock.setTimer(giveUp.cancel.bind(giveUp), LONGEST_TRIAL_MS, true);
+    const mismatch = await giveUp.race(tryOutBullMq(this).catch(mismatchIn));
     timer.cancel();
     if (mismatch) throw unknownLayout(PLACE, mismatch);
   }

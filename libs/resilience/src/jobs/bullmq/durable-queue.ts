@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Call } from '../../core/calls/call.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { Environment } from '../../core/environment.js';
@@ -22,7 +21,6 @@ import { Producer } from './producer.js';
 import { errorFrom } from './stored-error.js';
 
 const UPKEEP_EVERY_MS = 500;
-const DRAIN_CHECK_MS = 10;
 
 /** Any other text could name one of the queue's own keys. */
 const JOB_ID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
@@ -52,7 +50,8 @@ export class DurableQueue implements Queue {
       retired,
       due,
     });
-    const waits = new JobWaits(redis.clock, () => store.limits.concurrency);
+    const { clock, events } = environment;
+    const waits = new JobWaits(clock, () => store.share, events.failed.bind(events, identity.name));
     const phase = 'serving';
     this.context = { environment, backend, identity, counts, store, waits, settings, phase, wake };
     this.producer = new Producer(this.context);
@@ -162,7 +161,7 @@ export class DurableQueue implements Queue {
   }
 
   lastKnownStats(): QueueStats {
-    const { identity, store, settings } = this.context;
+    const { identity, store, settings, waits } = this.context;
     return {
       name: identity.name,
       durable: true,
@@ -172,6 +171,7 @@ export class DurableQueue implements Queue {
       maxDepth: settings.maxDepth,
       stale: !store.reachable,
       ...(settings.key && { keys: store.keys }),
+      ...(waits.isHeldUp && { isHeldUp: true }),
       ...store.figures,
       ...this.counts.snapshot(),
     };
@@ -184,7 +184,7 @@ export class DurableQueue implements Queue {
     this.listen();
   }
 
-  async startWorker(): Promise<void> {
+  async startWork(): Promise<void> {
     await this.start();
     const { context, target, callers } = this;
     if (!target || !context.settings.worker || this.worker || context.phase !== 'serving') return;
@@ -198,10 +198,10 @@ export class DurableQueue implements Queue {
       this.context.phase = 'draining';
       void this.briefWorker();
     }
-    while (this.busy) await sleep(DRAIN_CHECK_MS);
+    if (this.isPaused) await this.callers.close();
   }
 
-  async close(): Promise<void> {
+  async stopWork(): Promise<void> {
     this.context.phase = 'closed';
     const answered = this.producer.close().then(() => this.callers.close());
     await Promise.all([answered, this.worker?.close()]);

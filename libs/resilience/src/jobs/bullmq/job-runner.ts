@@ -15,7 +15,6 @@ import type { QueueContext } from './bullmq-backend.js';
 import { FORMAT_VERSION, pack, toText, unpack, type Envelope, type Payload } from './envelope.js';
 import { jobBatcher, weightOf } from './job-batcher.js';
 import type { WorkerEvent } from './job-store.js';
-import { Loans } from './loans.js';
 import { toFailedReason } from './stored-error.js';
 
 export type TakenJob = Job<Payload, Envelope>;
@@ -70,7 +69,6 @@ function failure(error: unknown, count: Failure['count'] = 'failed'): Failure {
 
 /** Runs a job's method, says what becomes of the job, and tells the fleet. */
 export class JobRunner {
-  readonly loans: Loans;
   private readonly runs = new Set<Run>();
   private readonly drainRate = new DrainRate();
   private readonly events = jobBatcher<[WorkerEvent, unlessHeard?: () => void]>(
@@ -83,7 +81,6 @@ export class JobRunner {
     private readonly self: object,
     private readonly callers: AwaitingCallers,
   ) {
-    this.loans = new Loans(context);
     context.store.subscribe('cancel', (id) => {
       this.cancel(id);
     });
@@ -101,10 +98,9 @@ export class JobRunner {
   async run(job: TakenJob): Promise<NextStep> {
     const { id = '', stalledCounter, deferredFailure } = job;
     const { backend, settings, store } = this.context;
-    if (settings.key && !(await store.slot('claim', id).catch(ignore))) {
+    if (settings.key && !(await store.claimKeySlot(id).catch(ignore))) {
       return { kind: 'put-back', delayMs: NO_KEY_SLOT_DELAY_MS };
     }
-    if (stalledCounter > 0) await store.slot('forgo', id).catch(ignore);
     this.events.add([['started', id, '']]);
     const data = Object(job.data) as Payload;
     if (data.v > FORMAT_VERSION) return { kind: 'put-back', delayMs: NEWER_FORMAT_DELAY_MS };
@@ -156,7 +152,7 @@ export class JobRunner {
     const reason = new OverloadedError('shutting_down', this.context.identity.publicName);
     for (const run of this.runs) {
       run.end((run.step ??= { kind: 'hand-back' }));
-      run.call.controller.abort(reason);
+      run.call.cancel(reason);
     }
     this.runs.clear();
   }
@@ -164,7 +160,7 @@ export class JobRunner {
   private cancel(id: string): void {
     for (const run of this.runs) {
       if (run.id !== id) continue;
-      run.call.controller.abort(jobCancelledError());
+      run.call.cancel(jobCancelledError());
     }
   }
 
@@ -187,9 +183,8 @@ export class JobRunner {
       const outer = backend.queues.get(name);
       if (outer) holds.push(call.hold(outer.identity, run));
     }
-    if (data.awaited && !data.patient) call.origin = undefined;
-    const slot = this.loans.slotOf(id, call.signal);
-    const jobRun = new JobRun(this.context, { ...this.describe(job, data), slot }, call);
+    const jobRun = new JobRun(this.context, this.describe(job, data), call);
+    if (data.awaited && !data.patient) jobRun.patience.cancel();
     const step = await inEmptyContext(() => this.invoke(jobRun, data)).then(
       (value) => this.complete(value),
       (error: unknown) => this.stepAfter(error, job, data, jobRun),
@@ -197,19 +192,17 @@ export class JobRunner {
     if (this.runs.has(run) && call.abandoned) this.answerEarly(id, (run.step = step));
     if (call.abandoned) await abandonedWorkEnded(call);
     for (const hold of holds) hold.release();
-    await slot.end();
     // A run that was kept from its method says nothing about how long the work takes.
     if (call.hasRun) this.drainRate.record(performance.now() - startedAt);
     return step;
   }
 
-  private describe(job: TakenJob, data: Payload): Omit<JobToRun, 'slot'> {
+  private describe(job: TakenJob, data: Payload): JobToRun {
     return {
       system: 'bullmq',
       id: job.id ?? '',
       attempt: job.attemptsMade + 1,
       attempts: job.opts.attempts ?? 1,
-      tenant: data.tenant,
       isAwaited: data.awaited === true,
       caller: data.trace,
       saveProgress: (value) =>
@@ -231,7 +224,7 @@ export class JobRunner {
       jobRun.run(async (call) => {
         const result = await this.target.run(call);
         // An accepted job that was cancelled stays so, though its method did not notice.
-        if (!data.awaited) call.signal.throwIfAborted();
+        if (!data.awaited) call.throwIfCancelled();
         hideFields();
         return result;
       });
@@ -253,7 +246,7 @@ export class JobRunner {
 
   private stepAfter(error: unknown, job: TakenJob, data: Payload, jobRun: JobRun): NextStep {
     const { call } = jobRun;
-    if (jobRun.isCancelled) return failure(error, 'cancelled');
+    if (call.isCancelled) return failure(error, 'cancelled');
     // What the job needs may be closing too.
     const isClosing = this.context.phase !== 'serving';
     if (isClosing && !this.callers.has(job.id ?? '')) return { kind: 'hand-back' };

@@ -75,8 +75,6 @@ export type WorkerEvent = [
   id: string,
   text: string,
 ];
-/** `claim` is for a slot of the job's key. The others are for a job that waits in place. */
-export type SlotRequest = 'claim' | 'lend' | 'reclaim' | 'forgo';
 
 export interface JobStatus {
   /** A job is `stranded` when no worker could take it. */
@@ -96,8 +94,7 @@ type Counts = [
   depth: number,
   deferred: number,
   delayed: number,
-  active: number,
-  slotless: number,
+  running: number,
   startable: number,
   keys: number,
 ];
@@ -138,8 +135,6 @@ export class JobStore {
     meanRunMs: 0,
   };
   workers = 0;
-  /** Jobs that workers have, with a slot or without. */
-  active = 0;
   /** Jobs that are ready, and for which a slot is free. */
   startable = 0;
   /** With `key`, how many keys have slots in use. */
@@ -174,7 +169,12 @@ export class JobStore {
   }
 
   get isEmpty(): boolean {
-    return this.figures.depth + this.figures.deferred + this.active === 0;
+    return this.figures.depth + this.figures.deferred + this.figures.running === 0;
+  }
+
+  /** One worker's slots. Otherwise the first would fill them all, and the others stay idle. */
+  get share(): number {
+    return Math.ceil(this.limits.concurrency / Math.max(this.workers, 1));
   }
 
   get timeoutMs(): number {
@@ -237,9 +237,9 @@ export class JobStore {
     return this.run('report', [meanRunMs, ...events.flat()]);
   }
 
-  /** Gives whether the job has a slot now. */
-  async slot(request: SlotRequest, id: string): Promise<boolean> {
-    return (await this.run<0 | 1>('slot', [request, id])) === 1;
+  /** Gives whether an active job has one of its key's slots now. */
+  async claimKeySlot(id: string): Promise<boolean> {
+    return (await this.run<0 | 1>('claim', [id])) === 1;
   }
 
   async upkeep(...presence: [] | [workerId: string, takesJobs: 0 | 1]): Promise<void> {
@@ -260,10 +260,8 @@ export class JobStore {
     const all = [this.limitsJson, ...args];
     const reply = await redis[way](scripts[script], [this.address.base], all, this.timeoutMs);
     const [counts, meanRunMs, dueInMs, retired, details] = reply as Reply<Details>;
-    const [depth, deferred, delayed, active, slotless, startable, keys] = counts;
-    const running = Math.max(active - slotless, 0);
+    const [depth, deferred, delayed, running, startable, keys] = counts;
     Object.assign(figures, { depth, deferred, delayed, running, meanRunMs: Number(meanRunMs) });
-    this.active = active;
     this.startable = startable;
     this.keys = keys;
     if (dueInMs >= 0) this.setAlarm(dueInMs);

@@ -62,7 +62,7 @@ export class JobWorker {
     this.isBriefed = true;
     if (!this.takesJobs) return;
     // Those that are running may belong to a dead worker, which BullMQ's check finds.
-    if (store.active > 0) this.activate().catch(this.report);
+    if (store.figures.running > 0) this.activate().catch(this.report);
     this.take(store.startable);
   }
 
@@ -76,7 +76,7 @@ export class JobWorker {
       }, waitMs);
       return;
     }
-    const taken = Math.min(count, this.share - this.slots);
+    const taken = Math.min(count, this.context.store.share - this.inHand);
     this.missed = count - Math.max(taken, 0);
     for (let left = taken; left > 0; left--) void this.fillSlot();
   }
@@ -105,18 +105,8 @@ export class JobWorker {
     return !backend.quarantine.isQuiet || this.callers.size > 0;
   }
 
-  /** Otherwise the first worker would fill every slot and keep them, and the others stay idle. */
-  private get share(): number {
-    const { limits, workers } = this.context.store;
-    return Math.ceil(limits.concurrency / Math.max(workers, 1));
-  }
-
-  private get slots(): number {
-    return this.inHand - this.runner.loans.size;
-  }
-
   private get keepsSlot(): boolean {
-    return this.takesJobs && this.slots <= this.share;
+    return this.takesJobs && this.inHand <= this.context.store.share;
   }
 
   private async fillSlot(): Promise<void> {

@@ -1,5 +1,5 @@
 import type { Call } from '../../core/calls/call.js';
-import { unlessAborted } from '../../core/calls/signals.js';
+import { Cancellation } from '../../core/cancellation.js';
 import { digest } from '../../core/digest.js';
 import { OverloadedError, type ResilienceError, StoreUnavailableError } from '../../core/errors.js';
 import type { ProtectedMethod } from '../../core/policy.js';
@@ -56,7 +56,7 @@ export class Producer {
     if (loading) await loading;
     const traits = this.traitsOf(request);
     const payload = this.payloadOf(request, traits);
-    const outcome = request.call.origin
+    const outcome = request.call.patient
       ? this.offerPatiently(request, payload, traits)
       : this.offer(request.id, payload, traits);
     return this.idOrRefusal(await outcome);
@@ -88,7 +88,7 @@ export class Producer {
       tenant: (key ?? fairBy) && digest(placement.key ?? placement.tenant),
       concurrency: placement.concurrency,
       delayMs: terms?.delayMs === 0 ? undefined : terms?.delayMs,
-      maxWaitMs: replyTo && !call.origin ? maxWaitMs : jobMaxWaitMs,
+      maxWaitMs: replyTo && !call.patient ? maxWaitMs : jobMaxWaitMs,
       replyTo,
       owner: terms?.owner,
       idempotencyKey: terms?.idempotencyKey,
@@ -98,7 +98,7 @@ export class Producer {
   private payloadOf({ method, call, replyTo }: JobRequest, traits: JobTraits): string {
     const { environment, backend, settings } = this.context;
     const { jobContext } = environment.settings;
-    const { maxWaitMs, delayMs = 0, tenant } = traits;
+    const { maxWaitMs, delayMs = 0 } = traits;
     const args = withoutSignal(call.args, method);
     const { v, json, seroval, hiddenAt, hidden } = packArguments(args, `${method.name}: arguments`);
     const awaited = replyTo ? true : undefined;
@@ -112,12 +112,12 @@ export class Producer {
       seroval,
       maxWaitMs: maxWaitMs && maxWaitMs + delayMs,
       awaited,
-      patient: call.origin && awaited,
+      patient: call.patient && awaited,
       within: within?.map(([name]) => name),
       context: jobContext && pack(jobContext.capture(), 'jobContext.capture()', true),
       hiddenAt,
       hidden,
-      tenant: settings.fairBy && tenant,
+      tenant: settings.fairBy && traits.tenant,
       trace: environment.tracer?.capture(),
     });
   }
@@ -140,7 +140,7 @@ export class Producer {
     });
   }
 
-  /** An event or a job cannot be told of a full queue, so it waits for room. A job waits for Redis too. */
+  /** Background work cannot be told of a refusal, so it waits for room, and for Redis. */
   private async offerPatiently(
     { id, call }: JobRequest,
     payload: string,
@@ -149,37 +149,42 @@ export class Producer {
     // A job that waited for room in its own queue would hold a slot that has to make that room.
     const waitsForRoom = !call.holds?.find(this.context.identity, Object);
     const mustWait = (outcome: Outcome): boolean =>
-      outcome instanceof StoreUnavailableError
-        ? call.origin === 'job'
-        : waitsForRoom && outcome instanceof OverloadedError && outcome.code === 'queue_full';
+      outcome instanceof StoreUnavailableError ||
+      (waitsForRoom && outcome instanceof OverloadedError && outcome.code === 'queue_full');
     const line = waitsForRoom ? (traits.tenant ?? '') : id;
     let outcome = this.lines.has(line) ? undefined : await this.offer(id, payload, traits);
     if (outcome !== undefined && !mustWait(outcome)) return outcome;
     if (this.waiting >= MOST_WAITING) return outcome ?? this.overloaded('queue_full');
 
+    const giveUp = new Cancellation();
     const offerUntilTaken = async (): Promise<void> => {
-      while (!call.signal.aborted) {
+      while (!giveUp.isCancelled) {
         outcome = await this.offer(id, payload, { ...traits, isResend: true });
         if (!mustWait(outcome)) return;
         const pause = deferred();
         this.context.store.redis.clock.setTimer(pause.resolve, OFFER_EVERY_MS, true);
-        await unlessAborted(pause.promise, call.signal);
+        await giveUp.race(pause.promise);
       }
     };
-    await call.waitFor(this.inTurn(line, call.signal, offerUntilTaken));
+    giveUp.follow(call);
+    await call.background?.waitFor(
+      this.inTurn(line, giveUp, offerUntilTaken),
+      giveUp.cancel.bind(giveUp),
+    );
     if (outcome !== undefined && !mustWait(outcome)) return outcome;
+    if (!call.isCancelled) return outcome ?? this.offer(id, payload, traits);
     this.context.counts.add('cancelled');
-    throw call.signal.reason;
+    throw call.reason;
   }
 
-  /** Runs `work` when those before it in its line have ended, or at once when the signal fires. */
+  /** Runs `work` when those before it in its line have ended, or at once on giving up. */
   private async inTurn(
     line: string,
-    signal: AbortSignal,
+    giveUp: Cancellation,
     work: () => Promise<void>,
   ): Promise<void> {
     const before = this.lines.get(line);
-    const turn = unlessAborted(before, signal).then(work);
+    const turn = giveUp.race(before).then(work);
     const ended = Promise.all([before, turn]).then(() => {
       if (this.lines.get(line) === ended) this.lines.delete(line);
     }, ignore);

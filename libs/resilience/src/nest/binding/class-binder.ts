@@ -4,7 +4,7 @@ import { composePipelines } from '../../core/calls/pipeline.js';
 import type { ProtectedCall } from '../../core/calls/protected-call.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { Environment } from '../../core/environment.js';
-import { duration, oneOf, parseOptions } from '../../core/option-schemas.js';
+import { duration, oneOf, orOff, parseOptions } from '../../core/option-schemas.js';
 import type { PolicyCatalogs } from '../../core/policy-catalog.js';
 import type { ProtectedMethod } from '../../core/policy.js';
 import { PRIORITIES } from '../../core/priority.js';
@@ -141,7 +141,8 @@ function bindMethod(
     takesHttpObjects: isRoute && takesHttpObjects(owner, key),
     access: exposed && accessOf(exposed),
     priority: priority && parseOptions(prioritySchema, priority.args[0], priority.place),
-    deadlineMs: deadline && parseOptions(duration(), deadline.args[0], deadline.place),
+    deadlineMs:
+      deadline && (parseOptions(orOff(duration()), deadline.args[0], deadline.place) ?? Infinity),
     singleton: () => services.singletonOf(owner),
     isWrapped: false,
   };

@@ -13,7 +13,7 @@ import {
 } from '@nestjs/common/constants.js';
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { ExecutionContextHost } from '@nestjs/core/helpers/execution-context-host.js';
-import type { Origin } from '../../core/calls/call.js';
+import type { Origin } from '../../core/calls/background.js';
 import { methodOf, type DiscoveredHandler, type HandlerRef } from '../transports/handler-plan.js';
 
 const ENHANCER_KEYS = { guard: GUARDS_METADATA, interceptor: INTERCEPTORS_METADATA };

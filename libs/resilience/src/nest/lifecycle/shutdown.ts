@@ -31,6 +31,9 @@ export class Shutdown {
     const { environment, settings } = this;
     environment.lifecycle.phase = 'draining';
     this.deadline ??= this.clock.now() + settings.shutdownTimeout;
+    // Nobody moves a manual clock while the app closes.
+    const isMoving = environment.clock instanceof SystemClock;
+    environment.pauses.close(isMoving ? this.deadline - this.clock.now() : 0);
     // What is still in flight may yet reach a queue, so the queues are asked again.
     const work = Promise.all([otherWork?.(), environment.drain()]).then(() => environment.drain());
     if (await this.beforeDeadline(work, this.deadline)) return true;

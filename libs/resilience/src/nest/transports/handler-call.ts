@@ -3,7 +3,6 @@ import { finalize, Observable, tap, type Subscription } from 'rxjs';
 import { Call } from '../../core/calls/call.js';
 import { CallContext } from '../../core/calls/context.js';
 import { advisoryBudget, CALLERS_DEADLINE, DEADLINE, Deadline } from '../../core/calls/deadline.js';
-import { onAbort } from '../../core/calls/signals.js';
 import { SpentRetries } from '../../core/calls/spent-retries.js';
 import { isStream } from '../../core/calls/streams.js';
 import type { Environment } from '../../core/environment.js';
@@ -20,7 +19,7 @@ export function callHandler(
 ): Observable<unknown> {
   const caller = state.caller();
   const call = new Call(state, []);
-  call.origin = plan.origin;
+  call.background = state.background;
   call.request = state;
   call.priority = caller?.priority;
   call.progress = { answered: caller?.answered ?? 0, lot: Math.random() };
@@ -28,15 +27,15 @@ export function callHandler(
 
   let hasEmitted = false;
   if (!plan.answersAccepted) {
-    onAbort(state.signal(), (reason) => {
+    state.hangUp().onCancel((reason) => {
       // A write that has begun goes on to its end, unless it has turned out to stream its answer.
       const isStreaming = !plan.isRoute && hasEmitted;
-      if (!state.isWrite || !call.hasRun || isStreaming) call.controller.abort(reason);
+      if (!state.isWrite || !call.hasRun || isStreaming) call.cancel(reason);
     });
   }
 
   // An event's sender does not wait for it.
-  const callerMs = plan.origin ? Infinity : (caller?.leftMs ?? Infinity);
+  const callerMs = state.background ? Infinity : (caller?.leftMs ?? Infinity);
   if (caller?.isAdvisory) call.deadline = advisoryBudget(callerMs, environment.clock);
   const budgetMs = Math.min(plan.deadlineMs, caller?.isAdvisory ? Infinity : callerMs);
   const name = budgetMs < plan.deadlineMs ? CALLERS_DEADLINE : DEADLINE;
@@ -46,9 +45,14 @@ export function callHandler(
       ? handle(call)
       : within(new Deadline(call, environment, budgetMs, name), handle);
 
+  const answered = environment.work.begin();
   return answer.pipe(
     tap({
-      next: () => (hasEmitted = true),
+      next: () => {
+        hasEmitted = true;
+        answered();
+      },
+      finalize: answered,
       error: (error) => {
         if (isRefusal(error) && !call.hasRun && !plan.isDurable) state.turnedAway?.();
         else if (retries?.areSpent) state.markAnswer?.('spent');
@@ -91,7 +95,7 @@ function within(deadline: Deadline, handle: (call: Call) => Observable<unknown>)
           call.gave(value);
           subscriber.next(value);
           if (isLate) release(value);
-          if (isLate && call.signal.aborted) handling?.unsubscribe();
+          if (isLate && call.isCancelled) handling?.unsubscribe();
         };
         handling = handle(call).subscribe({ next, error: reject });
         handling.add(() => {

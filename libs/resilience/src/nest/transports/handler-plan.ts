@@ -1,8 +1,10 @@
 import type { Type } from '@nestjs/common';
 import type { Module } from '@nestjs/core/injector/module.js';
 import type { Observable } from 'rxjs';
-import type { Origin, CallRequest, CostMeter } from '../../core/calls/call.js';
+import type { Origin } from '../../core/calls/background.js';
+import type { CallRequest, CostMeter } from '../../core/calls/call.js';
 import type { AnswerMark, CallerContext } from '../../core/calls/propagation.js';
+import type { Cancellation } from '../../core/cancellation.js';
 import type { MaybePromise } from '../../core/maybe-promise.js';
 import type { PriorityLevel } from '../../core/priority.js';
 import type { Refusal } from '../../policies/rate-limit/rules/refusal.js';
@@ -39,7 +41,7 @@ export interface HandlerPlan {
   readonly rules: StagedRules;
   /** Its own, which wins over a caller's. */
   readonly priority: PriorityLevel | undefined;
-  /** The module's deadline. It is `Infinity` where that does not apply. */
+  /** Its own deadline, or else the module's. It is `Infinity` with none. */
   readonly deadlineMs: number;
   /** Whether anything of ours runs around the method itself. */
   readonly isWrapped: boolean;
@@ -57,6 +59,8 @@ export interface HandlerPlan {
   /** Whether it must, since Nest drops what it returns. */
   readonly answersByHand: boolean;
   readonly isSse: boolean;
+  /** An event stream by GET, which may never end, and whose client connects again by itself. */
+  readonly isFeed?: boolean;
   /** Whether a hang-up could cut it between two steps: it is no read or stream, and takes no signal. */
   readonly isWrite: boolean;
 }
@@ -104,11 +108,10 @@ export function methodOf({ owner, key }: HandlerRef): object {
 
 /** One request or message on its way to a handler, as the guards and the interceptor see it. */
 export interface HandlerState extends Subject, CallRequest {
-  readonly origin?: Origin | undefined;
   address(): string | undefined;
   user(): unknown;
   /** Fires when the client goes away before its answer. */
-  signal(): AbortSignal;
+  hangUp(): Cancellation;
   /** What a trusted caller, or the transport, has said of its time and its priority. */
   caller(): CallerContext | undefined;
   /** Tells a trusted caller something of a failure. */

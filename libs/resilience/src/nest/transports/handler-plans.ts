@@ -58,7 +58,8 @@ export class HandlerPlans {
     }
     const isSse = isEventStream(methodOf(handler));
     const { deadline, trustCallers } = this.isOn && !operational ? this.settings : {};
-    const deadlineMs = method.unattended ? Infinity : (deadline ?? Infinity);
+    const usualMs = method.unattended ? undefined : deadline;
+    const deadlineMs = (this.isOn ? method.deadlineMs : undefined) ?? usualMs ?? Infinity;
     return {
       handler,
       name: method.name,
@@ -75,6 +76,7 @@ export class HandlerPlans {
       takesResponse: ownsResponse,
       answersByHand: isRoute && answersByHand(handler.owner, handler.key),
       isSse,
+      isFeed: isSse && method.access === 'read',
       isWrite: method.access !== 'read' && method.signalIndex === undefined && !isSse,
       answersAccepted: this.isOn && answersAccepted,
     };

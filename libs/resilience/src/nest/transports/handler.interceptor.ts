@@ -6,7 +6,7 @@ import {
   type ExecutionContext,
   type NestInterceptor,
 } from '@nestjs/common';
-import { catchError, tap, throwError, type Observable } from 'rxjs';
+import { catchError, identity, Observable, takeUntil, tap, throwError } from 'rxjs';
 import type { CostMeter } from '../../core/calls/call.js';
 import { CallContext, currentContext } from '../../core/calls/context.js';
 import { callHandler } from './handler-call.js';
@@ -32,7 +32,7 @@ export class HandlerInterceptor implements NestInterceptor {
     const state = this.limits.stateOf(context, plan);
     const { environment } = this.limits.services;
     // Providers must know of an event, and of the deadline that a gRPC call brings by itself.
-    const hasNews = (): boolean => !!plan.origin || (!plan.isRoute && !!state.caller());
+    const hasNews = (): boolean => !!state.background || (!plan.isRoute && !!state.caller());
     const needsContext = plan.needsContext || (this.limits.protectsProviders && hasNews());
     const meter = state.began();
     let output: { last: unknown } | undefined;
@@ -57,6 +57,9 @@ export class HandlerInterceptor implements NestInterceptor {
         const thrown = state.failed(error, output !== undefined);
         return throwError(() => thrown);
       }),
+      plan.isFeed
+        ? takeUntil(new Observable((end) => environment.draining.onCancel(end.next.bind(end))))
+        : identity,
     );
   }
 }

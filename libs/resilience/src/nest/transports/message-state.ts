@@ -1,9 +1,10 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { ArgumentsHost, ExecutionContext } from '@nestjs/common';
 import { defer, finalize, retry, type Observable } from 'rxjs';
-import type { CostMeter, Origin } from '../../core/calls/call.js';
+import { Background } from '../../core/calls/background.js';
+import type { CostMeter } from '../../core/calls/call.js';
 import type { CallerContext } from '../../core/calls/propagation.js';
-import { following } from '../../core/calls/signals.js';
+import { Cancellation } from '../../core/cancellation.js';
 import { isRefusal, CallTimeoutError, ResilienceError } from '../../core/errors.js';
 import { andThen, type MaybePromise } from '../../core/maybe-promise.js';
 import type { PriorityLevel } from '../../core/priority.js';
@@ -42,6 +43,8 @@ export interface Sender {
   /** The HTTP request that carries it. */
   readonly http?: RequestState | undefined;
   readonly delivery?: Delivery | undefined;
+  /** Set by a broker's transport, which knows how long its message can wait. */
+  readonly background?: Background | undefined;
 }
 
 /** What differs between GraphQL, WebSockets and microservices. */
@@ -58,10 +61,10 @@ export interface MessageTransport {
 /** One call of a GraphQL resolver, a WebSocket handler or a message handler. */
 export class MessageState implements HandlerState {
   readonly hasResponded = false;
-  readonly origin: Origin | undefined;
+  readonly background: Background | undefined;
   private ledger: StagedLedger;
   private readonly sender: Sender;
-  private disconnect: AbortController | undefined;
+  private disconnect: Cancellation | undefined;
   private hasEnded = false;
 
   constructor(
@@ -71,8 +74,8 @@ export class MessageState implements HandlerState {
     /** A context of a type that is not Nest's own has none. */
     private readonly transport: MessageTransport | undefined,
   ) {
-    this.origin = plan.origin;
     this.sender = transport?.senderOf(context, plan) ?? { request: context.getArgByIndex(0) };
+    this.background = this.sender.background ?? (plan.origin && new Background(plan.origin));
     this.ledger = new StagedLedger(services.rateLimits, this, plan.rules);
   }
 
@@ -120,7 +123,7 @@ export class MessageState implements HandlerState {
     this.hasEnded = true;
     if (isInvalidInput(error)) this.ledger.releaseEstimates();
     // A sender who hangs up keeps the charge, or that would be a free try.
-    const hasLeft = this.disconnect?.signal.aborted === true;
+    const hasLeft = this.disconnect?.isCancelled === true;
     if (hasLeft || error instanceof CallTimeoutError) this.ledger.cut();
     this.ledger.failed(error, hasLeft || hasOutput);
     if (!hasLeft) this.ledger.settleError(hasOutput ? undefined : error);
@@ -161,14 +164,14 @@ export class MessageState implements HandlerState {
     return this.sender.headers?.[name];
   }
 
-  signal(): AbortSignal {
-    if (this.disconnect) return this.disconnect.signal;
-    const { http } = this.sender;
-    const disconnect = (this.disconnect = http ? following(http.signal()) : new AbortController());
+  hangUp(): Cancellation {
+    if (this.disconnect) return this.disconnect;
+    const disconnect = (this.disconnect = new Cancellation());
+    if (this.sender.http) disconnect.follow(this.sender.http.hangUp());
     this.transport?.onHangUp?.(this.context, () => {
-      if (!this.hasEnded) disconnect.abort(clientWentAway());
+      if (!this.hasEnded) disconnect.cancel(clientWentAway());
     });
-    return disconnect.signal;
+    return disconnect;
   }
 
   streaming(): undefined {

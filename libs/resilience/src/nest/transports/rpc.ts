@@ -90,12 +90,14 @@ export async function rpcTransport(
 
     senderOf(host, { origin }) {
       const context = contextOf(host);
-      if (context instanceof RmqContext) rabbit.watch(context);
       if (context instanceof KafkaContext) {
         kafkaDeliveries.set(context, new KafkaDelivery(context, environment.pauses, !!origin));
       }
+      const delivery = kafkaDeliveries.get(context);
+      const background =
+        context instanceof RmqContext ? rabbit.receive(context, !!origin) : delivery?.background;
       // A message's payload is the sender's own word, so it names no user.
-      return { request: host.getArgByIndex(0), delivery: kafkaDeliveries.get(context) };
+      return { request: host.getArgByIndex(0), delivery, background };
     },
 
     onHangUp(host, listener) {
@@ -111,7 +113,7 @@ export async function rpcTransport(
       const body = { status: 'error', ...(error.getResponse() as object) };
       const context = contextOf(host);
       const kafka = kafkaDeliveries.get(context);
-      if (kafka && !kafka.isAnswered && isRefusal(error)) {
+      if (kafka?.background && isRefusal(error)) {
         // By the type of a group's error, kafkajs rejoins the group and spends none of its retries.
         return Object.assign(new KafkaRetriableException(body), { type: kafka.groupError });
       }

@@ -188,7 +188,12 @@ export class Transports {
     if (rules.all.length > afterGuards) precedeGlobalGuards(config, this.firstGuard);
     if (afterGuards > 0) bindEnhancer(route, 'last', 'guard', this.lastGuard);
     if (plan.admission?.reserves) bindEnhancer(route, 'last', 'guard', new SlotGuard(this.limits));
-    if (plan.needsContext || hasEstimate(plan) || hasScopedFilter(config, route.handler)) {
+    if (
+      plan.needsContext ||
+      plan.isFeed ||
+      hasEstimate(plan) ||
+      hasScopedFilter(config, route.handler)
+    ) {
       bindEnhancer(route, 'last', 'interceptor', this.interceptor);
     }
   }

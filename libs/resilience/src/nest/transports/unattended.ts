@@ -1,11 +1,11 @@
 // Methods that are called for an event, a schedule or a job, so that nobody can be told of a refusal.
 import type { Type } from '@nestjs/common';
-import type { Origin } from '../../core/calls/call.js';
+import { Background, longestJobWaitMs, type Origin } from '../../core/calls/background.js';
 import { detachedContext } from '../../core/calls/context.js';
 import type { Method } from '../../core/calls/method-runner.js';
 import { standInFor } from '../../core/calls/pipeline.js';
 import type { Environment } from '../../core/environment.js';
-import { isRefusal, type ResilienceError } from '../../core/errors.js';
+import type { ResilienceError } from '../../core/errors.js';
 import { loadPeer } from '../../core/optional-peer.js';
 import type { Unattended } from '../../core/policy.js';
 import { methodsOf } from '../decorators/class-methods.js';
@@ -14,8 +14,6 @@ import type { SagaBus } from '../internals/container.js';
 import { isBullProcessor, originOf } from '../internals/handlers.js';
 import { transportsOf } from '../internals/metadata.js';
 
-/** A job that is refused after it began repeats its first steps, so not for ever. */
-const MOST_RESTARTS = 10;
 const PASSES_ORIGIN = 'nestjs-breakwater:passes-origin';
 
 interface Candidate {
@@ -25,8 +23,8 @@ interface Candidate {
 }
 
 interface BullJob {
-  readonly token?: string;
-  readonly attemptsStarted: number;
+  readonly token: string;
+  readonly opts: { readonly attempts?: number };
   readonly attemptsMade: number;
   moveToDelayed(timestamp: number, token: string): Promise<void>;
 }
@@ -39,8 +37,9 @@ export function unattendedOf(
   if (!origin) return undefined;
   return {
     origin,
+    begin: beginner({ owner, key, method }, origin),
     handBack: (refusal, { args, hasRun }) => {
-      if (isBullProcessor(owner, key)) return delayJob(refusal, args, hasRun);
+      if (isBullProcessor(owner, key)) return delayJob(refusal, hasRun ? undefined : jobIn(args));
       // A broker's event is dealt with by its transport.
       if (transportsOf(method).length === 0)
         reportLost(`${owner.name}.${key}`, refusal, environment);
@@ -72,33 +71,47 @@ export function passOriginToCommands(bus: SagaBus): void {
   const { commandBus } = bus;
   bus.commandBus = {
     execute: (...args) =>
-      detachedContext({ origin: 'event' }).runToEnd(() => commandBus.execute(...args)),
+      detachedContext(new Background('event')).runToEnd(() => commandBus.execute(...args)),
   };
 }
 
-function withOrigin({ owner, key, method }: Candidate, origin: Origin): Method {
-  const isProcessor = isBullProcessor(owner, key);
-  const standIn = standInFor(method, (self, args) => {
-    const result = detachedContext({ origin }).runToEnd(() => method.apply(self, args));
-    if (!isProcessor) return result;
-    return Promise.resolve(result).catch((error: unknown) => {
-      if (isRefusal(error)) return delayJob(error, args, true);
-      throw error;
-    });
-  });
+function withOrigin(candidate: Candidate, origin: Origin): Method {
+  const { method } = candidate;
+  const begin = beginner(candidate, origin);
+  const standIn = standInFor(method, (self, args) =>
+    detachedContext(begin({ self, args, hasRun: true })).runToEnd(() => method.apply(self, args)),
+  );
   return withMetadataOf(method, standIn);
 }
 
-/** Puts a BullMQ job off with no attempt spent. */
-async function delayJob(refusal: ResilienceError, args: unknown[], hasRun: boolean) {
-  const job = args[0] as BullJob | undefined;
-  // With no token, it was not a worker that called.
-  if (!job?.token) throw refusal;
-  const restarts = hasRun ? job.attemptsStarted - job.attemptsMade - 1 : 0;
-  if (restarts >= MOST_RESTARTS) throw refusal;
-  const askedMs = refusal.retryAfterSeconds * 1000;
-  const pauseMs = Math.max(askedMs, 1000 * 2 ** restarts);
+/** Gives each run of a method its patience. */
+function beginner({ owner, key }: Candidate, origin: Origin): Unattended['begin'] {
+  const isProcessor = isBullProcessor(owner, key);
+  const lastTicks = new WeakMap<object, Background>();
+  return (call) => {
+    const job = isProcessor ? jobIn(call.args) : undefined;
+    const hasAttemptsLeft = !!job && job.attemptsMade + 1 < (job.opts.attempts ?? 1);
+    const run = new Background(
+      origin,
+      job && (() => longestJobWaitMs(call.hasRun, hasAttemptsLeft)),
+    );
+    if (origin !== 'schedule') return run;
+    // Ticks must not pile up through an outage, and then all run at once.
+    lastTicks.get(call.self)?.patience.cancel();
+    lastTicks.set(call.self, run);
+    return run;
+  };
+}
+
+/** With no token, it was not a worker that called. */
+function jobIn([job]: unknown[]): BullJob | undefined {
+  return (job as Partial<BullJob> | undefined)?.token ? (job as BullJob) : undefined;
+}
+
+/** Puts off a BullMQ job that has not begun, with no attempt spent. */
+async function delayJob(refusal: ResilienceError, job: BullJob | undefined): Promise<never> {
+  if (!job) throw refusal;
   const { DelayedError } = await loadPeer('bullmq', 'A processor');
-  await job.moveToDelayed(Date.now() + pauseMs, job.token);
+  await job.moveToDelayed(Date.now() + refusal.retryAfterSeconds * 1000, job.token);
   throw new DelayedError();
 }

@@ -79,6 +79,6 @@ export interface BackpressureOptions extends BackpressureUseOptions {
   keep?: Duration | KeepOptions;
   /** `false` makes this instance only a producer for a durable queue. Default: `true`. */
   worker?: Flag;
-  /** How soon a dead instance's shared slots or durable jobs go to others. Default: `'15s'`. */
+  /** How soon a dead instance's slots or jobs go to others. Default: `'15s'`; durable, `'30s'`. */
   stallTimeout?: Duration;
 }

@@ -27,7 +27,8 @@ export type QueueSettings = Readonly<ReturnType<typeof toSettings>>;
 export type UseSettings = Pick<QueueSettings, 'priority' | 'respond'>;
 
 const DEFAULT_MAX_WAIT_MS = 10_000;
-const DEFAULT_STALL_TIMEOUT_MS = 15_000;
+/** A job may block its event loop for as long as on a plain BullMQ worker. */
+const DEFAULT_STALL_TIMEOUT_MS = { shared: 15_000, durable: 30_000 };
 /** Five attempts then outlast an outage of some minutes. */
 const DEFAULT_BACKOFF = { min: 10_000, max: 3_600_000 };
 const DEFAULT_KEEP = { age: 3_600_000, count: 10_000 };
@@ -153,7 +154,7 @@ function toSettings(parsed: v.InferOutput<typeof queueOptions>) {
     /** For an accepted job. */
     jobMaxWaitMs: statedMaxWaitMs,
     timeoutMs: timeout === false ? undefined : timeout,
-    stallTimeoutMs: stallTimeout ?? DEFAULT_STALL_TIMEOUT_MS,
+    stallTimeoutMs: stallTimeout ?? DEFAULT_STALL_TIMEOUT_MS[rest.durable ? 'durable' : 'shared'],
     backoff: rest.backoff ?? { ...DEFAULT_BACKOFF, step: DEFAULT_BACKOFF.min },
     keep: { ageMs: keep.age, count: keep.count },
     respond: rest.respond ?? 'result',

@@ -32,7 +32,7 @@ export class QueueCounters {
 /** Which count a run that rejected adds to. */
 export function outcomeOfError(call: Call, error: unknown): RunOutcome {
   if (error instanceof CallTimeoutError) return 'timedOut';
-  return call.signal.aborted ? 'cancelled' : 'failed';
+  return call.isCancelled ? 'cancelled' : 'failed';
 }
 
 /** Resolves once the work that policies gave up on has ended, which is when a slot is free. */

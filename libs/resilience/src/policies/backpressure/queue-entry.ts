@@ -44,6 +44,8 @@ export class SlotPool {
 export interface EntryJob {
   /** When its `maxWait` began. It is `Infinity` once its method has run. */
   readonly waitsSince: number;
+  /** It was put back by an open circuit, which a closing app does not wait for. */
+  readonly awaitsCircuit?: boolean;
   /** It has a slot or a place. */
   admitted(): void;
 }
@@ -59,7 +61,7 @@ export class QueueEntry implements Waiter<QueueEntry> {
   turn: Deferred | undefined = undefined;
   eviction: Eviction | undefined = undefined;
   hasSlot = false;
-  /** Set once it has stepped out of a slot in the middle of its run. */
+  /** Set once it has given a borrowed slot back in the middle of its stream. */
   hasBegun = false;
   /** What the calls around it hold. */
   readonly outerHolds: Hold | undefined;
@@ -68,6 +70,8 @@ export class QueueEntry implements Waiter<QueueEntry> {
   inFlight = 0;
   /** Set on a job's run that ended only to be tried again, and so counts as nothing. */
   isPutBack = false;
+  /** Set on a job's next run while the later jobs of its key must wait for it. */
+  keepsTurn = false;
   line: TenantQueue<QueueEntry> | undefined = undefined;
   previous: QueueEntry | undefined = undefined;
   next: QueueEntry | undefined = undefined;

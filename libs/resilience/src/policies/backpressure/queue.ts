@@ -22,7 +22,6 @@ export interface QueueStats extends QueueCounts {
   shared: boolean;
   paused: boolean;
   depth: number;
-  /** Calls that have a slot. A job that lends its own while it waits is not among them. */
   running: number;
   deferred: number;
   /** How many of the waiting jobs wait for their time. They count for no age and no stall. */
@@ -41,6 +40,8 @@ export interface QueueStats extends QueueCounts {
   storeErrors?: number;
   /** Set while a durable queue's figures are the last that Redis gave before it went down. */
   stale?: boolean;
+  /** @internal Set while jobs that wait inside their methods have long held all of the slots. */
+  isHeldUp?: boolean;
 }
 
 /** Requests that have had more calls answered than this rank alike. */

@@ -102,7 +102,7 @@ it('starts, refuses, drops and expires exactly the calls that a reference model 
         gates[id].resolve();
       } else if ('cancel' in next && tokens.length > 0) {
         model.leave(next.cancel % tokens.length, 'cancelled');
-        tokens[next.cancel % tokens.length].controller.abort({ code: 'cancelled' });
+        tokens[next.cancel % tokens.length].cancel({ code: 'cancelled' });
       }
       model.wait(next.wait ?? 0);
       await clock.advance(next.wait ?? 0);
@@ -154,15 +154,14 @@ it('gives every call and job one outcome and leaks no slot, whatever happens', a
     const { clock, queue } = rig;
     let refusalEvents = 0;
     rig.events.ofType('refusal').subscribe(() => refusalEvents++);
-    if (closeMs !== null) clock.setTimer(() => void queue.close(), closeMs);
+    if (closeMs !== null) clock.setTimer(() => void queue.stopWork(), closeMs);
 
     const answers = new Map();
     const room = limits.overflow === 'defer' ? 2 * limits.maxDepth : limits.maxDepth;
     for (const plan of script.map((planned) => ({ ...planned }))) {
       await clock.advance(plan.afterMs);
       const call = new Call({}, [plan]);
-      if (plan.cancelAfterMs !== null)
-        clock.setTimer(() => call.controller.abort({}), plan.cancelAfterMs);
+      if (plan.cancelAfterMs !== null) clock.setTimer(() => call.cancel({}), plan.cancelAfterMs);
       const answer = plan.isJob ? rig.enqueue(plan) : rig.invoke(call);
       const note = (outcome) => answers.set(plan, outcome);
       answer.then(note, note);
@@ -185,7 +184,7 @@ it('gives every call and job one outcome and leaks no slot, whatever happens', a
     expect(refusalEvents).toBe(refused + dropped + expired + timedOut);
     expect(mostWorking).toBeLessThanOrEqual(limits.concurrency);
     expect(queue.lastKnownStats()).toMatchObject({ running: 0, depth: 0, deferred: 0 });
-    await queue.drain();
+    expect(queue.busy).toBe(false);
     await clock.advance('1h');
     expect(clock.pendingTimers).toBe(0);
   });

@@ -2,6 +2,7 @@ import { describe, expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import { simulatedQueue } from '../../../../../test/support/simulation.js';
 import { hang } from '../../../../../test/support/wait.js';
+import { Background } from '../../core/calls/background.js';
 import { Call } from '../../core/calls/call.js';
 import { CircuitOpenError } from '../../core/errors.js';
 
@@ -21,7 +22,7 @@ describe('a call that nobody could be told about', () => {
     const rig = simulatedQueue({ concurrency: 1, maxDepth: 0 }, hang);
     const scheduled: any = { name: 'Cron.tick', unattended: { origin: 'schedule' } };
     const tick = rig.protect(scheduled);
-    const call = () => Object.assign(new Call({}, []), { origin: 'schedule' as const });
+    const call = () => Object.assign(new Call({}, []), { background: new Background('schedule') });
     void tick(call());
     expect(await codeOf(tick(call()))).toBe('queue_full');
     void rig.invoke(call());
@@ -164,10 +165,13 @@ describe('while it runs', () => {
     const call = rig.call();
     await rig.clock.advance('3s');
     expect(rig.policy.stats()).toMatchObject({ paused: true, running: 0, stalledMs: 3000 });
-    await rig.queue.drain();
     rig.policy.resume();
     expect(await call).toBe('done');
     expect(rig.policy.stats()).toMatchObject({ paused: false, stalledMs: 0 });
+    rig.policy.pause();
+    const late = codeOf(rig.call());
+    rig.queue.drain();
+    expect(await late).toBe('shutting_down');
   });
 });
 
@@ -214,7 +218,7 @@ it('names each job that is dropped at shutdown, or still runs then', async () =>
   const events = [];
   rig.events.subscribe((event) => event.type !== 'refusal' && events.push(event));
   const [running, waiting] = [await rig.enqueue(), await rig.enqueue()];
-  await rig.queue.close();
+  await rig.queue.stopWork();
   expect(events).toMatchObject([
     { type: 'failure', error: { message: expect.stringContaining(running.jobId) } },
     { type: 'job', state: 'dropped', jobId: waiting.jobId, error: { code: 'shutting_down' } },

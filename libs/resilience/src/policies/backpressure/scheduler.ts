@@ -1,5 +1,4 @@
 import type { Hold, Next, StreamWatcher } from '../../core/calls/call.js';
-import { onAbort } from '../../core/calls/signals.js';
 import type { Environment } from '../../core/environment.js';
 import {
   isRefusal,
@@ -7,12 +6,9 @@ import {
   StoreUnavailableError,
   type ResilienceError,
 } from '../../core/errors.js';
-import { IdleWaiters } from '../../core/idle-waiters.js';
 import { LinkedList } from '../../core/linked-list.js';
 import type { PolicyIdentity } from '../../core/policy.js';
 import type { PriorityLevel } from '../../core/priority.js';
-import { deferred } from '../../core/promises.js';
-import { Timetable } from '../../core/timetable.js';
 import { AdaptiveLimit } from './adaptive/adaptive-limit.js';
 import type { QueueSettings } from './backpressure.settings.js';
 import { drainTimeMs } from './drain-rate.js';
@@ -22,13 +18,12 @@ import type { QueueCounts, QueueStats } from './queue.js';
 import { SlotPools } from './slot-pools.js';
 import { Slots } from './slots.js';
 import { WaitLimits } from './waiting/wait-limits.js';
+import { Waiters } from './waiting/waiters.js';
 
 export type Refusal = Eviction | 'queue_full';
 
 /** An Observable cannot be held back, so only a few may go on without their caller's slot. */
 const MOST_FEEDS = 4;
-/** A closing app waits for delayed jobs only while the next is due this soon. */
-const WORTH_DRAINING_MS = 10_000;
 
 /**
  * Takes each entry of an in-process queue from its arrival to its one outcome. A call that is made
@@ -36,13 +31,11 @@ const WORTH_DRAINING_MS = 10_000;
  */
 export class Scheduler {
   readonly counts = new QueueCounters();
-  readonly idle = new IdleWaiters(this);
   protected readonly pools: SlotPools;
   protected paused = false;
-  private readonly slots: Slots;
+  protected readonly waiters: Waiters;
+  private readonly slots = new Slots();
   private readonly limits: WaitLimits;
-  private readonly delays: Timetable<QueueEntry>;
-  private readonly deadlines: Timetable<QueueEntry>;
   /** Entries whose work has begun and not ended, with a slot or without. */
   private begun = 0;
   private closed = false;
@@ -54,10 +47,8 @@ export class Scheduler {
   ) {
     const { clock } = environment;
     this.pools = new SlotPools(settings, environment.settings.maxKeys);
-    this.slots = new Slots();
     this.limits = new WaitLimits(settings, this.slots.drainRate);
-    this.delays = new Timetable(clock, this.rejoin.bind(this), true);
-    this.deadlines = new Timetable(clock, this.expire.bind(this));
+    this.waiters = new Waiters(this.pools, clock, this.rejoin.bind(this), this.expire.bind(this));
     this.setLimit();
   }
 
@@ -67,10 +58,8 @@ export class Scheduler {
 
   /** A paused queue's waiters would never run out. */
   get busy(): boolean {
-    const { slots, pools, delays } = this;
-    if (slots.running > 0 || this.begun > 0) return true;
-    const isDueSoon = delays.nextDueAt < this.environment.clock.now() + WORTH_DRAINING_MS;
-    return !this.paused && (pools.waiting > delays.size || isDueSoon);
+    if (this.slots.running > 0 || this.begun > 0) return true;
+    return !this.paused && this.waiters.areWorthDraining;
   }
 
   /** Gives the entry a slot or a place in line, or throws its refusal. `run` must follow. */
@@ -123,7 +112,7 @@ export class Scheduler {
   }
 
   /** Lets others have a running entry's slot. */
-  stepOut(entry: QueueEntry): void {
+  private stepOut(entry: QueueEntry): void {
     if (!entry.hasSlot) return;
     const now = this.environment.clock.now();
     const lender = this.slots.giveBack(entry);
@@ -132,15 +121,15 @@ export class Scheduler {
     this.fill(entry.pool, now);
     // Nested calls that were not awaited now wait like any other.
     for (let next = entry.nextBorrowers?.first; next; next = entry.nextBorrowers?.first) {
-      this.unhold(next);
+      this.waiters.remove(next);
       next.lender = undefined;
       next.arrivedAt = now;
       this.settle(next, this.route(next, now));
     }
   }
 
-  /** Waits for a slot for an entry that has stepped out. It has begun, so it waits past `maxDepth`. */
-  async stepBack(entry: QueueEntry): Promise<void> {
+  /** Waits for a slot for a stream that has stepped out. It has begun, so it waits past `maxDepth`. */
+  private async stepBack(entry: QueueEntry): Promise<void> {
     if (entry.hasSlot) return;
     const now = (entry.arrivedAt = this.environment.clock.now());
     entry.hasBegun = entry.unattended = true;
@@ -155,6 +144,8 @@ export class Scheduler {
     running.isPutBack = true;
     entry.pool = running.pool;
     entry.pool.entries++;
+    // A key with one slot runs its jobs in order.
+    if (this.settings.key && entry.pool.limit === 1) this.slots.keepTurn(entry, running);
     this.delay(entry, delayMs);
     if (this.closed) this.evict(entry, 'shutting_down');
   }
@@ -162,7 +153,7 @@ export class Scheduler {
   update(settings: QueueSettings): void {
     this.settings = this.pools.settings = this.limits.settings = settings;
     this.setLimit();
-    for (const entry of this.pools.waiters()) this.deadlines.set(entry, this.deadlineOf(entry));
+    for (const entry of this.pools.waiters()) this.watchDeadline(entry);
     this.fillAll();
   }
 
@@ -173,25 +164,16 @@ export class Scheduler {
 
   stats(): QueueStats {
     const { pools, slots } = this;
-    const { maxDepth, maxDeferred, key, shared } = this.settings;
+    const { maxDepth, key, shared } = this.settings;
     const now = this.environment.clock.now();
-    let [waiting, deferred, oldest] = [0, 0, now];
-    for (const { depth, room } of pools.crowded) {
-      waiting += depth;
-      // Deferred calls stand in the same line, behind the first `maxDepth`.
-      deferred += Math.min(Math.max(0, depth - maxDepth), maxDeferred);
-      for (const first of room?.oldestOfEachLine() ?? [])
-        oldest = Math.min(oldest, first.arrivedAt);
-    }
+    const { oldest, ...backlog } = pools.backlog(now);
     return {
       name: this.identity.name,
       durable: false,
       shared,
       paused: this.paused,
-      depth: waiting - deferred,
+      ...backlog,
       running: slots.running,
-      deferred,
-      delayed: this.delays.size,
       oldestAgeMs: Math.round(now - oldest),
       concurrency: this.concurrency,
       maxDepth,
@@ -204,9 +186,15 @@ export class Scheduler {
 
   start?(): void;
 
+  /** Callers who wait in a paused queue would hold the app open to no end. */
+  drain(): void {
+    const callers = this.paused ? [...this.pools.waiters()].filter(({ job }) => !job) : [];
+    for (const entry of callers) this.evict(entry, 'shutting_down');
+  }
+
   close(): Promise<void> {
     this.closed = true;
-    for (const entry of [...this.pools.waiters(), ...this.delays.items()]) {
+    for (const entry of [...this.pools.waiters(), ...this.waiters.delays.items()]) {
       this.evict(entry, 'shutting_down');
     }
     return Promise.resolve();
@@ -217,13 +205,18 @@ export class Scheduler {
 
   private async waitForTurn(entry: QueueEntry): Promise<void> {
     const { turn, call } = entry;
-    const stopListening = onAbort(call.signal, (reason) => {
+    const stopListening = call.onCancel((reason) => {
       if (!entry.awaits) return;
       if (entry.line) entry.pool.room?.noteGiveUp(entry, this.environment.clock.now());
       this.turnAway(entry, 'cancelled', reason);
     });
+    const hurry = (): void => {
+      if (!entry.awaits || entry.hasBegun) return;
+      this.waiters.attend(entry);
+      if (entry.line) this.watchDeadline(entry);
+    };
     try {
-      await turn?.promise;
+      await (turn && call.patient ? call.patient.waitFor(turn.promise, hurry) : turn?.promise);
     } finally {
       entry.turn = undefined;
       stopListening();
@@ -235,7 +228,7 @@ export class Scheduler {
     hold.release();
     const now = this.environment.clock.now();
     if (sample) this.slots.measure(entry, sample, now);
-    if (entry.call.signal.aborted && entry.hasMostlyWaited(now))
+    if (entry.call.isCancelled && entry.hasMostlyWaited(now))
       entry.pool.room?.noteGiveUp(entry, now);
     this.stepOut(entry);
     this.leave(entry);
@@ -284,7 +277,7 @@ export class Scheduler {
     else if (this.pools.isFull) return 'queue_full';
     else {
       (lender.nextBorrowers ??= new LinkedList()).push(entry);
-      this.hold(entry, 'loan');
+      this.waiters.add(entry, 'loan');
     }
     return undefined;
   }
@@ -313,18 +306,19 @@ export class Scheduler {
 
   protected seat(entry: QueueEntry, now: number, inFront: boolean): void {
     const { pool, job, unattended, placement } = entry;
-    entry.inOrder =
-      unattended ||
-      job !== undefined ||
-      (pool.limit === 1 && !this.slots.adaptive) ||
-      placement.priority === 'critical' ||
-      this.settings.shared ||
-      this.settings.maxWaitMs === undefined;
+    const wouldNotLeave = unattended || job !== undefined || placement.priority === 'critical';
+    entry.inOrder = wouldNotLeave || this.keepsOrder(pool);
     this.pools.roomOf(pool).add(entry, now, inFront);
     if (this.limits.isBehindStaleWrites(entry, now)) pool.room?.noteOverdue(placement, now);
-    this.hold(entry, 'slot');
-    this.deadlines.set(entry, this.deadlineOf(entry));
+    this.waiters.add(entry, 'slot');
+    this.watchDeadline(entry);
     job?.admitted();
+  }
+
+  /** Whether its settings promise that nobody is passed, however long the line. */
+  private keepsOrder({ limit }: SlotPool): boolean {
+    const { shared, maxWaitMs } = this.settings;
+    return (limit === 1 && !this.slots.adaptive) || shared || maxWaitMs === undefined;
   }
 
   private fill(pool: SlotPool, now: number): void {
@@ -338,7 +332,6 @@ export class Scheduler {
   protected fillAll(): void {
     const now = this.environment.clock.now();
     for (const pool of this.pools.crowded) this.fill(pool, now);
-    this.idle.check();
   }
 
   /** The deadlines' timer is late whenever the event loop is. */
@@ -348,7 +341,7 @@ export class Scheduler {
   }
 
   private resume(entry: QueueEntry, now: number): void {
-    this.unhold(entry);
+    this.waiters.remove(entry);
     entry.call.trace?.waited(this.identity.name, now - entry.arrivedAt);
     this.grant(entry, now);
   }
@@ -364,10 +357,13 @@ export class Scheduler {
     return this.limits.endOf(entry, this.environment.clock.now());
   }
 
+  private watchDeadline(entry: QueueEntry): void {
+    this.waiters.deadlines.set(entry, this.deadlineOf(entry));
+  }
+
   /** A recursive call's deadline moves when its caller ends. */
   private expire(entry: QueueEntry): void {
-    const deadline = this.deadlineOf(entry);
-    if (deadline > this.environment.clock.now()) this.deadlines.set(entry, deadline);
+    if (this.deadlineOf(entry) > this.environment.clock.now()) this.watchDeadline(entry);
     else this.evictOverdue(entry);
   }
 
@@ -391,50 +387,32 @@ export class Scheduler {
   private delay(entry: QueueEntry, delayMs: number): void {
     const dueAt = this.environment.clock.now() + delayMs;
     this.pools.roomOf(entry.pool);
-    this.hold(entry, 'time');
-    this.delays.set(entry, Math.min(dueAt, this.deadlineOf(entry)));
+    this.waiters.add(entry, 'time');
+    this.waiters.delays.set(entry, Math.min(dueAt, this.deadlineOf(entry)));
   }
 
-  /** A job whose time has come joins the line like a newcomer. */
+  /** A job whose time has come joins the line like a newcomer, unless it has kept its turn. */
   private rejoin(entry: QueueEntry): void {
     const now = (entry.arrivedAt = this.environment.clock.now());
-    this.unhold(entry);
-    this.seat(entry, now, false);
+    const isNext = this.slots.endTurn(entry);
+    this.waiters.remove(entry);
+    if (this.paused) this.freed?.(entry);
+    this.seat(entry, now, isNext);
+    if (isNext && !this.paused) this.startUnlessOverdue(entry, now);
     this.fill(entry.pool, now);
   }
 
-  protected hold(entry: QueueEntry, awaits: QueueEntry['awaits']): void {
-    entry.turn ??= deferred();
-    entry.awaits = awaits;
-    this.count(entry, 1);
-  }
-
-  protected unhold(entry: QueueEntry): void {
-    if (!entry.awaits) return;
-    if (entry.awaits === 'loan') entry.lender?.nextBorrowers?.remove(entry);
-    else entry.pool.room?.remove(entry);
-    (entry.awaits === 'time' ? this.delays : this.deadlines).delete(entry);
-    this.count(entry, -1);
-    entry.awaits = undefined;
-  }
-
-  private count({ pool, awaits, unattended, placement }: QueueEntry, change: number): void {
-    this.pools.waiting += change;
-    if (awaits === 'redis') pool.asking += change;
-    else if (awaits === 'time') pool.countDelayed(placement.tenant, change);
-    else if (awaits === 'slot' && unattended) pool.unattended += change;
-  }
-
   protected leave(entry: QueueEntry): void {
-    this.unhold(entry);
+    this.waiters.remove(entry);
+    if (this.slots.endTurn(entry) && !this.closed)
+      this.fill(entry.pool, this.environment.clock.now());
     this.pools.leave(entry.pool);
-    this.idle.check();
   }
 
   /** Refuses an entry that has waited to hear whether there is room. */
   protected settle(entry: QueueEntry, code: Refusal | undefined): void {
     if (!code) return;
-    this.unhold(entry);
+    this.waiters.remove(entry);
     this.turnAway(entry, 'refused', this.refusal(code, entry.pool));
   }
 
@@ -445,13 +423,13 @@ export class Scheduler {
 
   protected evict(entry: QueueEntry, code: Eviction): void {
     entry.eviction = code;
-    this.unhold(entry);
+    this.waiters.remove(entry);
     const count = code === 'queue_timeout' ? 'expired' : 'dropped';
     this.turnAway(entry, count, this.refusal(code, entry.pool));
   }
 
   private turnAway(entry: QueueEntry, count: keyof QueueCounts, error: unknown): void {
-    this.unhold(entry);
+    this.waiters.remove(entry);
     entry.turn?.reject(error);
     // One that has begun is counted, and leaves, when its run ends.
     if (entry.hasBegun) return;

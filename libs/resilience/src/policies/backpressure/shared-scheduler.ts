@@ -69,7 +69,7 @@ export class SharedScheduler extends Scheduler implements ClaimListener<QueueEnt
 
   notGranted(entry: QueueEntry): void {
     if (entry.awaits !== 'redis') return;
-    this.unhold(entry);
+    this.waiters.remove(entry);
     if (this.paused || entry.lender || entry.claim?.state === 'released') this.dropClaim(entry);
     this.settle(entry, this.placeHere(entry, this.environment.clock.now()));
   }
@@ -84,7 +84,7 @@ export class SharedScheduler extends Scheduler implements ClaimListener<QueueEnt
 
   protected override seekSlot(entry: QueueEntry, now: number): Refusal | undefined {
     if (!this.mustAsk(entry)) return this.placeHere(entry, now);
-    this.hold(entry, 'redis');
+    this.waiters.add(entry, 'redis');
     // A nested call only looks for a free slot, since it can borrow one.
     this.claim(entry, !entry.lender && (entry.unattended || this.pools.maxDepth > 0));
     return undefined;

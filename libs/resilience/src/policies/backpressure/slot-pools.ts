@@ -97,6 +97,21 @@ export class SlotPools {
     return isKeptFrom(own, capacity - pool.depth, capacity);
   }
 
+  /** How many wait in all pools, and since when the oldest that is ready has. */
+  backlog(now: number): { depth: number; deferred: number; delayed: number; oldest: number } {
+    const { maxDepth, maxDeferred } = this.settings;
+    let [waiting, deferred, delayed, oldest] = [0, 0, 0, now];
+    for (const pool of this.crowded) {
+      waiting += pool.depth;
+      delayed += pool.delayed;
+      // Deferred calls stand in the same line, behind the first `maxDepth`.
+      deferred += Math.min(Math.max(0, pool.depth - maxDepth), maxDeferred);
+      for (const first of pool.room?.oldestOfEachLine() ?? [])
+        oldest = Math.min(oldest, first.arrivedAt);
+    }
+    return { depth: waiting - deferred, deferred, delayed, oldest };
+  }
+
   *waiters(): Iterable<QueueEntry> {
     for (const { room } of this.crowded) yield* room?.waiters() ?? [];
   }

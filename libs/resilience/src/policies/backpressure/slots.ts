@@ -45,13 +45,28 @@ export class Slots {
     return lender;
   }
 
+  /** Keeps a key's slot from its other jobs, until the next run of the one that has it. */
+  keepTurn(next: QueueEntry, running: QueueEntry): void {
+    next.keepsTurn = true;
+    next.pool.running++;
+    [next.claim, running.claim] = [running.claim, undefined];
+  }
+
+  /** Gives whether the entry had kept a turn. */
+  endTurn(entry: QueueEntry): boolean {
+    if (!entry.keepsTurn) return false;
+    entry.keepsTurn = false;
+    entry.pool.running--;
+    return true;
+  }
+
   /** Learns from a run whose work has really ended. */
   measure(entry: QueueEntry, outcome: RunOutcome, now: number): void {
     const { call, pool, startedAt, inFlight } = entry;
     const runMs = now - startedAt;
     this.drainRate.record(runMs);
     if (!this.adaptive) return;
-    const isLate = outcome === 'timedOut' || (call.signal.aborted && !entry.hasMostlyWaited(now));
+    const isLate = outcome === 'timedOut' || (call.isCancelled && !entry.hasMostlyWaited(now));
     this.adaptive.record(isLate ? 'late' : outcome, runMs, inFlight);
     pool.limit = this.adaptive.limit;
   }

@@ -15,8 +15,8 @@ describe('timeouts', () => {
     const second = r.hold();
     r.clock.advanceSync(40);
     expect(await first.fail()).toBe('timeout');
-    expect(first.inner.signal.reason).toBeInstanceOf(CallTimeoutError);
-    expect([second, r.hold()].map(({ inner }) => inner.signal.aborted)).toEqual([false, false]);
+    expect(first.inner.reason).toBeInstanceOf(CallTimeoutError);
+    expect([second, r.hold()].map(({ inner }) => inner.isCancelled)).toEqual([false, false]);
     expect(await second.succeed()).toBe('fine');
     expect(r.circuit().stats()).toMatchObject({
       timeouts: 1,
@@ -47,7 +47,7 @@ describe('timeouts', () => {
       r.clock.advanceSync(99);
       stream.inner.gave('value');
     }
-    expect(stream.inner.signal.aborted).toBe(false);
+    expect(stream.inner.isCancelled).toBe(false);
     r.clock.advanceSync(100);
     expect(await stream.outcome).toBe('timeout');
   });
@@ -70,7 +70,7 @@ describe('a cancellation from outside', () => {
       const caller = new AbortController();
       const call = r.hold({ signal: caller.signal });
       caller.abort(new Error('gone'));
-      expect(call.inner.signal.aborted).toBe(true);
+      expect(call.inner.isCancelled).toBe(true);
       expect(await call[end]()).not.toBe('fallback');
       expect(await r.call(fine, { signal: caller.signal })).toBe('gone');
       expect(r.circuit().stats()).toMatchObject({ ignored: 1, failures: 0, successes: 0 });
@@ -79,7 +79,7 @@ describe('a cancellation from outside', () => {
 
   it("is a failure at once when it is a queue's run timeout", () => {
     const r = rig({ breaker: { timeout: false } });
-    r.hold().call.timeOut(new CallTimeoutError('queue'));
+    r.hold().timeOutInQueue();
     expect(r.circuit().stats()).toMatchObject({ failures: 1, timeouts: 0 });
   });
 });

@@ -1,9 +1,9 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Call, Next, StreamWatcher } from '../../core/calls/call.js';
+import type { Call, Next, StreamWatcher, TimeLimit } from '../../core/calls/call.js';
 import { LAST_MOMENTS_MS } from '../../core/calls/deadline.js';
-import { isUnreadResponse, timeBody } from '../../core/calls/response-body.js';
-import { onAbort } from '../../core/calls/signals.js';
-import { Timeout } from '../../core/calls/timeout.js';
+import { isUnreadResponse, timeBody, type UnreadResponse } from '../../core/calls/response-body.js';
+import { Timeout, type TimeoutOwner } from '../../core/calls/timeout.js';
+import type { Clock } from '../../core/clock.js';
 import { CallTimeoutError } from '../../core/errors.js';
 import type { Classifier } from '../../core/failures/classifier.js';
 import { FailedResultError } from '../../core/failures/failed-result.js';
@@ -21,12 +21,17 @@ export interface AttemptHost extends BreakerHost {
   timeoutError(): CallTimeoutError;
 }
 
+/** Unset if the circuit has nothing to weigh, as after a success among successes. */
+type Verdict = Promise<void> | undefined;
+
 /** One admitted call: runs it against its timeout, and gives its circuit exactly one outcome. */
-export class Attempt implements StreamWatcher {
+export class Attempt implements StreamWatcher, TimeoutOwner {
+  readonly clock: Clock;
   private readonly timeout: Timeout;
   private readonly startedAt: number;
   private readonly firing: Firing;
-  private verdict: Promise<void> | undefined;
+  private isJudged = false;
+  private verdict: Verdict;
   private answeredAt: number | undefined;
   private awaitsReader = false;
   private hasTimedOut = false;
@@ -42,9 +47,10 @@ export class Attempt implements StreamWatcher {
     /** Hears the outcome of a probe that holds one of the fleet's places. */
     private readonly onOutcome?: (outcome: AttemptOutcome) => void,
   ) {
+    this.clock = host.clock;
     this.startedAt = host.clock.now();
     this.firing = circuit.breaker.prepare();
-    this.timeout = new Timeout(call, host.clock, host.settings.timeout, () => this.timeOut());
+    this.timeout = new Timeout(call, this, host.settings.timeout);
   }
 
   /** Whether it began while the circuit was half-open, which it still is. */
@@ -57,10 +63,14 @@ export class Attempt implements StreamWatcher {
   async run(next: Next): Promise<unknown> {
     const { timeout, circuit, call } = this;
     const hold = timeout.call.hold(circuit, this);
-    const stopListening = onAbort(call.workSignal, this.cutShort.bind(this));
+    const stopListening = call.work.onCancel(this.cutShort.bind(this));
     timeout.call.watch(this);
     try {
-      return await this.conclude(await this.firing.run(() => timeout.run(next)));
+      const value = await this.firing.run(() => timeout.run(next));
+      if (isUnreadResponse(value)) return await this.followBody(value);
+      const verdict = this.judgeValue(value);
+      if (verdict) await verdict;
+      return value;
     } catch (error) {
       await this.judgeError(error);
       throw error;
@@ -88,11 +98,7 @@ export class Attempt implements StreamWatcher {
   }
 
   /** A response has not ended until its body has, though the caller gets it sooner. */
-  private async conclude(value: unknown): Promise<unknown> {
-    if (!isUnreadResponse(value)) {
-      await this.judgeValue(value);
-      return value;
-    }
+  private async followBody(value: UnreadResponse): Promise<unknown> {
     this.answeredAt = this.host.clock.now();
     const { response, arrived } = timeBody(value, this.timeout, this.host.clock);
     const judged = arrived.then(() => this.judgeValue(response), this.judgeError.bind(this));
@@ -103,38 +109,42 @@ export class Attempt implements StreamWatcher {
     return response;
   }
 
-  private judgeValue(value: unknown): Promise<void> {
+  private judgeValue(value: unknown): Verdict {
     // A method may answer an abort by returning. Only a value from before it proves anything.
     if (this.wasAborted && this.answeredAt === undefined) return this.judge('ignored');
     if (!this.host.classifier.isFailureResult(value)) return this.judge('success', value);
     return this.judgeFailure(new FailedResultError(value));
   }
 
-  private judgeError(error: unknown): Promise<void> {
-    const isFailure = !this.verdict && !this.wasAborted && this.host.countsAsFailure(error);
+  private judgeError(error: unknown): Verdict {
+    const isFailure = !this.isJudged && !this.wasAborted && this.host.countsAsFailure(error);
     return isFailure ? this.judgeFailure(error) : this.judge('ignored', error);
   }
 
   /** A dependency that was told of a deadline gives up with it, which need not be its own fault. */
-  private judgeFailure(failure: unknown): Promise<void> {
+  private judgeFailure(failure: unknown): Verdict {
     const { circuit, call, startedAt } = this;
     const now = this.host.clock.now();
     const wasCutShort =
       call.timeLeftMs < LAST_MOMENTS_MS && !circuit.recent.looksHung(startedAt, now);
-    const isRefusal = !this.verdict && circuit.isClosed && isRefusalAnswer(failure);
+    const isRefusal = !this.isJudged && circuit.isClosed && isRefusalAnswer(failure);
     const isExcused = wasCutShort || (isRefusal && circuit.recent.absorbsRefusal(now));
     return this.judge(isExcused ? 'ignored' : 'failure', failure);
   }
 
   /** A method that cannot see its caller leave still tells the truth about the dependency. */
   private get wasAborted(): boolean {
-    return this.timeout.call.isObserved && this.call.workSignal.aborted;
+    return this.timeout.call.watched !== undefined && this.call.work.isCancelled;
   }
 
-  private timeOut(): CallTimeoutError {
+  gaveUp(error: Error): void {
+    this.host.failed(error);
+  }
+
+  timedOut(): CallTimeoutError {
     const { host, circuit } = this;
     const error = host.timeoutError();
-    if (this.verdict || this.wasAborted) return error;
+    if (this.isJudged || this.wasAborted) return error;
     this.hasTimedOut = true;
     if (!this.outer?.hasTimedOut) {
       host.counters.timeouts++;
@@ -150,18 +160,17 @@ export class Attempt implements StreamWatcher {
    */
   private cutShort(reason: unknown): void {
     if (!(reason instanceof CallTimeoutError) || this.awaitsReader) return;
+    const isOwn = (limit: TimeLimit) => limit.reason === reason && limit.args === this.call.args;
     const isHung = () => this.circuit.recent.looksHung(this.startedAt, this.host.clock.now());
-    if (reason !== this.call.timedOutWith && !(this.wasAborted && isHung())) return;
+    if (!this.call.timeLimits.some(isOwn) && !(this.wasAborted && isHung())) return;
     this.hasTimedOut = true;
     void this.judge('failure', reason);
   }
 
   /** Only the first outcome counts. */
-  private judge(outcome: AttemptOutcome, subject?: unknown): Promise<void> {
-    return (this.verdict ??= this.record(outcome, subject));
-  }
-
-  private async record(outcome: AttemptOutcome, subject: unknown): Promise<void> {
+  private judge(outcome: AttemptOutcome, subject?: unknown): Verdict {
+    if (this.isJudged) return this.verdict;
+    this.isJudged = true;
     const { host, circuit, admission } = this;
     const latencyMs = (this.answeredAt ?? host.clock.now()) - this.startedAt;
     const failed = outcome === 'failure';
@@ -172,9 +181,12 @@ export class Attempt implements StreamWatcher {
       host.onLatency?.(latencyMs);
       if (admission.isProbe) host.counters.probes++;
     }
-    if (isRepeat || outcome === 'ignored') circuit.ignore(admission);
-    else await circuit.settle(admission, this.firing, { failed, subject, latencyMs });
-    this.onOutcome?.(isRepeat ? 'ignored' : outcome);
+    const counted = isRepeat ? 'ignored' : outcome;
+    if (counted === 'ignored') circuit.ignore(admission);
+    else this.verdict = circuit.settle(admission, this.firing, { failed, subject, latencyMs });
+    if (this.onOutcome)
+      this.verdict = Promise.resolve(this.verdict).then(() => this.onOutcome?.(counted));
+    return this.verdict;
   }
 
   /** An error passes through every call around it, and a timeout strikes every call inside. */

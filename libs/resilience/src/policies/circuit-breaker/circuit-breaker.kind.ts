@@ -11,17 +11,11 @@ import {
 } from '../../core/policy.js';
 import { RedisStores } from '../../redis/redis-stores.js';
 import { CIRCUIT_METRICS } from './circuit-breaker.metrics.js';
-import {
-  circuitSchema,
-  longestResetMs,
-  parseFallback,
-  type CircuitSettings,
-} from './circuit-breaker.settings.js';
+import { circuitSchema, parseFallback, type CircuitSettings } from './circuit-breaker.settings.js';
 import { CircuitPolicy } from './circuit-policy.js';
 import type { Circuit } from './circuit.js';
 import { recoverWith, withFallback } from './fallback.js';
 import { FleetStore } from './shared/fleet-store.js';
-import { waitingInJobs } from './waiting-in-jobs.js';
 
 export const circuitBreaker: PolicyKind<CircuitPolicy> = {
   decorator: 'CircuitBreaker',
@@ -73,15 +67,11 @@ function stagesOf(
   }
   const circuitOf = ({ self, args, target }: Call): Circuit =>
     target ? policy.group.forTarget(target.key) : policy.group.forArguments(self, args);
-  // A method that retries waits out a named pause. So does an event, which nobody would send again.
-  const patienceMs = ({ origin }: Call): number =>
-    method.uses.reduce(
-      (longest, use) => Math.max(longest, use.policy.patienceMs ?? 0),
-      origin === 'event' ? longestResetMs(policy.settings) : 0,
-    );
-
+  // A method that retries waits out a named pause.
+  const patienceMs = (): number =>
+    method.uses.reduce((longest, use) => Math.max(longest, use.policy.patienceMs ?? 0), 0);
   const patiently = (run: Stage['run']): Stage['run'] =>
-    fallback === undefined ? waitingInJobs(run, policy, circuitOf) : run;
+    fallback === undefined ? policy.line.patiently(run, circuitOf) : run;
 
   const stages: Stage[] = [];
   // It falls back only after the last retry.
@@ -92,11 +82,11 @@ function stagesOf(
   // A call that the breaker would refuse takes no place in a queue, and no provider's permit.
   if (method.uses.length > 1) {
     const refuseEarly: Stage['run'] = async (call, next) => {
-      policy.waitMs(circuitOf(call), call, patienceMs(call));
-      return next(call);
+      policy.waitMs(circuitOf(call), call, patienceMs());
+      return await next(call);
     };
     const waitEarly: Stage['run'] = async (call, next) => {
-      const waitMs = policy.waitMs(circuitOf(call), call, patienceMs(call));
+      const waitMs = policy.waitMs(circuitOf(call), call, patienceMs());
       if (waitMs > 0) await policy.wait(waitMs, call);
       return next(call);
     };
@@ -110,7 +100,7 @@ function stagesOf(
   }
   stages.push({
     order: ORDER.breaker,
-    run: patiently(async (call, next) => policy.run(circuitOf(call), call, next, patienceMs(call))),
+    run: patiently((call, next) => policy.run(circuitOf, call, next, patienceMs())),
   });
   return stages;
 }

@@ -13,17 +13,16 @@ import { Attempt, type AttemptHost } from './attempt.js';
 import type { CircuitSettings } from './circuit-breaker.settings.js';
 import { CircuitCounters, type CircuitStats } from './circuit-counters.js';
 import { CircuitGroup } from './circuit-group.js';
+import { CircuitLine } from './circuit-line.js';
 import { Circuit, type CircuitHost } from './circuit.js';
 import type { FleetStore } from './shared/fleet-store.js';
 import { SharedCircuit, SharedGroup } from './shared/shared-circuit.js';
 
-const LOOK_AGAIN_AFTER_MS = 250;
-
 const THROTTLED_FOR_MS = 1000;
 
 /** A call that the dependency should be the one to refuse, or that nobody would send again. */
-function isPressing({ priority, progress, origin }: Call): boolean {
-  return priority === 'critical' || priority === 'high' || !!progress?.answered || !!origin;
+function isPressing({ priority, progress, patient }: Call): boolean {
+  return priority === 'critical' || priority === 'high' || !!progress?.answered || !!patient;
 }
 
 /** One definition of a breaker: its circuits and its totals. */
@@ -34,6 +33,7 @@ export class CircuitPolicy
   readonly clock: Clock;
   readonly counters = new CircuitCounters();
   readonly group: CircuitGroup;
+  readonly line: CircuitLine;
   readonly classifier: Classifier;
   /** Hears each latency that goes into the histogram. */
   onLatency: ((ms: number) => void) | undefined;
@@ -41,11 +41,12 @@ export class CircuitPolicy
   constructor(
     readonly identity: PolicyIdentity,
     public settings: CircuitSettings,
-    private readonly environment: Environment,
+    readonly environment: Environment,
     store?: FleetStore,
   ) {
     this.name = identity.name;
     this.clock = environment.clock;
+    this.line = new CircuitLine(environment);
     const guarded = (option: keyof Classifier) =>
       guardedTest(option, settings[option], DEFAULT_CLASSIFIER[option], this.failed.bind(this));
     this.classifier = {
@@ -64,11 +65,17 @@ export class CircuitPolicy
   }
 
   /** Runs a call through its circuit. It waits out a named pause of up to `patienceMs`. */
-  async run(circuit: Circuit, call: Call, next: Next, patienceMs = 0): Promise<unknown> {
+  async run(
+    circuitOf: (call: Call) => Circuit,
+    call: Call,
+    next: Next,
+    patienceMs = 0,
+  ): Promise<unknown> {
+    const circuit = circuitOf(call);
     const waitMs = this.waitMs(circuit, call, patienceMs);
     if (waitMs > 0) {
       await this.wait(waitMs, call);
-      return this.run(circuit, call, next, patienceMs - waitMs);
+      return this.run(circuitOf, call, next, patienceMs - waitMs);
     }
     const outer = call.holds?.find(circuit, Attempt);
     if (
@@ -81,27 +88,27 @@ export class CircuitPolicy
     }
     const admission = circuit.admit(this.clock.now(), outer?.isProbing);
     if (!admission.isProbe || !(circuit instanceof SharedCircuit)) {
-      return new Attempt(this, circuit, admission, call, outer).run(next);
+      return await new Attempt(this, circuit, admission, call, outer).run(next);
     }
     // A probe needs one of the fleet's places too.
     const release = await circuit.claim();
-    if (release && circuit.isIn(admission.phase) && !call.signal.aborted) {
+    if (release && circuit.isIn(admission.phase) && !call.isCancelled) {
       return new Attempt(this, circuit, admission, call, undefined, release).run(next);
     }
     circuit.ignore(admission);
     release?.('ignored');
-    return this.run(circuit, call, next);
+    return this.run(circuitOf, call, next);
   }
 
   /** How long the call must sit out a named pause. Throws if it is cancelled, or must be refused. */
   waitMs(circuit: Circuit, call: Call, patienceMs: number): number {
-    call.signal.throwIfAborted();
+    call.throwIfCancelled();
     if (!circuit.isClosed && call.holds?.find(circuit, Attempt)?.isProbing) return 0;
     const waitMs = circuit.waitMs(this.clock.now());
     const mayWait =
       circuit.isPaused &&
-      waitMs <= Math.min(patienceMs, call.timeLeftMs) &&
-      !this.environment.pauses.closed;
+      waitMs <= Math.min(patienceMs, call.timeLeftMs, call.patient?.longestWaitMs() ?? Infinity) &&
+      this.environment.pauses.fits(waitMs);
     if (waitMs === 0 || mayWait) return waitMs;
     throw this.refuse(circuit, waitMs);
   }
@@ -125,18 +132,9 @@ export class CircuitPolicy
     return error;
   }
 
-  wait(waitMs: number, call: Call): Promise<void> {
+  wait(waitMs: number, call: Call): Promise<unknown> {
     call.trace?.waited(this.name, waitMs);
-    return call.waitFor(this.environment.pauses.wait(waitMs, call.signal), waitMs);
-  }
-
-  /** Waits until the circuit would admit a call. Gives false if the wait was cut short. */
-  async outlast(circuitOf: () => Circuit, { workSignal }: Call): Promise<boolean> {
-    const { pauses } = this.environment;
-    // It may be reset, or closed by another call's probe, sooner than it says.
-    do await pauses.wait(LOOK_AGAIN_AFTER_MS, workSignal);
-    while (!workSignal.aborted && !pauses.closed && circuitOf().waitMs(this.clock.now()) > 0);
-    return !workSignal.aborted && !pauses.closed;
+    return this.environment.pauses.wait(waitMs, call);
   }
 
   timeoutError(): CallTimeoutError {
@@ -163,6 +161,7 @@ export class CircuitPolicy
 
   announce(change: Parameters<CircuitHost['announce']>[0]): void {
     this.counters.recordChange(change);
+    if (change.to === 'closed') void Promise.resolve().then(this.line.advance);
     this.environment.events.emit({ type: 'circuit', policy: this.name, ...change });
   }
 
@@ -182,6 +181,10 @@ export class CircuitPolicy
   /** An instance that starts while the fleet's circuit is open starts open. */
   async start(): Promise<void> {
     if (this.group instanceof SharedGroup) await this.group.catchUp();
+  }
+
+  drain(): void {
+    this.line.advance();
   }
 
   /** Lets the fleet hear the last changes made here. */

@@ -1,7 +1,7 @@
 import { Call, type Next } from '../../core/calls/call.js';
 import { currentContext } from '../../core/calls/context.js';
 import { MethodRunner } from '../../core/calls/method-runner.js';
-import { runInside } from '../../core/calls/protected-call.js';
+import { runInside } from '../../core/calls/nesting.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { CircuitState } from '../../core/events.js';
 import { show } from '../../core/option-schemas.js';
@@ -11,7 +11,6 @@ import type { CircuitPolicy } from './circuit-policy.js';
 import type { Circuit } from './circuit.js';
 import { withFallback } from './fallback.js';
 import type { CircuitOpossum } from './opossum-breaker.js';
-import { waitingInJobs } from './waiting-in-jobs.js';
 
 /** One circuit, or all the keys of a keyed one. */
 export interface CircuitHandle {
@@ -96,7 +95,7 @@ class Handle implements CircuitHandle {
       isInnermost: true,
     });
     const gate = this.gate.bind(this);
-    const attempt = (call: Call, next: Next) => policy.run(gate(), call, next);
+    const attempt = (call: Call, next: Next) => policy.run(gate, call, next);
     // An unnamed circuit's fallback is written for its method's arguments.
     const fallback = policy.identity.generated ? undefined : policy.settings.fallback;
     const fallBack =
@@ -104,8 +103,9 @@ class Handle implements CircuitHandle {
       withFallback(policy, gate, (_call, error) => fallback(error));
     const run: Next = fallBack
       ? (call) => fallBack(call, (same) => attempt(same, runner.run))
-      : (call) => waitingInJobs(attempt, policy, gate)(call, runner.run);
-    return (await runInside(currentContext(), new Call(this, []), run, { isTaken })) as T;
+      : (call) => policy.line.patiently(attempt, gate)(call, runner.run);
+    const outer = currentContext()?.call;
+    return (await runInside(outer, new Call(this, []), run, { isTaken }, policy.environment)) as T;
   }
 
   stats(): CircuitStats {

@@ -3,7 +3,6 @@ import { afterEach, expect, it, jest } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
 import fc from 'fast-check';
 import { fine, rig } from '../../../../../test/support/breaker-rig.js';
-import { CallTimeoutError } from '../../core/errors.js';
 
 const TIMEOUT = 500;
 const RESET = 300;
@@ -115,10 +114,10 @@ it('follows the model, and recovers, under any order of results, timeouts and ma
           r.circuit()[number % 3 ? 'reset' : 'forceOpen']();
           model.become(number % 3 ? 'closed' : 'open', Infinity);
         } else if (call && action === 'abort') {
-          call.held.call.controller.abort(new Error('gone'));
+          call.held.call.cancel(new Error('gone'));
           call.aborted = true;
         } else if (call && action === 'run-timeout') {
-          call.held.call.timeOut(new CallTimeoutError('queue'));
+          call.held.timeOutInQueue();
           await r.clock.advance(0);
           if (!call.aborted) model.judge(call, false);
         } else if (call) {

@@ -1,6 +1,7 @@
 import { describe, expect, it } from '@jest/globals';
 import { NotFoundException } from '@nestjs/common';
 import { boom, fine, rig } from '../../../../../test/support/breaker-rig.js';
+import { Background } from '../../core/calls/background.js';
 import { Call } from '../../core/calls/call.js';
 
 const notFound = () => Promise.reject(new NotFoundException());
@@ -175,7 +176,9 @@ describe('a dependency that names its pause', () => {
   it('is waited for by an event', async () => {
     const r = rig({ breaker: { consecutiveFailures: 1 } });
     await r.call(pausing(20));
-    const outcome = r.invoke(Object.assign(new Call({}, [undefined, fine]), { origin: 'event' }));
+    const outcome = r.invoke(
+      Object.assign(new Call({}, [undefined, fine]), { background: new Background('event') }),
+    );
     await r.clock.advance('20s');
     expect(await outcome).toBe('fine');
   });

@@ -53,6 +53,7 @@ export interface Admission {
 
 interface Result {
   readonly failed: boolean;
+  /** Its value or its error. */
   readonly subject: unknown;
   readonly latencyMs: number;
 }
@@ -191,27 +192,40 @@ export class Circuit implements StateOwner {
     phase.spareAt = -Infinity;
   }
 
-  /** Ends any other call, and changes the state if that is due. `subject` is its value or its error. */
-  async settle(
-    { phase, isProbe }: Admission,
-    firing: Firing,
-    { failed, subject, latencyMs }: Result,
-  ): Promise<void> {
+  /** Ends any other call. Gives a promise if that may change the state. */
+  settle(admission: Admission, firing: Firing, result: Result): Promise<void> | undefined {
+    const { phase } = admission;
+    const { failed, subject, latencyMs } = result;
     const isSlow = latencyMs > (this.host.settings.slowCall?.after ?? Infinity);
-    const pauseMs = failed ? namedPauseMs(subject) : 0;
     this.running--;
     if (!failed) this.recent.succeeded(latencyMs, this.host.clock.now());
     // A result from before the circuit closed must not be weighed with the new ones.
-    if (this.isClosed && !this.isIn(phase)) return;
+    if (this.isClosed && !this.isIn(phase)) return undefined;
     if (isSlow) this.breaker.countSlowCall();
-    await firing.count(failed, subject);
-    if (!this.isIn(phase)) return;
-
+    firing.count(failed, subject);
+    let inARow = 0;
     if (phase.state === 'closed') {
-      phase.failuresInARow = failed ? phase.failuresInARow + 1 : 0;
+      inARow = phase.failuresInARow = failed ? phase.failuresInARow + 1 : 0;
+      phase.isTroubled ||= failed || isSlow;
+      if (!phase.isTroubled) return undefined;
+    }
+    return firing.counted().then(this.react.bind(this, admission, result, isSlow, inARow));
+  }
+
+  /** Changes the state if a result that has been counted calls for that. */
+  private react(
+    { phase, isProbe }: Admission,
+    result: Result,
+    isSlow: boolean,
+    inARow: number,
+  ): void {
+    if (!this.isIn(phase)) return;
+    const { failed, subject, latencyMs } = result;
+    const pauseMs = failed ? namedPauseMs(subject) : 0;
+    if (phase.state === 'closed') {
       if (failed) phase.pauseMs = pauseMs;
       // After a named pause, a success shows that it is over.
-      if (failed || isSlow || phase.isTroubled) this.weigh(phase, failed || phase.pauseMs === 0);
+      this.weigh(phase, inARow, failed || phase.pauseMs === 0);
     } else if (phase.state === 'half-open') {
       const probe = { probeLatencyMs: latencyMs };
       if (failed) this.trip({ reason: 'probe-failed', failures: 1, ...probe }, pauseMs);
@@ -279,17 +293,17 @@ export class Circuit implements StateOwner {
     this.resetTimer = clock.setTimer(() => this.stateAt(clock.now()), this.openForMs(clock.now()));
   }
 
-  private weigh(phase: Closed, byFailureRate: boolean): void {
+  private weigh(phase: Closed, inARow: number, byFailureRate: boolean): void {
     const { settings } = this.host;
     const { calls, failures, slow } = this.breaker.counts();
     const reaches = (count: number, percentage = Infinity): boolean =>
       calls >= settings.volumeThreshold && count * 100 >= percentage * calls;
     const trip = (reason: string, pauseMs?: number): void => {
-      this.trip({ reason, failures: Math.max(phase.failuresInARow, failures) }, pauseMs);
+      this.trip({ reason, failures: Math.max(inARow, failures) }, pauseMs);
     };
     phase.isTroubled = failures + slow > 0;
 
-    if (phase.failuresInARow >= (settings.consecutiveFailures ?? Infinity)) {
+    if (inARow >= (settings.consecutiveFailures ?? Infinity)) {
       trip('consecutive-failures', phase.pauseMs);
     } else if (byFailureRate && reaches(failures, settings.errorThresholdPercentage)) {
       trip('failure-rate', phase.pauseMs);

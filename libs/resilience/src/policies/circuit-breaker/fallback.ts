@@ -27,7 +27,7 @@ export function recoverWith(fallback: Fallback, method: ProtectedMethod): Recove
   return (call, error) => {
     const { self, args } = call;
     const all = Array.from({ length: Math.max(parameterCount, args.length) }, (_, at) => args[at]);
-    if (signalIndex !== undefined) all[signalIndex] = call.observe();
+    if (signalIndex !== undefined) all[signalIndex] = call.handOutSignal();
     const run =
       typeof fallback === 'string' ? (Reflect.get(self, fallback) as ArgumentsFunction) : fallback;
     return run.call(self, ...all, error);
@@ -41,7 +41,7 @@ export function withFallback(
   recover: Recover,
 ): Stage['run'] {
   const isWanted = (call: Call, error?: unknown): boolean =>
-    !call.signal.aborted && !call.hasOutput && (isRefusal(error) || !hasBegunResponse(call.args));
+    !call.isCancelled && !call.hasOutput && (isRefusal(error) || !hasBegunResponse(call.args));
 
   const fallBack = async (call: Call, error: unknown): Promise<unknown> => {
     let answer: unknown;
@@ -50,7 +50,7 @@ export function withFallback(
       answer = new CallContext(call).runToEnd(() => recover(call, error));
       circuitOf(call).breaker.report('fallback', answer, error);
       answer = await answer;
-      if (!call.request?.wouldLose?.(answer)) return answer;
+      if (!(await call.request?.wouldLose?.(answer))) return answer;
       release(answer, error);
       throw error;
     } catch (thrown) {

@@ -29,8 +29,9 @@ export interface StateOwner {
 /** One call through opossum. Its outcome may be known before its answer, or after it. */
 export interface Firing {
   run(work: () => Promise<unknown>): Promise<unknown>;
-  /** Fulfils when opossum has counted the value or the error. An ignored call is never counted. */
-  count(failed: boolean, subject: unknown): Promise<void>;
+  /** Gives opossum the value or the error. An ignored call is never counted. */
+  count(failed: boolean, subject: unknown): void;
+  counted(): Promise<void>;
 }
 
 /** Members of its status that its types leave out. */
@@ -158,11 +159,14 @@ export class OpossumBreaker extends Opossum<[run: () => Promise<unknown>]> {
         });
         return answer ?? counted;
       },
-      count: async (failed, subject) => {
+      count: (failed, subject) => {
         this.touch();
         // It keeps every latency of the window, even with percentiles off.
-        this.status.window[0]?.latencyTimes.splice(MOST_LATENCIES - 1);
+        const latencies = this.status.window[0]?.latencyTimes ?? [];
+        latencies.length = Math.min(latencies.length, MOST_LATENCIES - 1);
         (failed ? verdict.reject : verdict.resolve)(subject);
+      },
+      counted: async () => {
         await verdict.promise.catch(ignore);
         await counted?.catch(ignore);
       },

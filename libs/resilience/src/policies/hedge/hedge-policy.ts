@@ -129,7 +129,7 @@ export class HedgePolicy implements Policy<HedgeSettings, HedgeStats> {
     const now = this.environment.clock.now();
     this.recent.advance(now);
     const isShedding = this.recent.total(REFUSED) > SHEDDING.share * this.recent.total(ENDED);
-    if (isShedding || call.workSignal.aborted || call.hasOutput) return false;
+    if (isShedding || call.work.isCancelled || call.hasOutput) return false;
     if (!this.budget.trySpend(now)) return false;
     this.totals.hedges++;
     call.trace?.hedged(this.identity.name);
@@ -145,7 +145,7 @@ export class HedgePolicy implements Policy<HedgeSettings, HedgeStats> {
       ending = { copy, outcome, isThrown: false, isFailure: classifier.isFailureResult(outcome) };
     } catch (outcome) {
       const isFailure =
-        outcome instanceof ResilienceError || copy.signal.aborted || classifier.isFailure(outcome);
+        outcome instanceof ResilienceError || copy.isCancelled || classifier.isFailure(outcome);
       ending = { copy, outcome, isThrown: true, isFailure };
     }
     const now = clock.now();
@@ -159,8 +159,8 @@ export class HedgePolicy implements Policy<HedgeSettings, HedgeStats> {
 
 function cancelOthers(winner: Call, copies: Map<Call, Promise<Ending>>, call: Call): void {
   for (const [copy, ending] of copies) {
-    if (copy === winner || copy.signal.aborted) continue;
-    copy.controller.abort(OVERTAKEN);
+    if (copy === winner || copy.isCancelled) continue;
+    copy.cancel(OVERTAKEN);
     call.abandon(
       ending.then(({ outcome }) => {
         release(outcome);

@@ -50,7 +50,7 @@ export class RateLimits implements LifecycleHooks {
           this.room.wakeAll();
         })
       : new MemoryStore(clock, settings.maxKeys);
-    this.room = new WaitingRoom(this.store);
+    this.room = new WaitingRoom(this.store, environment.pauses, this.shuttingDown.bind(this));
     this.estimates = new OpenEstimates(clock, settings.maxKeys);
   }
 
@@ -69,7 +69,7 @@ export class RateLimits implements LifecycleHooks {
    * it once. It rejects only if the caller gives up or the app closes.
    */
   admit(charges: readonly Charge[], subject?: Subject): MaybePromise<Refusal | undefined> {
-    const mayWait = subject?.origin !== undefined || charges.some(paces);
+    const mayWait = subject?.background !== undefined || charges.some(paces);
     return mayWait ? this.admitInTurn(charges, subject) : this.decide(charges, subject);
   }
 
@@ -189,8 +189,12 @@ export class RateLimits implements LifecycleHooks {
     this.room.pause(charges);
   }
 
+  drain(): void {
+    this.room.reviewAll();
+  }
+
   stopWork(): void {
-    this.room.dismissAll(() => this.shuttingDown());
+    this.room.reviewAll();
   }
 
   /** Sends Redis what it is still owed, so it comes before the connection closes. */
@@ -239,7 +243,10 @@ export class RateLimits implements LifecycleHooks {
   }
 
   private admitInTurn(charges: readonly Charge[], subject: Subject | undefined) {
-    if (!this.environment.pauses.closed && charges.some((charge) => waits(charge, subject))) {
+    if (
+      this.environment.lifecycle.phase !== 'closed' &&
+      charges.some((charge) => waits(charge, subject))
+    ) {
       const answer = this.room.take(charges, subject);
       return answer
         ? this.concludeLater(answer, charges, subject)
@@ -260,14 +267,14 @@ export class RateLimits implements LifecycleHooks {
   private async delay(charges: readonly Charge[], subject: Subject | undefined) {
     const delayed = charges.filter(isDelayed);
     const { pauses } = this.environment;
-    const signal = subject?.signal?.();
+    const hangUp = subject?.hangUp?.();
     const { policy, delayMs } = delayed.reduce((a, b) => (b.delayMs > a.delayMs ? b : a));
     policy.counts.waiting++;
-    await pauses.wait(delayMs, signal);
+    const isDue = await pauses.wait(delayMs, hangUp);
     policy.counts.waiting--;
-    if (signal?.aborted || pauses.closed) {
+    if (!isDue) {
       for (const charge of charges) this.release(charge);
-      throw signal?.aborted ? signal.reason : this.shuttingDown();
+      throw hangUp?.isCancelled ? hangUp.reason : this.shuttingDown();
     }
     policy.counts.waited++;
     policy.counts.waitedMs += delayMs;

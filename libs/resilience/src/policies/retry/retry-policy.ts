@@ -46,7 +46,7 @@ export class RetryPolicy implements Policy<RetrySettings, RetryStats> {
     this.totals.calls++;
     this.budget?.countCalls(1, this.environment.clock.now());
     const usedStream = watchStreams(call.args);
-    const canRepeat = (): boolean => !call.workSignal.aborted && !call.hasOutput && !usedStream();
+    const canRepeat = (): boolean => !call.work.isCancelled && !call.hasOutput && !usedStream();
 
     for (let attempt = 1; ; attempt++) {
       const inner = new SpentRetries(call);
@@ -102,19 +102,20 @@ export class RetryPolicy implements Policy<RetrySettings, RetryStats> {
   ): Promise<boolean> {
     const { clock, pauses } = this.environment;
     const { attempts, backoff } = this.settings;
-    if (attempt >= attempts || pauses.closed) return false;
+    if (attempt >= attempts) return false;
     const backoffMs = repeat === 'elsewhere' ? 0 : pauseAfter(backoff, attempt, error, this.report);
     const delayMs = repeat === 'elsewhere' ? 0 : Math.max(backoffMs, retryAfterMs(error));
-    if (delayMs > Math.max(backoffMs, backoff.max) || delayMs >= call.timeLeftMs) return false;
+    const hasTime = delayMs < call.timeLeftMs && pauses.fits(delayMs);
+    if (delayMs > Math.max(backoffMs, backoff.max) || !hasTime) return false;
     if (!isFree && this.budget?.trySpend(clock.now()) === false) {
       this.totals.budgetExhausted++;
       return false;
     }
     this.announce({ attempt, error, delayMs }, call);
-    if (repeat === 'again') await call.waitFor(pauses.wait(delayMs, call.workSignal), delayMs);
-    if (call.signal.aborted) release(error);
-    call.signal.throwIfAborted();
-    return !this.environment.pauses.closed;
+    const isDue = repeat !== 'again' || (await pauses.wait(delayMs, call.work));
+    if (call.isCancelled) release(error);
+    call.throwIfCancelled();
+    return isDue;
   }
 
   private announce(retry: RetryInfo, { trace }: Call): void {

@@ -156,9 +156,9 @@ end
 const KEY_SLOTS = `
 local function slotsKey(key) return OWN .. 'slots:' .. key end
 
-local function hasFreeSlot(key, concurrency)
-  return call('SCARD', slotsKey(key)) < (tonumber(concurrency) or queue.keyConcurrency or math.huge)
-end
+local function slotsOfKey(concurrency) return tonumber(concurrency) or queue.keyConcurrency or math.huge end
+local function hasFreeSlot(key, concurrency) return call('SCARD', slotsKey(key)) < slotsOfKey(concurrency) end
+local function hasKeySlot(id, key) return call('SISMEMBER', slotsKey(key), id) == 1 end
 
 local function takeKeySlot(id, key)
   if not hasFreeSlot(key, call('HGET', base .. id, 'concurrency')) then return false end
@@ -192,9 +192,11 @@ local function holdForKey(id, rank, key)
   fillKeySlots(key)
 end
 
--- A report may come late, when the job is in line again. It then keeps its slot.
+-- A report may come late, when the job is in line again. It then keeps its slot. So does
+-- one that waits to run again in a key with one slot, whose jobs must stay in order.
 local function freeKeySlot(id, key)
-  if isUnfinished(id) and not dueTimeOf(id) then return end
+  local keepsTurn = slotsOfKey(call('HGET', base .. id, 'concurrency')) == 1
+  if isUnfinished(id) and (keepsTurn or not dueTimeOf(id)) then return end
   if call('SREM', slotsKey(key), id) == 1 then fillKeySlots(key) end
 end
 
@@ -230,7 +232,8 @@ local function placeDueJobs()
     call('ZREM', LATER, id)
     if tenant then call('ZREM', laterKey(tenant), id) end
     if isWaiting(id) and takeOutOfLine(id, 1) then
-      if queue.keyed and tenant then holdForKey(id, rank, tenant) else joinLine(id, rank, tenant) end
+      local needsSlot = queue.keyed and tenant and not hasKeySlot(id, tenant)
+      if needsSlot then holdForKey(id, rank, tenant) else joinLine(id, rank, tenant) end
     end
   end
 end

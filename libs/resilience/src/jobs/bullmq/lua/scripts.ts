@@ -142,43 +142,16 @@ forgetFinished()
 return answer({ cancelled, unheard })
 `;
 
-/** Takes a `SlotRequest` and an active job's id. The details are 1 if the job has a slot now. */
-const SLOT = `
-local id, requests = ARGV[3], {}
-
--- BullMQ may have started a job that has no slot of its key, such as one that has just fallen due.
-function requests.claim()
-  -- It was added before the queue had keys.
-  if isUnfinished(id) then call('HSETNX', base .. id, 'tenant', 'none') end
-  local _, key = rankAndTenantOf(id)
-  return not key or call('SISMEMBER', slotsKey(key), id) == 1 or takeKeySlot(id, key)
-end
-
-function requests.lend()
-  call('SREM', RETURNING, id)
-  call('SADD', LENT, id)
-  applyConcurrency()
-  mayHaveWork = true
-  return false
-end
-
--- From the first request on, BullMQ leaves the next free slot to this job.
-function requests.reclaim()
-  call('SMOVE', LENT, RETURNING, id)
-  applyConcurrency()
-  if call('SISMEMBER', RETURNING, id) == 0 then return true end
-  return countActive() - countSlotless() < queue.concurrency and call('SREM', RETURNING, id) == 1
-end
-
--- For a run that has ended, or lost its worker, without its slot.
-function requests.forgo()
-  call('SREM', LENT, id)
-  call('SREM', RETURNING, id)
-  applyConcurrency()
-  return false
-end
-
-local hasSlot = requests[ARGV[2]]()
+/**
+ * Takes an active job's id, and gives 1 if it has a slot of its key now. BullMQ may have started one
+ * that has none, such as one that has just fallen due.
+ */
+const CLAIM = `
+local id = ARGV[2]
+-- It was added before the queue had keys.
+if isUnfinished(id) then call('HSETNX', base .. id, 'tenant', 'none') end
+local _, key = rankAndTenantOf(id)
+local hasSlot = not key or hasKeySlot(id, key) or takeKeySlot(id, key)
 refill()
 return answer(hasSlot and 1 or 0)
 `;
@@ -191,15 +164,6 @@ return answer(hasSlot and 1 or 0)
 const UPKEEP = `
 local LONGEST_SLEEP_MS = 1800000
 local worker, takesJobs = ARGV[2], ARGV[3] == '1'
-
-local function forgetLostLenders()
-  for _, id in ipairs(call('SUNION', LENT, RETURNING)) do
-    if not isRunning(id) then
-      call('SREM', LENT, id)
-      call('SREM', RETURNING, id)
-    end
-  end
-end
 
 local function notePresence(isIdle)
   if takesJobs then
@@ -225,8 +189,10 @@ local function oldestReadyTime()
 end
 
 if takesJobs then
-  forgetLostLenders()
-  applyConcurrency()
+  mostActive = queue.concurrency
+  setConcurrency(mostActive)
+  -- 0.3.0 kept the jobs that had lent their slots here.
+  call('UNLINK', OWN .. 'lent', OWN .. 'returning')
 end
 checkKeySlots()
 catchUp()
@@ -255,7 +221,7 @@ export function queueScripts({ adds, removals }: BullMqScripts) {
     listFailed: script(LIST_FAILED),
     readFailed: script(READ_FAILED),
     withdraw: script(WITHDRAW),
-    slot: script(SLOT),
+    claim: script(CLAIM),
     upkeep: script(UPKEEP),
   };
 }

@@ -11,8 +11,6 @@ local OWN, IDEMPOTENT = base .. 'bw1:', base .. 'idem1:'
 local SHARED, WORKERS = OWN .. 'state', OWN .. 'workers'
 -- Jobs that wait for room in maxDepth, for their time, and for a slot of their key.
 local PARKED, LATER, HELD = OWN .. 'parked', OWN .. 'later', OWN .. 'held'
--- Active jobs that wait without a slot, and those whose wait is over and who need one again.
-local LENT, RETURNING = OWN .. 'lent', OWN .. 'returning'
 -- With \`key\`, the keys that have slots in use, by when they were last checked.
 local BUSY_KEYS = OWN .. 'keys'
 local NORMAL, LOWEST, MOST_AT_ONCE, PRESENT_MS = 3, 4, 1000, ${PRESENT_MS}
@@ -27,13 +25,6 @@ local mayHaveWork, mustWake = false, false
 local function firstOf(key) return call('ZRANGE', key, 0, 0)[1] end
 local function scoreAt(key, position) return tonumber(call('ZRANGE', key, position, position, 'WITHSCORES')[2]) end
 local function countDepth() return countWaiting() + call('ZCARD', HELD) end
-local function countSlotless() return call('SCARD', LENT) + call('SCARD', RETURNING) end
-
--- A job that lends its slot stays active, so BullMQ must allow one more.
-local function applyConcurrency()
-  mostActive = queue.concurrency + call('SCARD', LENT)
-  setConcurrency(mostActive)
-end
 
 local function attended()
   return not paused and call('ZCOUNT', WORKERS, now, '+inf') > 0
@@ -60,7 +51,7 @@ local function answer(details)
   local nextDueAt = scoreAt(LATER, 0)
   local parked, keys = call('ZCARD', PARKED), call('ZCARD', BUSY_KEYS)
   return {
-    { countDepth(), parked, countDelayed() - due, active, countSlotless(), startable, keys },
+    { countDepth(), parked, countDelayed() - due, active, startable, keys },
     meanRunMs or '0',
     nextDueAt and math.max(nextDueAt - now, 0) or -1,
     retired,

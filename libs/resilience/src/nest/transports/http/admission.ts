@@ -1,7 +1,7 @@
 import { Call, type CallRequest, type Next } from '../../../core/calls/call.js';
 import { Deadline } from '../../../core/calls/deadline.js';
 import type { CallerContext } from '../../../core/calls/propagation.js';
-import { onAbort } from '../../../core/calls/signals.js';
+import type { Cancellation } from '../../../core/cancellation.js';
 import type { Environment } from '../../../core/environment.js';
 import type { ResilienceError } from '../../../core/errors.js';
 import { ORDER, usesOf, type ProtectedMethod, type Stage } from '../../../core/policy.js';
@@ -10,7 +10,7 @@ import { backpressure } from '../../../jobs/backpressure.kind.js';
 import { circuitBreaker } from '../../../policies/circuit-breaker/circuit-breaker.kind.js';
 
 interface AdmittedRequest extends CallRequest {
-  signal(): AbortSignal;
+  hangUp(): Cancellation;
   caller(): CallerContext | undefined;
   /** Fulfils when the response has been sent, or its client has gone. */
   over(): Promise<void>;
@@ -32,13 +32,9 @@ class Reservation {
     const { holder, next } = await this.granted.promise;
     const run = call.fork();
     run.holds = holder.holds;
-    onAbort(call.signal, (reason) => {
-      this.placeholder.controller.abort(reason);
-    });
-    onAbort(holder.signal, (reason) => {
-      if (holder.timedOutWith) run.timeOut(holder.timedOutWith);
-      else run.controller.abort(reason);
-    });
+    run.timeLimits = [...run.timeLimits, ...holder.timeLimits];
+    this.placeholder.follow(call);
+    run.follow(holder);
     const keepSlotForAbandoned = (): void => {
       for (const work of run.abandoned ?? []) holder.abandon(work);
     };
@@ -106,7 +102,7 @@ export class Admission {
   }
 
   /** Waits for the slot that the request's handler will run in, or rejects with the refusal. */
-  async reserve(request: AdmittedRequest, moduleDeadlineMs: number): Promise<void> {
+  async reserve(request: AdmittedRequest, deadlineMs: number): Promise<void> {
     const { method, queueStage } = this;
     const refusal = this.refusal();
     if (refusal) throw refusal;
@@ -119,20 +115,14 @@ export class Admission {
     const caller = request.caller();
     call.priority = method.priority ?? caller?.priority;
     call.trace = this.environment.tracer?.current();
-    onAbort(request.signal(), (reason) => {
-      call.controller.abort(reason);
-    });
+    call.follow(request.hangUp());
     const reservation = new Reservation(call);
     this.reservations.set(request, reservation);
     // A pipe or an interceptor may answer, so that the handler is never called.
     void request.over().then(reservation.work.resolve);
     const wait: Next = (waiter) => queueStage.run(waiter, () => reservation.work.promise);
     const callerMs = caller?.isAdvisory ? undefined : caller?.leftMs;
-    const budgetMs = Math.min(
-      moduleDeadlineMs,
-      method.deadlineMs ?? Infinity,
-      callerMs ?? Infinity,
-    );
+    const budgetMs = Math.min(deadlineMs, callerMs ?? Infinity);
     const deadline =
       budgetMs < Infinity ? new Deadline(call, this.environment, budgetMs) : undefined;
     reservation.outcome = deadline?.run(wait) ?? wait(call);

@@ -1,4 +1,5 @@
 import { Readable } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { HttpStatus, StreamableFile, type ExecutionContext } from '@nestjs/common';
 import type { Bans } from '../../../control/bans.js';
 import type { CostMeter } from '../../../core/calls/call.js';
@@ -7,7 +8,7 @@ import {
   type AnswerMark,
   type CallerContext,
 } from '../../../core/calls/propagation.js';
-import { onAbort } from '../../../core/calls/signals.js';
+import { Cancellation } from '../../../core/cancellation.js';
 import { ResilienceConfigError } from '../../../core/config-error.js';
 import type { Environment } from '../../../core/environment.js';
 import { CallTimeoutError, isRefusal, ResilienceError } from '../../../core/errors.js';
@@ -37,6 +38,9 @@ import type { Refusals } from './refusals.js';
 /** The request's property that holds its state. */
 export const STATE = Symbol('requestState');
 
+/** How long a fallback has to begin an answer of its own, once it has returned. */
+const LATE_ANSWER_MS = 1000;
+
 export interface RequestServices {
   readonly environment: Environment;
   readonly rateLimits: RateLimits;
@@ -59,7 +63,7 @@ export class RequestState implements HandlerState {
   private retryAfterSeconds = 0;
   private hasBegun = false;
   private isRefused = false;
-  private disconnect: AbortSignal | undefined = undefined;
+  private disconnect: Cancellation | undefined = undefined;
   private settlesOnFinish = false;
 
   constructor(
@@ -104,7 +108,7 @@ export class RequestState implements HandlerState {
     this.hasBegun = true;
     const meter = this.ledger.beginHandler();
     if (this.ledger.isOpen && !this.settlesOnFinish) this.settleOnFinish();
-    if (this.disconnect?.aborted) this.ledger.cut();
+    if (this.disconnect?.isCancelled) this.ledger.cut();
     return meter;
   }
 
@@ -135,7 +139,7 @@ export class RequestState implements HandlerState {
 
   failed(error: unknown, hasOutput = false): unknown {
     if (isInvalidInput(error)) this.hasBegun = false;
-    const hasLeft = this.disconnect?.aborted === true;
+    const hasLeft = this.disconnect?.isCancelled === true;
     // Work that a timeout has answered for may still be running.
     if (error instanceof CallTimeoutError) this.ledger.cut();
     this.ledger.failed(error, hasLeft || hasOutput || this.hasResponded);
@@ -144,7 +148,7 @@ export class RequestState implements HandlerState {
       this.services.refusals.prepare(error, this.request, this.response);
     }
     // An abort that the client caused by leaving is no error of the app's, to be logged.
-    if (this.disconnect?.aborted) return isAbort(error) ? this.disconnect.reason : error;
+    if (this.disconnect?.isCancelled) return isAbort(error) ? this.disconnect.reason : error;
     if (this.hasResponded) cut(this.response);
     return error;
   }
@@ -182,7 +186,7 @@ export class RequestState implements HandlerState {
     const response = rawResponse(this.response);
     if (response.writableEnded) return undefined;
     // Its slot is about to be another's, so the source must not stay open.
-    if (source instanceof Readable) onAbort(this.signal(), () => source.destroy());
+    if (source instanceof Readable) this.hangUp().onCancel(() => source.destroy());
     return this.over();
   }
 
@@ -192,15 +196,18 @@ export class RequestState implements HandlerState {
     });
   }
 
-  /** A fallback that has begun to answer, as with `source.pipe(response)`, may return the response. */
-  wouldLose(answer: unknown): boolean {
+  /** A fallback may answer a moment later, as `sendFile` does, and may return the response. */
+  async wouldLose(answer: unknown): Promise<boolean> {
     const { plan, response } = this;
-    if (!plan.answersByHand || this.hasResponded) return false;
-    if (answer === undefined || answer === response || answer === rawResponse(response))
-      return false;
+    const raw = rawResponse(response);
+    const isAnswering = (): boolean => this.hasResponded || raw.listenerCount('unpipe') > 0;
+    if (!plan.answersByHand || isAnswering()) return false;
+    const isValue = answer !== undefined && answer !== response && answer !== raw;
+    if (!isValue) await Promise.race([this.over(), sleep(LATE_ANSWER_MS, 0, { ref: false })]);
+    if (isAnswering()) return false;
     const cause =
-      'its fallback returned a value, which Nest drops on a handler with @Res() or @Next(), so ' +
-      'the client got the error instead. Send it through the response, or use passthrough: true';
+      'its fallback sent nothing, and Nest drops what it returns on a handler with @Res() or @Next(), ' +
+      'so the client got the error instead. Send it through the response, or use passthrough: true';
     this.services.environment.events.failed(plan.name, new ResilienceConfigError(plan.name, cause));
     return true;
   }
@@ -243,15 +250,14 @@ export class RequestState implements HandlerState {
     return this.request.headers[name];
   }
 
-  signal(): AbortSignal {
+  hangUp(): Cancellation {
     if (this.disconnect) return this.disconnect;
-    const disconnect = new AbortController();
-    this.disconnect = disconnect.signal;
+    const disconnect = (this.disconnect = new Cancellation());
     const response = rawResponse(this.response);
     whenOver(this.request, this.response, () => {
-      if (!response.writableEnded) disconnect.abort(clientWentAway());
+      if (!response.writableEnded) disconnect.cancel(clientWentAway());
     });
-    return disconnect.signal;
+    return disconnect;
   }
 
   private show(refusal: Refusal | undefined): Refusal | undefined {
@@ -277,10 +283,10 @@ export class RequestState implements HandlerState {
   private settleOnFinish(): void {
     this.settlesOnFinish = true;
     const response = rawResponse(this.response);
-    const disconnect = this.signal();
+    const disconnect = this.hangUp();
     whenOver(this.request, this.response, () => {
       // A client that is refused during its upload hangs up as soon as it has been told.
-      if (disconnect.aborted && !this.isRefused) {
+      if (disconnect.isCancelled && !this.isRefused) {
         this.ledger.cut();
         return;
       }

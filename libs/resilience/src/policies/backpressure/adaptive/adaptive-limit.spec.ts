@@ -5,7 +5,6 @@ import {
   simulatedQueue,
 } from '../../../../../../test/support/simulation.js';
 import { Call } from '../../../core/calls/call.js';
-import { unlessAborted } from '../../../core/calls/signals.js';
 
 const RUN_MS = 20;
 
@@ -107,7 +106,7 @@ function shop(options: object, { stopsWaiting = false, hangingShare = 0 } = {}) 
     freeAt.sort((a, b) => a - b);
     freeAt[0] = Math.max(freeAt[0], now) + queryMs * (0.8 + 0.4 * random());
     const query = rig.pause(random() < hangingShare ? 60_000 : freeAt[0] - now);
-    return stopsWaiting ? unlessAborted(query, call.observe()) : query;
+    return stopsWaiting ? call.race(query) : query;
   });
 
   /** Gives the share of the possible that was served in time. */
@@ -115,10 +114,10 @@ function shop(options: object, { stopsWaiting = false, hangingShare = 0 } = {}) 
     let served = 0;
     const arrive = () => {
       const call = new Call({}, []);
-      const hangUp = rig.clock.setTimer(() => call.controller.abort(), PATIENCE_MS);
+      const hangUp = rig.clock.setTimer(() => call.cancel(), PATIENCE_MS);
       void rig
         .invoke(call)
-        .then(() => (served += call.signal.aborted ? 0 : 1), Boolean)
+        .then(() => (served += call.isCancelled ? 0 : 1), Boolean)
         .finally(() => hangUp.cancel());
     };
     rig.offer(perSecond, 1000 * seconds, arrive, seed++);

@@ -1,4 +1,5 @@
-import type { Call, Next, Origin } from '../../../core/calls/call.js';
+import type { Background } from '../../../core/calls/background.js';
+import type { Call, Next } from '../../../core/calls/call.js';
 import { currentContext } from '../../../core/calls/context.js';
 import { isRefusal, ResilienceError } from '../../../core/errors.js';
 import { isFailureResponse } from '../../../core/failures/failure-response.js';
@@ -12,9 +13,8 @@ import type { Rule, Subject } from './rule.js';
 
 /** A call of a provider's method, which has no address or user, only its arguments. */
 class LimitedCall implements Subject {
-  readonly origin: Origin | undefined;
+  readonly background: Background | undefined;
   readonly priority: PriorityLevel | undefined;
-  readonly waitFor: Call['waitFor'];
   private readonly ledger: Ledger;
 
   constructor(
@@ -22,9 +22,8 @@ class LimitedCall implements Subject {
     private readonly call: Call,
     readonly isPaced: boolean,
   ) {
-    this.origin = call.origin;
-    this.priority = call.priority ?? (call.origin === 'job' ? 'low' : undefined);
-    this.waitFor = call.waitFor.bind(call);
+    this.background = call.patient;
+    this.priority = call.priority ?? (call.patient?.origin === 'job' ? 'low' : undefined);
     this.ledger = new Ledger(limits, this);
   }
 
@@ -36,8 +35,8 @@ class LimitedCall implements Subject {
     return this.call.timeLeftMs;
   }
 
-  signal(): AbortSignal {
-    return this.call.signal;
+  hangUp(): Call {
+    return this.call;
   }
 
   trace(): CallTrace | undefined {
@@ -55,18 +54,16 @@ class LimitedCall implements Subject {
     if (!this.isPaced && !ledger.isOpen) return next(call);
     call.watch(ledger);
     // Each attempt is paced, and what matters is whether this one reaches the method.
-    const hadRun = call.hasRun;
-    call.hasRun = false;
+    const { runs } = call;
     call.answerHeaders = undefined;
     try {
       const result = await next(call);
       this.settleResult(result);
       return result;
     } catch (error) {
-      this.settleError(error);
+      this.settleError(error, call.runs > runs);
       throw error;
     } finally {
-      if (hadRun) call.hasRun = true;
       call.meter = outerMeter;
     }
   }
@@ -76,26 +73,24 @@ class LimitedCall implements Subject {
     const isFailure = isFailureResponse(result);
     if (isPaced) this.limits.heed(ledger.charges, result, isFailure, call.answerHeaders);
     // A stream that was cut off ends as if it were whole.
-    if (call.signal.aborted) ledger.cut();
+    if (call.isCancelled) ledger.cut();
     if (!isFailure) ledger.succeeded(result);
     else if (isPaced) ledger.end();
     else ledger.failedSilently();
     ledger.settle(isPaced && isFailure ? 'failure' : 'success');
   }
 
-  private settleError(error: unknown): void {
+  private settleError(error: unknown, hasRun: boolean): void {
     const { call, ledger, isPaced } = this;
-    const cancelled = call.signal.aborted;
-    if (isPaced && !call.hasRun && (cancelled || isRefusal(error))) ledger.release(() => true);
-    if (!call.hasRun) ledger.releaseEstimates();
+    const cancelled = call.isCancelled;
+    if (isPaced && !hasRun && (cancelled || isRefusal(error))) ledger.release(() => true);
+    if (!hasRun) ledger.releaseEstimates();
     // A refusal by one of this app's own policies says nothing of the dependency.
     if (isPaced && !(error instanceof ResilienceError))
       this.limits.heed(ledger.charges, error, true);
     // The provider has counted a paced call, and for a caller who gave up it would be a free try.
-    const { workSignal } = call;
-    const reason: unknown = workSignal.reason;
-    const gaveUp =
-      workSignal.aborted && (!(reason instanceof ResilienceError) || isCallersDoing(reason));
+    const { isCancelled, reason } = call.work;
+    const gaveUp = isCancelled && (!(reason instanceof ResilienceError) || isCallersDoing(reason));
     // Work that a timeout has answered for may still be running.
     if (cancelled || call.abandoned) ledger.cut();
     ledger.failed(error, isPaced || gaveUp || call.hasOutput);

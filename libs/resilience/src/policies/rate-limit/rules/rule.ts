@@ -1,5 +1,6 @@
 import * as v from 'valibot';
-import type { Origin } from '../../../core/calls/call.js';
+import type { Background } from '../../../core/calls/background.js';
+import type { Cancellation } from '../../../core/cancellation.js';
 import type { PriorityLevel } from '../../../core/priority.js';
 import type { CallTrace } from '../../../core/tracer.js';
 import { ResilienceConfigError } from '../../../core/config-error.js';
@@ -22,7 +23,7 @@ import { keyText } from '../../../core/key-text.js';
 /** The caller that a rule is applied to: a request, a message or a method call. */
 export interface Subject {
   /** Set when nobody could be told of a refusal, so the call waits under any rule. */
-  readonly origin?: Origin | undefined;
+  readonly background?: Background | undefined;
   /** Set when the call goes straight to a dependency that enforces the limit too. */
   readonly isPaced?: boolean;
   /** Its place in a line. Default: `'normal'`. */
@@ -35,9 +36,7 @@ export interface Subject {
   user?(): unknown;
   header?(name: string): unknown;
   /** Fires when the caller gives up. */
-  signal?(): AbortSignal;
-  /** Is given a wait once it is known to be one, and gives what the call then waits for. */
-  readonly waitFor?: <Value>(wait: Promise<Value>, expectedMs: number) => Promise<Value>;
+  hangUp?(): Cancellation;
   trace?(): CallTrace | undefined;
 }
 

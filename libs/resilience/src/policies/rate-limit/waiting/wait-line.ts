@@ -187,7 +187,7 @@ export class WaitLine {
     waiter.hasWaited = true;
     waiter.dueAt = now + waitMs;
     waiter.askAt = waiter.dueAt;
-    waiter.onPutOff?.(waitMs);
+    waiter.onPutOff?.();
     if (waiter !== this.waiting.first || !waiter.blocksOthers) return;
     for (let held: Waiter | undefined = waiter; held; held = held.next) held.leaveWiderLines();
   }

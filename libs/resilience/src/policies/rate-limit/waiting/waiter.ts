@@ -6,6 +6,8 @@ import type { Subject } from '../rules/rule.js';
 
 /** For a call that nobody could retry. */
 const UNATTENDED_PATIENCE_MS = 86_400_000;
+/** Background work asks this often for a Redis that is down. */
+const ABSENT_STORE_MS = 1000;
 /** A leaky bucket with no `wait` bounds only who may join. Those in line sit out such a pause. */
 const LEAKY_OVERTIME_MS = 60_000;
 
@@ -18,7 +20,7 @@ const COLD_MARGIN = { share: 0.05, mostMs: 1000 };
 /** Whether the charge waits in line when it is over its limit. */
 export function waits({ settings }: Charge, subject: Subject | undefined): boolean {
   if (settings.shadow) return false;
-  return settings.waitMs > 0 || subject?.origin !== undefined || subject?.isPaced === true;
+  return settings.waitMs > 0 || subject?.background !== undefined || subject?.isPaced === true;
 }
 
 type Wish = Charge & { readonly turn: Turn };
@@ -38,8 +40,8 @@ export class Waiter implements Linked<Waiter> {
   /** The round of questions that it was last in. */
   round = 0;
   hasWaited = false;
-  /** Hears how long it is expected to wait, each time that it is told to. */
-  onPutOff: ((waitMs: number) => void) | undefined = undefined;
+  /** Hears each time that it is told to wait. */
+  onPutOff: (() => void) | undefined = undefined;
   /** Set when it enters a line. */
   arrivedAt = 0;
   /** Lines are joined in this order, so nobody holds a place in a wider one that they cannot use. */
@@ -66,7 +68,7 @@ export class Waiter implements Linked<Waiter> {
 
   /** Waiters in one lane have one priority and one patience, so their waits run out in order. */
   get lane(): string {
-    return `${this.rank} ${this.subject?.origin !== undefined}`;
+    return `${this.rank} ${this.subject?.background !== undefined}`;
   }
 
   /** Whether it has a place in a wider line, which it cannot use since its own key is paused. */
@@ -74,6 +76,13 @@ export class Waiter implements Linked<Waiter> {
     const { key } = this.first;
     const isHeld = this.wishes.some((wish) => wish.key === key && wish.refuses);
     return isHeld && this.wishes.some((wish) => wish.key !== key && wish.turn.joins);
+  }
+
+  /** Whether background work waits so long. Once its patience has run out, only the rule says. */
+  accepts(waitMs: number): boolean {
+    const background = this.subject?.background;
+    if (background?.patience.isCancelled) return waitMs <= this.first.settings.waitMs;
+    return waitMs <= (background?.longestWaitMs() ?? Infinity);
   }
 
   /** Sets what the store is told. With `mayWait` off, the call passes now or not at all. */
@@ -96,7 +105,8 @@ export class Waiter implements Linked<Waiter> {
     let longestMs = 0;
     for (const charge of this.charges) {
       const { turn, retryAfterMs, settings } = charge;
-      if (charge.denies) return undefined;
+      if (charge.denies && !(this.subject?.background && turn?.patienceMs)) return undefined;
+      if (charge.denies) longestMs = Math.max(longestMs, ABSENT_STORE_MS);
       if (!charge.refuses) continue;
       if (!turn || !charge.canEverFit || retryAfterMs > turn.patienceMs) return undefined;
       const hasLead = settings.algorithm === 'leaky-bucket' && retryAfterMs > LEAKY_LEAD_MS;
@@ -161,7 +171,7 @@ export class Waiter implements Linked<Waiter> {
 
   /** A leaky bucket with no `wait` tells a refused caller when there will be room in its line. */
   shortenRetryTimes(): void {
-    if (this.hasWaited || this.subject?.origin) return;
+    if (this.hasWaited || this.subject?.background) return;
     for (const { decision, settings, turn, canEverFit, refusalBlocks } of this.wishes) {
       if (!decision || settings.waitMs > 0 || !canEverFit || refusalBlocks) continue;
       if (decision.retryAfterMs <= turn.patienceMs) continue;
@@ -204,7 +214,7 @@ export class Waiter implements Linked<Waiter> {
     const rate = this.rateOf(charge);
     let patienceMs = waitMs;
     let overtimeMs = Math.ceil(waitMs / 20);
-    if (this.subject?.origin) {
+    if (this.subject?.background) {
       patienceMs = Math.max(waitMs, UNATTENDED_PATIENCE_MS);
       overtimeMs = 0;
     } else if (waitMs === 0) {

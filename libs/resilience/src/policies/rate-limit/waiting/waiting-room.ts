@@ -1,17 +1,15 @@
 import { performance } from 'node:perf_hooks';
-import { onAbort } from '../../../core/calls/signals.js';
 import { SystemClock, type Clock } from '../../../core/clock.js';
-import { deferred, ignore } from '../../../core/promises.js';
+import { RateLimitedError } from '../../../core/errors.js';
+import type { Pauses } from '../../../core/pauses.js';
 import type { Charge, QuotaStore } from '../charge.js';
-import { refusalOf } from '../rules/refusal.js';
+import { limitText, refusalOf } from '../rules/refusal.js';
 import type { Subject } from '../rules/rule.js';
 import { WaitLine } from './wait-line.js';
 import { Waiter } from './waiter.js';
 
 /** Over all keys of one policy, unless its `maxWaiters` is higher still. */
 const MOST_WAITERS = 100_000;
-/** The margin of a paced window covers a call that starts this long after its turn. */
-const FRESH_FOR_MS = 5;
 
 /** Under a manual clock or fake timers no time passes on the way, and a window is exactly that. */
 function isReal(clock: Clock): boolean {
@@ -31,18 +29,24 @@ export class WaitingRoom {
   private readonly lines = new Map<string, Map<string, WaitLine>>();
   private readonly enders = new Map<Waiter, (error?: { reason: unknown }) => void>();
 
-  constructor(private readonly store: QuotaStore) {}
+  constructor(
+    private readonly store: QuotaStore,
+    private readonly pauses: Pauses,
+    private readonly shuttingDown: () => Error,
+  ) {}
 
   /** As the store's `take`, but a promise fulfils after any wait, and rejects if the caller gives up. */
   take(charges: readonly Charge[], subject: Subject | undefined): Promise<void> | undefined {
     const { clock } = this.store;
-    const signal = subject?.signal?.();
-    if (signal?.aborted) return Promise.reject(signal.reason);
+    const hangUp = subject?.hangUp?.();
+    if (hangUp?.isCancelled) return Promise.reject(hangUp.reason);
     const waiter = new Waiter(charges, subject, !!subject?.isPaced && isReal(clock));
     if (this.store.isLocal && this.passesNow(waiter)) return undefined;
-    return subject?.waitFor
-      ? this.waitAside(waiter, subject.waitFor)
-      : this.wait(waiter, waiter.lane);
+    const review = this.review.bind(this, waiter);
+    // Its line is in the middle of a round.
+    waiter.onPutOff = () => void Promise.resolve().then(review);
+    const turn = this.wait(waiter);
+    return subject?.background?.waitFor(turn, review) ?? turn;
   }
 
   /** Permits of this key have come back. A line for several rules finds out within a second. */
@@ -59,10 +63,8 @@ export class WaitingRoom {
   }
 
   /** The last go first, so that nobody moves up. */
-  dismissAll(reason: () => unknown): void {
-    for (const waiter of [...this.enders.keys()].reverse()) {
-      this.enders.get(waiter)?.({ reason: reason() });
-    }
+  reviewAll(): void {
+    for (const waiter of [...this.enders.keys()].reverse()) this.review(waiter);
   }
 
   /** Most calls never wait, and need no line. */
@@ -77,32 +79,22 @@ export class WaitingRoom {
     return false;
   }
 
-  /** A job gives its slot away while it waits, and may get it back long after its turn has come. */
-  private async waitAside(waiter: Waiter, waitFor: NonNullable<Subject['waitFor']>): Promise<void> {
-    const { clock } = this.store;
-    const putOff = deferred<number>();
-    waiter.onPutOff = putOff.resolve;
-    const turn = this.wait(waiter, waiter.lane).then(() => clock.now());
-    const expectedMs = await Promise.race([putOff.promise, turn.then(ignore)]);
-    if (expectedMs === undefined) return;
-    try {
-      const turnCameAt = await waitFor(turn, expectedMs);
-      const isStale = waiter.subject?.isPaced && clock.now() - turnCameAt > FRESH_FOR_MS;
-      if (!isStale || refusalOf(waiter.charges)) return;
-    } catch (error) {
-      waiter.release();
-      throw error;
+  /** Refuses a waiter whose turn is too far off for its work, or for an app that is closing. */
+  private review(waiter: Waiter): void {
+    const end = this.enders.get(waiter);
+    const waitMs = Math.max(0, waiter.dueAt - this.store.clock.now());
+    if (!this.pauses.fits(waitMs)) end?.({ reason: this.shuttingDown() });
+    else if (!waiter.accepts(waitMs)) {
+      const charge = refusalOf(waiter.charges)?.charge ?? waiter.first;
+      const { publicName } = charge.policy.identity;
+      end?.({ reason: new RateLimitedError(publicName, waitMs, limitText(charge)) });
     }
-    // The provider counts a call when it comes, so this one needs a permit of the present.
-    waiter.stepBack();
-    await this.wait(waiter, 'returning');
   }
 
-  private wait(waiter: Waiter, lane: string): Promise<void> {
+  private wait(waiter: Waiter): Promise<void> {
     const { clock } = this.store;
     const { subject } = waiter;
-    const line = this.lineOf(idOf(waiter.charges), lane);
-    const signal = subject?.signal?.();
+    const line = this.lineOf(idOf(waiter.charges), waiter.lane);
     const { policy, settings } = waiter.first;
     const { counts } = policy;
     waiter.arrivedAt = clock.now();
@@ -126,7 +118,7 @@ export class WaitingRoom {
       const hasRoom = counts.waiting++ < Math.max(MOST_WAITERS, settings.maxWaiters);
       line.add(waiter, hasRoom && line.size < settings.maxWaiters);
       if (waiter.state === 'gone') return;
-      if (signal) onAbort(signal, (reason) => this.enders.get(waiter)?.({ reason }));
+      subject?.hangUp?.().onCancel((reason) => this.enders.get(waiter)?.({ reason }));
     });
   }
 
