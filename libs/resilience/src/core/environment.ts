@@ -120,14 +120,16 @@ export class Environment {
     });
   }
 
-  /** Resolves when everything is idle at once, since work in one queue may add work to another. */
-  async drain(): Promise<void> {
+  /** Gives true once everything is idle at the same time, since one queue may add work to another. */
+  async drain(hasTime: () => boolean): Promise<boolean> {
     this.draining.cancel();
     await Promise.all(this.parts.map((part) => part.drain?.()));
     await nextTurn();
-    while (this.lifecycle.phase !== 'closed' && this.parts.some(({ busy }) => busy)) {
+    while (this.parts.some(({ busy }) => busy)) {
+      if (!hasTime()) return false;
       await sleep(DRAIN_CHECK_MS);
     }
+    return true;
   }
 
   stopWork(): Promise<void> {

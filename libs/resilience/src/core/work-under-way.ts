@@ -1,4 +1,4 @@
-/** Counts the calls that have not been answered, so that shutdown can wait for them. */
+/** Counts the calls and requests that have not been answered, so that shutdown can wait for them. */
 export class WorkUnderWay {
   private count = 0;
 

@@ -1,7 +1,8 @@
-import type { Server, ServerResponse } from 'node:http';
+import type { Server } from 'node:http';
 import type { Socket } from 'node:net';
 import { Logger, type INestApplicationContext } from '@nestjs/common';
 import { HttpAdapterHost, type AbstractHttpAdapter } from '@nestjs/core';
+import type { Environment } from '../../core/environment.js';
 import { Runtime } from '../runtime.js';
 import { whenOver } from '../transports/http/messages.js';
 
@@ -26,13 +27,13 @@ export function enableGracefulShutdown(
 ): void {
   const runtime = app.get(Runtime);
   const adapter = app.get(HttpAdapterHost).httpAdapter as AbstractHttpAdapter | null | undefined;
-  const connections = new Connections();
+  const connections = new Connections(runtime.environment);
   if (adapter) runtime.transports.prepare(adapter)?.onServer(connections.watch);
   let isShuttingDown = false;
 
   const shutDown = async (signal: NodeJS.Signals): Promise<void> => {
     if (signal !== 'SIGINT') await runtime.shutdown.announce();
-    await runtime.shutdown.drain(connections.requestsDone);
+    await runtime.shutdown.drain();
     connections.closeAll();
     const closingMs = Math.max(runtime.settings.shutdownTimeout, LEAST_CLOSING_MS);
     await within(closingMs, (app.close as (signal: string) => Promise<void>)(signal));
@@ -69,8 +70,9 @@ function within(ms: number, closing: Promise<void>): Promise<void> {
 class Connections {
   private readonly servers: Partial<Server>[] = [];
   private readonly sockets = new Set<Socket>();
-  private readonly inFlight = new Set<ServerResponse>();
   private isClosed = false;
+
+  constructor(private readonly environment: Environment) {}
 
   readonly watch = (server: Server): void => {
     this.servers.push(server);
@@ -79,21 +81,9 @@ class Connections {
       else this.sockets.add(socket.once('close', () => this.sockets.delete(socket)));
     });
     server.prependListener('request', (request, response) => {
-      this.inFlight.add(response);
-      whenOver(request, response, () => this.inFlight.delete(response));
+      const { draining, work } = this.environment;
+      if (!draining.isCancelled) whenOver(request, response, work.begin());
     });
-  };
-
-  /** Waits for the requests that are in flight now. */
-  readonly requestsDone = async (): Promise<void> => {
-    const closing = Array.from(
-      this.inFlight,
-      (response) =>
-        new Promise<void>((done) => {
-          whenOver(response.req, response, done);
-        }),
-    );
-    await Promise.all(closing);
   };
 
   /** What is left is idle, upgraded, half sent or out of time, and the server would wait for it. */

@@ -25,21 +25,18 @@ export class Shutdown {
     );
   }
 
-  /** Stops admitting, and waits for `otherWork` and the queues. Gives false if time ran out. */
-  async drain(otherWork?: () => Promise<void>): Promise<boolean> {
-    if (this.stopped) return false;
+  /** Stops admitting, and waits for the work under way until `shutdownTimeout` has passed. */
+  async drain(): Promise<void> {
+    if (this.stopped) return;
     const { environment, settings } = this;
     environment.lifecycle.phase = 'draining';
-    this.deadline ??= this.clock.now() + settings.shutdownTimeout;
+    const deadline = (this.deadline ??= this.clock.now() + settings.shutdownTimeout);
     // Nobody moves a manual clock while the app closes.
     const isMoving = environment.clock instanceof SystemClock;
-    environment.pauses.close(isMoving ? this.deadline - this.clock.now() : 0);
-    // What is still in flight may yet reach a queue, so the queues are asked again.
-    const work = Promise.all([otherWork?.(), environment.drain()]).then(() => environment.drain());
-    if (await this.beforeDeadline(work, this.deadline)) return true;
+    environment.pauses.close(isMoving ? deadline - this.clock.now() : 0);
+    if (await environment.drain(() => this.clock.now() < deadline)) return;
     new Logger('Resilience').warn('shutdownTimeout has passed with work unfinished');
     await this.stopWork();
-    return false;
   }
 
   close(): Promise<void> {
@@ -52,20 +49,5 @@ export class Shutdown {
   private stopWork(): Promise<void> {
     this.environment.lifecycle.phase = 'closed';
     return (this.stopped ??= this.environment.stopWork());
-  }
-
-  private beforeDeadline(work: Promise<void>, deadline: number): Promise<boolean> {
-    return new Promise((resolve, reject) => {
-      const giveUp = (): void => {
-        resolve(false);
-      };
-      const timer = this.clock.setTimer(giveUp, deadline - this.clock.now(), true);
-      work
-        .then(() => {
-          timer.cancel();
-          resolve(true);
-        })
-        .catch(reject);
-    });
   }
 }

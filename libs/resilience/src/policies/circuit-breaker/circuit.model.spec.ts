@@ -132,7 +132,7 @@ it('follows the model, and recovers, under any order of results, timeouts and ma
       }
 
       // Whatever still hangs, a mended dependency closes it, unless it was forced open.
-      r.clock.advanceSync(TIMEOUT + RESET);
+      await r.clock.advance(TIMEOUT + RESET);
       await r.repeat(options.halfOpenProbes, fine);
       const forced = model.state === 'open' && model.until === Infinity;
       if (forced) expect(r.circuit().state).toBe('open');
