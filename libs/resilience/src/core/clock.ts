@@ -1,6 +1,7 @@
 import { AsyncResource } from 'node:async_hooks';
 import { performance } from 'node:perf_hooks';
 import { clearTimeout, setTimeout } from 'node:timers';
+import { LinkedList, type Linked } from './linked-list.js';
 
 export interface Timer {
   cancel(): void;
@@ -28,11 +29,17 @@ interface TimeSource {
 /** Node fires a longer timeout at once. */
 const LONGEST_TIMEOUT_MS = 2 ** 31 - 1;
 
+interface PendingTimer extends Timer, Linked<PendingTimer> {
+  readonly dueAt: number;
+  readonly callback: () => void;
+  readonly awaited: boolean;
+  set?: { readonly timeout: NodeJS.Timeout; readonly source: TimeSource } | undefined;
+}
+
 /** Real time, which passes in Redis and in other processes whatever a test pretends. */
 export class SystemClock implements Clock {
   protected source: TimeSource = { performance, setTimeout, clearTimeout };
-  /** For each timer that is pending, the function that sets it anew. */
-  protected readonly pending = new Set<() => void>();
+  protected readonly pending = new LinkedList<PendingTimer>();
   private readonly bootContext = new AsyncResource('BreakwaterTimer');
 
   now(): number {
@@ -45,38 +52,43 @@ export class SystemClock implements Clock {
 
   setTimer(callback: () => void, delayMs: number, awaited = false): Timer {
     const dueAt = this.now() + delayMs;
-    let clear: (() => void) | undefined;
-    const set = (): void => {
-      const waitMs = Math.min(Math.max(0, Math.ceil(dueAt - this.now())), LONGEST_TIMEOUT_MS);
-      const { setTimeout, clearTimeout } = this.source;
-      clear?.();
-      const timeout = setTimeout(fire, waitMs);
-      if (!awaited) timeout.unref();
-      clear = () => {
-        // Node keeps the emptied list of a cleared timer until it was due, unless it is referenced.
-        clearTimeout(timeout.ref());
-      };
-    };
-    const arm = (): void => {
-      this.bootContext.runInAsyncScope(set);
-    };
     const cancel = (): void => {
-      this.pending.delete(arm);
-      clear?.();
+      this.disarm(timer);
     };
-    const fire = (): void => {
-      // Node's timers can fire up to a millisecond before `now()` agrees.
-      if (dueAt - this.now() > 0) {
-        arm();
-        return;
-      }
-      cancel();
-      callback();
-    };
-    this.pending.add(arm);
-    arm();
-    return { cancel };
+    const timer = { dueAt, callback, awaited, cancel, previous: undefined, next: undefined };
+    this.arm(timer, delayMs);
+    return timer;
   }
+
+  protected arm(timer: PendingTimer, delayMs: number): void {
+    const { source } = this;
+    const waitMs = Math.min(Math.max(0, Math.ceil(delayMs)), LONGEST_TIMEOUT_MS);
+    const timeout = this.bootContext.runInAsyncScope(
+      source.setTimeout,
+      null,
+      this.fire,
+      waitMs,
+      timer,
+    );
+    timer.set = { source, timeout: timer.awaited ? timeout : timeout.unref() };
+    this.pending.push(timer);
+  }
+
+  protected disarm(timer: PendingTimer): void {
+    if (!timer.set) return;
+    // Node keeps the emptied list of a cleared timer until it was due, unless it is referenced.
+    timer.set.source.clearTimeout(timer.set.timeout.ref());
+    timer.set = undefined;
+    this.pending.remove(timer);
+  }
+
+  private readonly fire = (timer: PendingTimer): void => {
+    const leftMs = timer.dueAt - this.now();
+    this.disarm(timer);
+    // Node's timers can fire up to a millisecond before `now()` agrees.
+    if (leftMs > 0) this.arm(timer, leftMs);
+    else timer.callback();
+  };
 }
 
 /** The time of the global timers, so it follows a test's fake ones, whenever they are installed. */
@@ -102,6 +114,10 @@ export class AppClock extends SystemClock {
     const now = before.now() + this.offsetMs;
     // Fake time starts at zero, and a test may have advanced it before anything here looked.
     this.offsetMs = Math.ceil(this.isFake ? now : now - performance.now());
-    for (const arm of this.pending) arm();
+    for (let left = this.pending.size; left > 0 && this.pending.first; left--) {
+      const timer = this.pending.first;
+      this.disarm(timer);
+      this.arm(timer, timer.dueAt - this.now());
+    }
   }
 }

@@ -108,7 +108,7 @@ export class Environment {
   async startWork(): Promise<void> {
     this.isWorking = true;
     await this.start();
-    if (this.lifecycle.phase === 'draining' || this.lifecycle.phase === 'closed') return;
+    if (this.draining.isCancelled) return;
     await Promise.all(this.parts.map((part) => part.startWork?.()));
   }
 

@@ -1,6 +1,6 @@
 import type { Clock, Timer } from './clock.js';
 
-interface Booking<Item> {
+export interface Booking<Item> {
   readonly item: Item;
   readonly dueAt: number;
   /** Orders those that are due at the same time. */
@@ -38,26 +38,33 @@ export class Timetable<Item> {
   }
 
   items(dueBefore = Infinity): Item[] {
-    return [...this.bookings.values()].flatMap(({ item, dueAt }) =>
-      dueAt < dueBefore ? [item] : [],
-    );
+    return this.heap
+      .toSorted((a, b) => a.number - b.number)
+      .flatMap(({ item, dueAt }) => (dueAt < dueBefore ? [item] : []));
   }
 
   /** It replaces any earlier time of the item. `Infinity` is never. */
   set(item: Item, dueAt: number): void {
     this.delete(item);
-    if (dueAt === Infinity) return;
-    const booking = { item, dueAt, number: this.booked++, index: this.heap.length };
-    this.bookings.set(item, booking);
-    this.heap.push(booking);
-    this.settle(booking);
-    if (dueAt < this.firesAt) this.arm();
+    if (dueAt < Infinity) this.bookings.set(item, this.book(item, dueAt));
   }
 
   delete(item: Item): void {
-    const booking = this.bookings.get(item);
-    if (!booking) return;
-    this.bookings.delete(item);
+    this.cancel(this.bookings.get(item));
+  }
+
+  /** For a caller that keeps the booking. A busy map would keep each item alive for longer. */
+  book(item: Item, dueAt: number): Booking<Item> {
+    const booking = { item, dueAt, number: this.booked++, index: this.heap.length };
+    this.heap.push(booking);
+    this.settle(booking);
+    if (dueAt < this.firesAt) this.arm();
+    return booking;
+  }
+
+  cancel(booking: Booking<Item> | undefined): void {
+    if (!booking || this.heap[booking.index] !== booking) return;
+    this.bookings.delete(booking.item);
     const last = this.heap.pop();
     if (last && last !== booking) {
       last.index = booking.index;
@@ -98,7 +105,7 @@ export class Timetable<Item> {
   private readonly fire = (): void => {
     const now = this.clock.now();
     for (let first = this.heap[0]; first && first.dueAt <= now; first = this.heap[0]) {
-      this.delete(first.item);
+      this.cancel(first);
       this.onDue(first.item);
     }
     this.arm();

@@ -75,13 +75,13 @@ export class MemoryQueue implements Queue, JobHost {
     return this.scheduler.refusalAhead(priority);
   }
 
-  async submit({ run, method }: QueuedMethod, call: Call, placement: Placement): Promise<unknown> {
+  submit({ run, method }: QueuedMethod, call: Call, placement: Placement): Promise<unknown> {
     // On a scheduled method, `maxDepth: 0` is how one says that ticks must not overlap or pile up.
     const skipsTicks = method.unattended?.origin === 'schedule' && this.settings.maxDepth === 0;
     const unattended = call.patient !== undefined && !skipsTicks;
     const entry = new QueueEntry(call, method, placement, unattended);
     this.scheduler.admit(entry);
-    return await this.scheduler.run(entry, run);
+    return this.scheduler.run(entry, run);
   }
 
   async enqueue(

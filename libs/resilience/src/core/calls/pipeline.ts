@@ -117,9 +117,8 @@ export function standInFor(
   dispatch: (self: object, args: unknown[]) => unknown,
 ): Method {
   const standIns: Partial<Record<ReturnKind, Method>> = {
-    // eslint-disable-next-line @typescript-eslint/require-await -- other libraries look for `async`
     async async(...args) {
-      return dispatch(this, args);
+      return await dispatch(this, args);
     },
     async *generator(...args) {
       return (yield* dispatch(this, args) as AsyncGenerator) as unknown;

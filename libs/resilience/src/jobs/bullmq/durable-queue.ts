@@ -61,10 +61,7 @@ export class DurableQueue implements Queue {
   }
 
   get busy(): boolean {
-    const { phase, store } = this.context;
-    if (phase === 'closed') return false;
-    const awaited = this.callers.size > 0 && store.reachable && !this.isPaused;
-    return awaited || this.producer.busy || (this.worker?.busy ?? false);
+    return this.context.phase !== 'closed' && (this.producer.busy || this.worker?.busy === true);
   }
 
   /** A stored job has only its arguments with which to find and run the method. */

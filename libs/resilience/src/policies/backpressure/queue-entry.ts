@@ -1,6 +1,7 @@
 import type { Call, Hold } from '../../core/calls/call.js';
 import type { LinkedList } from '../../core/linked-list.js';
 import type { Deferred } from '../../core/promises.js';
+import type { Booking } from '../../core/timetable.js';
 import type { Placement } from './queue.js';
 import type { Claim } from './shared/shared-slots.js';
 import type { TenantQueue, Waiter } from './waiting/priority-queue.js';
@@ -59,6 +60,7 @@ export class QueueEntry implements Waiter<QueueEntry> {
   inOrder = false;
   /** Settles when it gets a slot or is turned away. It is made only for an entry that waits. */
   turn: Deferred | undefined = undefined;
+  deadline: Booking<QueueEntry> | undefined = undefined;
   eviction: Eviction | undefined = undefined;
   hasSlot = false;
   /** Set once it has given a borrowed slot back in the middle of its stream. */

@@ -36,8 +36,6 @@ export class Scheduler {
   protected readonly waiters: Waiters;
   private readonly slots = new Slots();
   private readonly limits: WaitLimits;
-  /** Entries whose work has begun and not ended, with a slot or without. */
-  private begun = 0;
   private closed = false;
 
   constructor(
@@ -58,8 +56,7 @@ export class Scheduler {
 
   /** A paused queue's waiters would never run out. */
   get busy(): boolean {
-    if (this.slots.running > 0 || this.begun > 0) return true;
-    return !this.paused && this.waiters.areWorthDraining;
+    return this.slots.running > 0 || (!this.paused && this.waiters.areWorthDraining);
   }
 
   /** Gives the entry a slot or a place in line, or throws its refusal. `run` must follow. */
@@ -90,7 +87,6 @@ export class Scheduler {
   async run(entry: QueueEntry, next: Next): Promise<unknown> {
     const { call, pool } = entry;
     if (entry.turn) await this.waitForTurn(entry);
-    this.begun++;
     const hold = call.hold(pool, entry);
     const isLoan = entry.lender !== undefined;
     if (isLoan) call.watch(this.loanWatcher(entry));
@@ -112,9 +108,8 @@ export class Scheduler {
   }
 
   /** Lets others have a running entry's slot. */
-  private stepOut(entry: QueueEntry): void {
+  private stepOut(entry: QueueEntry, now = this.environment.clock.now()): void {
     if (!entry.hasSlot) return;
-    const now = this.environment.clock.now();
     const lender = this.slots.giveBack(entry);
     this.freed?.(entry);
     if (lender?.nextBorrowers?.first) this.resume(lender.nextBorrowers.first, now);
@@ -224,13 +219,12 @@ export class Scheduler {
   }
 
   private finish(entry: QueueEntry, hold: Hold, sample: RunOutcome | undefined): void {
-    this.begun--;
     hold.release();
     const now = this.environment.clock.now();
     if (sample) this.slots.measure(entry, sample, now);
     if (entry.call.isCancelled && entry.hasMostlyWaited(now))
       entry.pool.room?.noteGiveUp(entry, now);
-    this.stepOut(entry);
+    this.stepOut(entry, now);
     this.leave(entry);
   }
 
@@ -311,7 +305,7 @@ export class Scheduler {
     this.pools.roomOf(pool).add(entry, now, inFront);
     if (this.limits.isBehindStaleWrites(entry, now)) pool.room?.noteOverdue(placement, now);
     this.waiters.add(entry, 'slot');
-    this.watchDeadline(entry);
+    this.watchDeadline(entry, now);
     job?.admitted();
   }
 
@@ -336,7 +330,7 @@ export class Scheduler {
 
   /** The deadlines' timer is late whenever the event loop is. */
   protected startUnlessOverdue(entry: QueueEntry, now: number): void {
-    if (entry.line && this.deadlineOf(entry) <= now) this.evictOverdue(entry);
+    if (entry.line && this.limits.endOf(entry, now) <= now) this.evictOverdue(entry);
     else this.resume(entry, now);
   }
 
@@ -353,17 +347,14 @@ export class Scheduler {
     entry.turn?.resolve();
   }
 
-  private deadlineOf(entry: QueueEntry): number {
-    return this.limits.endOf(entry, this.environment.clock.now());
-  }
-
-  private watchDeadline(entry: QueueEntry): void {
-    this.waiters.deadlines.set(entry, this.deadlineOf(entry));
+  private watchDeadline(entry: QueueEntry, now = this.environment.clock.now()): void {
+    this.waiters.setDeadline(entry, this.limits.endOf(entry, now));
   }
 
   /** A recursive call's deadline moves when its caller ends. */
   private expire(entry: QueueEntry): void {
-    if (this.deadlineOf(entry) > this.environment.clock.now()) this.watchDeadline(entry);
+    const now = this.environment.clock.now();
+    if (this.limits.endOf(entry, now) > now) this.watchDeadline(entry, now);
     else this.evictOverdue(entry);
   }
 
@@ -385,10 +376,10 @@ export class Scheduler {
   }
 
   private delay(entry: QueueEntry, delayMs: number): void {
-    const dueAt = this.environment.clock.now() + delayMs;
+    const now = this.environment.clock.now();
     this.pools.roomOf(entry.pool);
     this.waiters.add(entry, 'time');
-    this.waiters.delays.set(entry, Math.min(dueAt, this.deadlineOf(entry)));
+    this.waiters.delays.set(entry, Math.min(now + delayMs, this.limits.endOf(entry, now)));
   }
 
   /** A job whose time has come joins the line like a newcomer, unless it has kept its turn. */

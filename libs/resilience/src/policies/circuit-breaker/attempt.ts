@@ -48,8 +48,8 @@ export class Attempt implements StreamWatcher, TimeoutOwner {
     private readonly onOutcome?: (outcome: AttemptOutcome) => void,
   ) {
     this.clock = host.clock;
-    this.startedAt = host.clock.now();
-    this.firing = circuit.breaker.prepare();
+    this.startedAt = admission.at;
+    this.firing = circuit.breaker.prepare(admission.at);
     this.timeout = new Timeout(call, this, host.settings.timeout);
   }
 
@@ -172,7 +172,8 @@ export class Attempt implements StreamWatcher, TimeoutOwner {
     if (this.isJudged) return this.verdict;
     this.isJudged = true;
     const { host, circuit, admission } = this;
-    const latencyMs = (this.answeredAt ?? host.clock.now()) - this.startedAt;
+    const now = host.clock.now();
+    const latencyMs = (this.answeredAt ?? now) - this.startedAt;
     const failed = outcome === 'failure';
     const isRepeat = failed && !this.claimFailure();
     this.outer = undefined;
@@ -183,7 +184,7 @@ export class Attempt implements StreamWatcher, TimeoutOwner {
     }
     const counted = isRepeat ? 'ignored' : outcome;
     if (counted === 'ignored') circuit.ignore(admission);
-    else this.verdict = circuit.settle(admission, this.firing, { failed, subject, latencyMs });
+    else this.verdict = circuit.settle(admission, this.firing, { failed, subject, latencyMs }, now);
     if (this.onOutcome)
       this.verdict = Promise.resolve(this.verdict).then(() => this.onOutcome?.(counted));
     return this.verdict;

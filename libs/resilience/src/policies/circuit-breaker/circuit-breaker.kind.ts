@@ -81,21 +81,18 @@ function stagesOf(
   }
   // A call that the breaker would refuse takes no place in a queue, and no provider's permit.
   if (method.uses.length > 1) {
-    const refuseEarly: Stage['run'] = async (call, next) => {
-      policy.waitMs(circuitOf(call), call, patienceMs());
-      return await next(call);
-    };
-    const waitEarly: Stage['run'] = async (call, next) => {
-      const waitMs = policy.waitMs(circuitOf(call), call, patienceMs());
-      if (waitMs > 0) await policy.wait(waitMs, call);
-      return next(call);
-    };
+    const early = (waits: boolean): Stage['run'] =>
+      patiently(async (call, next) => {
+        const waitMs = policy.waitMs(circuitOf(call), call, patienceMs());
+        if (waits && waitMs > 0) await policy.wait(waitMs, call);
+        return await next(call);
+      });
     // A job is stored whatever the circuit says, and meets it when it runs.
     if (!method.uses.some((use) => use.policy.answersAccepted?.(use.options))) {
-      stages.push({ order: ORDER.circuitOpen, run: patiently(refuseEarly) });
+      stages.push({ order: ORDER.circuitOpen, run: early(false) });
     }
     if (method.uses.some(({ kind }) => kind.wrapOption === 'rateLimit')) {
-      stages.push({ order: ORDER.pacing - 1, run: patiently(waitEarly) });
+      stages.push({ order: ORDER.pacing - 1, run: early(true) });
     }
   }
   stages.push({

@@ -78,15 +78,16 @@ export class CircuitPolicy
       return this.run(circuitOf, call, next, patienceMs - waitMs);
     }
     const outer = call.holds?.find(circuit, Attempt);
+    const now = this.clock.now();
     if (
       circuit.isClosed &&
-      circuit.recent.holdsBack(this.clock.now(), call.progress?.lot) &&
+      circuit.recent.holdsBack(now, call.progress?.lot) &&
       !outer &&
       !isPressing(call)
     ) {
       throw this.refuse(circuit, THROTTLED_FOR_MS);
     }
-    const admission = circuit.admit(this.clock.now(), outer?.isProbing);
+    const admission = circuit.admit(now, outer?.isProbing);
     if (!admission.isProbe || !(circuit instanceof SharedCircuit)) {
       return await new Attempt(this, circuit, admission, call, outer).run(next);
     }
@@ -103,7 +104,8 @@ export class CircuitPolicy
   /** How long the call must sit out a named pause. Throws if it is cancelled, or must be refused. */
   waitMs(circuit: Circuit, call: Call, patienceMs: number): number {
     call.throwIfCancelled();
-    if (!circuit.isClosed && call.holds?.find(circuit, Attempt)?.isProbing) return 0;
+    if (circuit.isClosed) return 0;
+    if (call.holds?.find(circuit, Attempt)?.isProbing) return 0;
     const waitMs = circuit.waitMs(this.clock.now());
     const mayWait =
       circuit.isPaused &&

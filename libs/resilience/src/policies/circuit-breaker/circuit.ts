@@ -49,6 +49,7 @@ export interface Admission {
   readonly phase: Phase;
   /** A call inside a probe is none itself. */
   readonly isProbe: boolean;
+  readonly at: number;
 }
 
 interface Result {
@@ -176,12 +177,13 @@ export class Circuit implements StateOwner {
     const { phase } = this;
     const isProbe = phase.state === 'half-open' && !isInsideProbe;
     this.running++;
+    this.lastUsedAt = now;
     this.wasCalled = true;
     if (isProbe) {
       phase.taken++;
       phase.spareAt = now + probePatienceMs(this.host.settings);
     }
-    return { phase, isProbe };
+    return { phase, isProbe, at: now };
   }
 
   /** Ends a call that says nothing about the dependency. */
@@ -193,16 +195,21 @@ export class Circuit implements StateOwner {
   }
 
   /** Ends any other call. Gives a promise if that may change the state. */
-  settle(admission: Admission, firing: Firing, result: Result): Promise<void> | undefined {
+  settle(
+    admission: Admission,
+    firing: Firing,
+    result: Result,
+    now: number,
+  ): Promise<void> | undefined {
     const { phase } = admission;
     const { failed, subject, latencyMs } = result;
     const isSlow = latencyMs > (this.host.settings.slowCall?.after ?? Infinity);
     this.running--;
-    if (!failed) this.recent.succeeded(latencyMs, this.host.clock.now());
+    if (!failed) this.recent.succeeded(latencyMs, now);
     // A result from before the circuit closed must not be weighed with the new ones.
     if (this.isClosed && !this.isIn(phase)) return undefined;
     if (isSlow) this.breaker.countSlowCall();
-    firing.count(failed, subject);
+    firing.count(failed, subject, now);
     let inARow = 0;
     if (phase.state === 'closed') {
       inARow = phase.failuresInARow = failed ? phase.failuresInARow + 1 : 0;

@@ -30,7 +30,7 @@ export interface StateOwner {
 export interface Firing {
   run(work: () => Promise<unknown>): Promise<unknown>;
   /** Gives opossum the value or the error. An ignored call is never counted. */
-  count(failed: boolean, subject: unknown): void;
+  count(failed: boolean, subject: unknown, now: number): void;
   counted(): Promise<void>;
 }
 
@@ -142,14 +142,14 @@ export class OpossumBreaker extends Opossum<[run: () => Promise<unknown>]> {
   }
 
   /** For a call that the circuit has admitted. */
-  prepare(): Firing {
+  prepare(startedAt: number): Firing {
     const verdict = deferred<unknown>();
     let counted: Promise<unknown> | undefined;
     return {
       run: (work) => {
         if (this.isShutdown) return work();
         let answer: Promise<unknown> | undefined;
-        this.touch();
+        this.touch(startedAt);
         // Its timeout cannot cancel one call, and knows neither streams nor the manual clock.
         this.options.timeout = false;
         counted = this.fire(() => {
@@ -159,8 +159,8 @@ export class OpossumBreaker extends Opossum<[run: () => Promise<unknown>]> {
         });
         return answer ?? counted;
       },
-      count: (failed, subject) => {
-        this.touch();
+      count: (failed, subject, now) => {
+        this.touch(now);
         // It keeps every latency of the window, even with percentiles off.
         const latencies = this.status.window[0]?.latencyTimes ?? [];
         latencies.length = Math.min(latencies.length, MOST_LATENCIES - 1);
@@ -222,14 +222,13 @@ export class OpossumBreaker extends Opossum<[run: () => Promise<unknown>]> {
   }
 
   /** Brings the window up to date, for something that is about to be counted. */
-  private touch(): void {
-    this.usedAt = this.advance();
+  private touch(now?: number): void {
+    this.usedAt = this.advance(now);
     if (this.isExposed && !this.timer) this.keepMoving();
   }
 
   /** Rotates the buckets whose time has passed, and gives the present. */
-  private advance(): number {
-    const now = this.host.clock.now();
+  private advance(now = this.host.clock.now()): number {
     const bucketMs = this.host.settings.window / BUCKETS;
     if (now < this.bucketStartedAt + bucketMs) return now;
     const passed = Math.max(1, Math.floor((now - this.bucketStartedAt) / bucketMs));

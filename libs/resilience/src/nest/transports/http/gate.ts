@@ -85,8 +85,7 @@ export class Gate {
   }
 
   private get isShuttingDown(): boolean {
-    const { phase } = this.services.environment.lifecycle;
-    return phase === 'draining' || phase === 'closed';
+    return this.services.environment.draining.isCancelled;
   }
 
   private refusesBanned(plan: HandlerPlan, request: Request, response: Response): boolean {

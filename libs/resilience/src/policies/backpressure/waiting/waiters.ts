@@ -11,7 +11,7 @@ const WORTH_DRAINING_MS = 10_000;
 export class Waiters {
   /** When each delayed job is due, and when each other waiter is turned away. */
   readonly delays: Timetable<QueueEntry>;
-  readonly deadlines: Timetable<QueueEntry>;
+  private readonly deadlines: Timetable<QueueEntry>;
 
   constructor(
     private readonly pools: SlotPools,
@@ -46,9 +46,15 @@ export class Waiters {
     if (!entry.awaits) return;
     if (entry.awaits === 'loan') entry.lender?.nextBorrowers?.remove(entry);
     else entry.pool.room?.remove(entry);
-    (entry.awaits === 'time' ? this.delays : this.deadlines).delete(entry);
+    this.delays.delete(entry);
+    this.deadlines.cancel(entry.deadline);
     this.count(entry, -1);
     entry.awaits = undefined;
+  }
+
+  setDeadline(entry: QueueEntry, dueAt: number): void {
+    this.deadlines.cancel(entry.deadline);
+    entry.deadline = dueAt < Infinity ? this.deadlines.book(entry, dueAt) : undefined;
   }
 
   /** From now on it waits as a request would. */
