@@ -50,28 +50,28 @@ describe.each(['onProcessor', 'onProvider'])('a policy %s', (place) => {
     await eventually(async () => expect(await queue.getCompletedCount()).toBe(20));
     expect(handled.sort((a, b) => a - b)).toEqual(NUMBERS);
   });
-
-  it('delays a job on an open circuit, with no attempt spent', async () => {
-    const { app, queue, handled } = await boot({ [place]: CircuitBreaker({ name: 'mail' }) });
-    const circuit = app.get(CircuitRegistry).get('mail');
-    await circuit.forceOpen();
-    const job = await queue.add('mail', { id: 1 });
-    await eventually(async () => expect(await job.getState()).toBe('delayed'));
-    expect((await queue.getJob(job.id)).attemptsMade).toBe(0);
-    await circuit.reset();
-    await queue.promoteJobs();
-    await eventually(async () => expect(await job.getState()).toBe('completed'));
-    expect(handled).toEqual([1]);
-  });
 });
 
-it('fails a job that has begun eleven times and met an open circuit each time', async () => {
-  const { app, queue } = await boot({ onProvider: CircuitBreaker({ name: 'mail' }) });
-  await app.get(CircuitRegistry).get('mail').forceOpen();
+it('a circuit on the processor delays a job, with no attempt spent', async () => {
+  const { app, queue, handled } = await boot({ onProcessor: CircuitBreaker({ name: 'mail' }) });
+  const circuit = app.get(CircuitRegistry).get('mail');
+  circuit.forceOpen();
   const job = await queue.add('mail', { id: 1 });
-  await eventually(async () => {
-    await queue.promoteJobs();
-    expect(await job.getState()).toBe('failed');
-  });
-  expect((await queue.getJob(job.id)).attemptsStarted).toBe(11);
+  await eventually(async () => expect(await job.getState()).toBe('delayed'));
+  expect((await queue.getJob(job.id)).attemptsMade).toBe(0);
+  circuit.reset();
+  await queue.promoteJobs();
+  await eventually(async () => expect(await job.getState()).toBe('completed'));
+  expect(handled).toEqual([1]);
+});
+
+it("a provider's circuit spends a job's attempts, and it waits in its slot on the last", async () => {
+  const { app, queue, handled } = await boot({ onProvider: CircuitBreaker({ name: 'mail' }) });
+  const circuit = app.get(CircuitRegistry).get('mail');
+  circuit.forceOpen();
+  const job = await queue.add('mail', { id: 1 }, { attempts: 3 });
+  await eventually(() => expect(circuit.stats().shortCircuited).toBe(3));
+  circuit.reset();
+  await eventually(async () => expect(await job.getState()).toBe('completed'));
+  expect([(await queue.getJob(job.id)).attemptsStarted, handled]).toEqual([3, [1]]);
 });

@@ -8,6 +8,7 @@ import {
   CircuitBreaker,
   CircuitRegistry,
   RateLimit,
+  RateLimiter,
   ResilienceEvents,
   ResilienceModule,
   type ResilienceOptions,
@@ -18,8 +19,6 @@ import { startKafka } from './kafka-server.js';
 
 const SESSION_MS = 5000;
 const PATIENCE_MS = 40_000;
-/** One more than kafkajs's retries. */
-const ENOUGH_TO_CRASH = 6;
 const none: MethodDecorator = () => {};
 const breaker = () => CircuitBreaker({ name: 'mail', resetTimeout: '1s' });
 
@@ -108,6 +107,7 @@ async function boot(setup: Setup) {
   };
 }
 
+const outlastSession = () => sleep(SESSION_MS + 2000);
 const soon = (check: () => unknown) => eventually(check, PATIENCE_MS);
 
 // The tests spend their time waiting for groups and sessions, so they run side by side.
@@ -147,7 +147,8 @@ it.concurrent.each<[string, Setup]>([
     const { circuit, emit, handled, refused, upsets } = await boot(setup);
     await circuit().forceOpen();
     await emit(1, 2, 3);
-    await refused(ENOUGH_TO_CRASH + 2);
+    await refused(1);
+    await outlastSession();
     await circuit().reset();
     await soon(() => expect(handled).toEqual([1, 2, 3]));
     expect(upsets).toEqual([]);
@@ -158,12 +159,13 @@ it.concurrent.each<[string, Setup]>([
 it.concurrent(
   'a limit that denies while Redis is down pauses the consumer',
   async () => {
-    const { emit, handled, refused, upsets } = await boot({
-      onHandler: RateLimit({ limit: 10, window: '1s', onStoreError: 'deny' }),
+    const { app, emit, handled, upsets } = await boot({
+      onHandler: RateLimit({ name: 'strict', limit: 10, window: '1s', onStoreError: 'deny' }),
       resilience: { redis: `redis://127.0.0.1:${await freePort()}`, prefix: 'test' },
     });
     await emit(1);
-    await refused(ENOUGH_TO_CRASH + 2);
+    await soon(() => expect(app.get(RateLimiter).stats()[0].waiting).toBe(1));
+    await outlastSession();
     expect({ handled, upsets }).toEqual({ handled: [], upsets: [] });
   },
   PATIENCE_MS,
