@@ -11,7 +11,9 @@ const REPLICAS = 2;
 const QUERIES_A_QUOTE = 3;
 /** Each replica runs two queries at once, and a query takes 100 ms. */
 const QUOTES_A_SECOND = (REPLICAS * 2 * 10) / QUERIES_A_QUOTE;
-const SECONDS = 6;
+const SECONDS = 20;
+/** The shop has four connections, and a basket takes two queries of 50 ms. */
+const BASKETS_A_SECOND = 40;
 
 export async function startChain() {
   compile('apps/chain/tsconfig.app.json', 'dist/apps/chain');
@@ -22,7 +24,11 @@ export async function startChain() {
   const gateway = await service('gateway', { ORDERS_URL: orders });
   console.log(`\nA gateway is at ${gateway}, with orders and inventory behind it.`);
   const client = (url) => clientOf(url, newAddress());
-  return { gateway: client(gateway), replicas: inventory.map(client) };
+  return {
+    shop: client(await service('shop')),
+    gateway: client(gateway),
+    replicas: inventory.map(client),
+  };
 }
 
 /** Users come on time, whatever became of those before them. Every fifth one checks out. */
@@ -38,6 +44,24 @@ async function crowd(gateway, perSecond, seconds) {
 }
 
 const percent = (share) => `${Math.round(100 * share)}%`;
+
+async function shopKeepsServing({ shop }, say) {
+  await until(async () => assert.equal((await shop.call('GET /basket')).status, 200));
+  say(`its pool has time for ${BASKETS_A_SECOND} users a second, and twice as many come`);
+  const startedAt = performance.now();
+  const answers = await atOnce(2 * BASKETS_A_SECOND * SECONDS, async (index) => {
+    await sleep((500 * index) / BASKETS_A_SECOND);
+    return shop.call('GET /basket');
+  });
+  const possible = (BASKETS_A_SECOND * (performance.now() - startedAt)) / 1000;
+  const served = withStatus(answers, 200).length;
+  say(`they got ${tally(answers)}, so ${percent(served / possible)} of the possible were served`);
+  assert.ok(served >= 0.6 * possible, 'the shop should go on serving');
+  assert.ok(
+    withStatus(answers, 503).length > withStatus(answers, 504).length,
+    'the excess should be refused',
+  );
+}
 
 async function chainKeepsServing({ gateway, replicas }, say) {
   const countQueries = async () => {
@@ -77,6 +101,11 @@ async function chainKeepsServing({ gateway, replicas }, say) {
 }
 
 export const CHAIN_SCENES = [
+  {
+    name: 'shop',
+    title: 'One deadline keeps an app serving at twice its capacity',
+    play: shopKeepsServing,
+  },
   {
     name: 'chain',
     title: 'A chain of three services keeps serving at twice its capacity',

@@ -12,6 +12,7 @@ import { PolicyCatalogs } from '../../libs/resilience/src/core/policy-catalog.js
 import { backpressure } from '../../libs/resilience/src/jobs/backpressure.kind.js';
 import { POLICY_KINDS } from '../../libs/resilience/src/nest/policy-kinds.js';
 import { callHandler } from '../../libs/resilience/src/nest/transports/handler-call.js';
+import { RouteAdmission } from '../../libs/resilience/src/policies/admission/route-admission.js';
 import { ManualClock } from '../../libs/resilience/src/testing/manual-clock.js';
 import { UpstreamRegistry } from '../../libs/resilience/src/upstreams/upstream-registry.js';
 import { UpstreamError } from '../../libs/resilience/src/upstreams/upstream.error.js';
@@ -56,6 +57,14 @@ export function simulatedChain(given: ChainShape = {}) {
     const original = async () => work((method = 'GET') => upstream.call('/', { method }, send));
 
     const plan: any = { handler: {}, isWrapped: !!queue, isRoute: true, deadlineMs };
+    // The gateway stands for two routes, and a user's header says which.
+    const [browse, checkout] = [undefined, 'high' as const].map((priority) => ({
+      ...plan,
+      admission:
+        deadlineMs < Infinity
+          ? new RouteAdmission('work', deadlineMs, priority, environment)
+          : undefined,
+    }));
     const uses: any = queue
       ? [{ ...catalogs.of(backpressure).resolve(queue, '', 'work'), kind: backpressure }]
       : [];
@@ -78,7 +87,7 @@ export function simulatedChain(given: ChainShape = {}) {
         hangUp: () => Cancellation.of(signal),
         streaming: () => undefined,
       };
-      const answer = callHandler(plan, state, { handle }, environment);
+      const answer = callHandler(header ? checkout : browse, state, { handle }, environment);
       return lastValueFrom(answer);
     };
   }

@@ -1,8 +1,8 @@
-// Starts one service of the chain: client → gateway → orders → inventory.
+// Starts the shop, or one service of the chain: client → gateway → orders → inventory.
 import { Logger, type Type } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 
-const SERVICES = ['gateway', 'orders', 'inventory'];
+const SERVICES = ['shop', 'gateway', 'orders', 'inventory'];
 const { SERVICE = '', PORT = '3000' } = process.env;
 if (!SERVICES.includes(SERVICE)) throw new Error(`Set SERVICE to one of ${SERVICES.join(', ')}.`);
 

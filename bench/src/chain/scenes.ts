@@ -6,8 +6,8 @@ import { Users, type Visit } from './users.js';
 
 /** Outside an overload, users ask for this share of the capacity. */
 const CALM = 0.5;
-/** With a replica out, the others must have room, or a p99 would measure only their queues. */
-const LIGHT = 0.3;
+/** Enough for 2,000 users. */
+const TAIL_SECONDS = 105;
 const SLOWDOWN = 4;
 
 export interface Figure {
@@ -89,7 +89,7 @@ const burst: Script = async ({ visits, pass, measure }) => {
 function troubled(replicas: 'one' | 'all', trouble: Trouble, timesShorter: number): Script {
   return async ({ chain, visits, measure }) => {
     await chain.trouble(replicas, trouble);
-    const period = await measure(LIGHT, 20);
+    const period = await measure(CALM, TAIL_SECONDS);
     return () => {
       const arrivals = arrivalsIn(period, visits);
       const p99 = waitMs(0.99, arrivals);
@@ -111,6 +111,8 @@ const restart: Script = async (stage) => {
 export interface Scene {
   title: string;
   script: Script;
+  /** It is long and takes little CPU, so the contenders play it at the same time. */
+  isLight?: boolean;
 }
 
 export const SCENES = {
@@ -119,14 +121,17 @@ export const SCENES = {
   burst: { title: 'A burst of 2 s', script: burst },
   late: {
     title: 'One replica is 500 ms late',
+    isLight: true,
     script: troubled('one', { share: 1, lateMs: 500 }, 2),
   },
   flaky: {
     title: 'One replica fails half its calls',
+    isLight: true,
     script: troubled('one', { share: 0.5, fails: true }, 1),
   },
   tail: {
     title: 'One call in 50 takes a second',
+    isLight: true,
     script: troubled('all', { share: 0.02, lateMs: 1000 }, 2),
   },
 } satisfies Record<string, Scene>;

@@ -2,7 +2,8 @@
 import { Chain } from '../chain/chain.js';
 import { hasHaproxy } from '../chain/contenders/haproxy.js';
 import { CONTENDERS, type ContenderName } from '../chain/contenders/index.js';
-import { play, SCENES, USUAL_DIRECTION, warmUp, type Figure } from '../chain/scenes.js';
+import { PEERS } from '../chain/contenders/peers.js';
+import { play, SCENES, USUAL_DIRECTION, warmUp, type Figure, type Scene } from '../chain/scenes.js';
 import { USUAL_SHAPE } from '../chain/shape.js';
 import { compare, type Row } from '../compare.js';
 
@@ -10,6 +11,7 @@ type Result = Figure & { values: Record<string, number> };
 
 async function measure(): Promise<Map<string, Result>> {
   const results = new Map<string, Result>();
+  const chains = new Map<ContenderName, Chain>();
   for (const contender of Object.keys(CONTENDERS) as ContenderName[]) {
     if (contender === 'haproxy' && !hasHaproxy()) {
       console.error('There is no haproxy on the PATH, so it is left out.');
@@ -17,7 +19,10 @@ async function measure(): Promise<Map<string, Result>> {
     }
     const chain = await Chain.start(contender, USUAL_SHAPE);
     await warmUp(chain);
-    for (const scene of Object.values(SCENES)) {
+    chains.set(contender, chain);
+  }
+  for (const scene of Object.values<Scene>(SCENES)) {
+    const playWith = async ([contender, chain]: [ContenderName, Chain]): Promise<void> => {
       for (const figure of (await play(chain, scene, USUAL_DIRECTION)).figures) {
         const title = `${scene.title}: ${figure.name}`;
         const value = Number(figure.value.toFixed(1));
@@ -26,16 +31,19 @@ async function measure(): Promise<Map<string, Result>> {
           values: { ...results.get(title)?.values, [contender]: value },
         });
       }
-    }
-    await chain.stop();
+    };
+    if (scene.isLight) await Promise.all([...chains].map(playWith));
+    else for (const entry of chains) await playWith(entry);
   }
+  for (const chain of chains.values()) await chain.stop();
   return results;
 }
 
 /** A share is held to the whole, since a peer's may be 0. A time is held to the best peer's. */
 function rowOf(title: string, { unit, target, values }: Result): Row {
   const samples = Object.fromEntries(Object.entries(values).map(([name, one]) => [name, [one]]));
-  if (unit === 'ms') return compare(samples, { case: title, unit, target, better: 'lower' });
+  const peers = Object.keys(PEERS).filter((name) => name in values);
+  if (unit === 'ms') return compare(samples, { case: title, unit, target, peers, better: 'lower' });
   return compare(
     { ...samples, all: [100] },
     { case: title, unit, target: target / 100, better: 'higher', peers: ['all'] },

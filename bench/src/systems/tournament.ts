@@ -21,7 +21,7 @@ export async function playAll(seeds: number[], contenders: ContenderName[]): Pro
     }
     await worker.kill();
   };
-  await Promise.all(Array.from({ length: availableParallelism() }, work));
+  await Promise.all(Array.from({ length: Math.min(availableParallelism(), plays.length) }, work));
   return results;
 }
 

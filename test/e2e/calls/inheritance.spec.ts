@@ -1,5 +1,6 @@
 import { EventEmitter } from 'node:events';
 import { Readable } from 'node:stream';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { describe, expect, it } from '@jest/globals';
 import { Controller, Get, Injectable, Post, StreamableFile } from '@nestjs/common';
 import { EventEmitter2, EventEmitterModule, OnEvent } from '@nestjs/event-emitter';
@@ -60,6 +61,10 @@ class Provider {
   async *rows(@CallSignal() signal?: AbortSignal) {
     yield 'first';
     await untilAborted(signal);
+  }
+
+  async *relay(@CallSignal() _signal?: AbortSignal) {
+    yield* this.rows();
   }
 
   @Backpressure({ name: 'jobs', respond: 'accepted', durable: false })
@@ -207,18 +212,25 @@ describe("a caller's signal", () => {
     await call;
   });
 
-  it('stops a generator that its call is reading, though that has stalled', async () => {
+  it.each([
+    ['stops a stalled generator whose values its call passes on', 'relayed', 0],
+    ['spares a generator that its call collects, perhaps for others', 'collected', 1],
+  ])('%s', async (_name, way, running) => {
     const { app, provider } = await boot();
     const caller = new AbortController();
     const rows = [];
-    const read = async () => {
-      for await (const row of provider.rows()) rows.push(row);
+    const read = async (source: AsyncIterable<string>) => {
+      for await (const row of source) rows.push(row);
     };
-    const outcome = outcomeOf(provider.timed(read, caller.signal));
+    void outcomeOf(
+      way === 'relayed'
+        ? read(provider.relay(caller.signal))
+        : provider.timed(() => read(provider.rows()), caller.signal),
+    );
     await eventually(() => expect(rows).toEqual(['first']));
-    caller.abort(new Error('enough'));
-    expect(await outcome).toBe('enough');
-    expect((await app.get(QueueRegistry).get('one').stats()).running).toBe(0);
+    caller.abort();
+    await nextTurn();
+    expect((await app.get(QueueRegistry).get('one').stats()).running).toBe(running);
   });
 
   it('warns of no leak with a thousand calls inside', async () => {

@@ -26,7 +26,8 @@ describe.each(ADAPTERS)('on %s', (ADAPTER) => {
 
     app.child.kill('SIGTERM');
     await eventually(async () => expect((await get('/ready')).status).toBe(503));
-    expect((await get('/quick')).status).toBe(200);
+    const quick = await fetch(`${app.ready.url}/quick`);
+    expect([quick.status, quick.headers.get('connection')]).toEqual([200, 'close']);
     await eventually(async () => expect((await get('/quick')).body?.error).toBe('shutting_down'));
     expect((await get('/ready')).body.status).not.toBeUndefined();
 

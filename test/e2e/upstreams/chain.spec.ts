@@ -19,7 +19,7 @@ it.each([
   [{ isWrite: true }, 0.9],
 ])('at twice its capacity, a chain of shape %j serves %d of it', async (shape, share) => {
   const chain = await warmChain(shape);
-  await chain.offer(2, 1);
+  await chain.offer(2, 4);
   const figures = await chain.offer(2, 5);
   await chain.offer(2, 2);
   expect(figures().ofCapacity).toBeGreaterThan(share);

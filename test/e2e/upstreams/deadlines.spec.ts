@@ -1,5 +1,5 @@
-import { describe, expect, it } from '@jest/globals';
-import { Controller, Get, Injectable, Post, Res, Sse } from '@nestjs/common';
+import { describe, expect, it, jest } from '@jest/globals';
+import { Controller, Get, Injectable, Logger, Post, Res, Sse } from '@nestjs/common';
 import {
   Backpressure,
   CallSignal,
@@ -290,7 +290,7 @@ describe.each(ADAPTERS)('on %s', (adapter: AdapterName) => {
     const told = async (method, path) =>
       (await first.request(method, path)).body['breakwater-context'];
     expect(await told('GET', '/urgent')).toMatch(/^answered=1, priority=high, left=5\d{4}$/);
-    expect(await told('POST', '/')).toMatch(/^answered=1, left=5\d{4}, advisory$/);
+    expect(await told('POST', '/')).toMatch(/^answered=1, left=5\d{4}, advisory, admitted$/);
   });
 
   it.each([
@@ -324,6 +324,14 @@ describe.each(ADAPTERS)('on %s', (adapter: AdapterName) => {
     expect((await app.request('GET', '/', saying('left=60000', headers))).body.minutes).toBe(
       minutes,
     );
+  });
+
+  it('says once that a trusted caller was taken for a proxy', async () => {
+    const app = await serve({ ...trusting, trustProxy: 1 }, () => ({}));
+    const warn = jest.spyOn(Logger.prototype, 'warn').mockImplementation(() => undefined);
+    for (let sent = 0; sent < 2; sent++) await app.request('GET', '/', saying('left=60000'));
+    expect(warn.mock.calls).toEqual([[expect.stringMatching(/Give trustProxy the proxies' own/)]]);
+    warn.mockRestore();
   });
 
   it('a malformed header is ignored, and one with no time left runs nothing', async () => {

@@ -1,5 +1,5 @@
-import { ours } from './ours.js';
+import { known, ours } from './ours.js';
 import { PEERS } from './peers.js';
 
-export const CONTENDERS = { ours, ...PEERS };
+export const CONTENDERS = { ours, known, ...PEERS };
 export type ContenderName = keyof typeof CONTENDERS;

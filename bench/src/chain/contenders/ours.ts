@@ -2,8 +2,8 @@ import { Backpressure, Priority, ResilienceModule, UpstreamRegistry } from 'nest
 import { PATIENCE_MS } from '../shape.js';
 import type { Contender } from './contender.js';
 
-/** It is told inventory's concurrency and how long a user waits, and nothing else of the scenes. */
-export const ours: Contender = ({ role, shape, next }) => ({
+/** It is told how long a user waits, and nothing else of the scenes. */
+export const ours: Contender = ({ role, next }) => ({
   imports: [
     ResilienceModule.forRoot({
       ...(role === 'gateway'
@@ -13,9 +13,14 @@ export const ours: Contender = ({ role, shape, next }) => ({
     }),
   ],
   onCheckout: [Priority('high')],
-  onStock: [Backpressure({ concurrency: shape.concurrency })],
   client(app) {
     const upstream = app.get(UpstreamRegistry).get('next');
     return ({ method, path }) => upstream.json(path, { method });
   },
+});
+
+/** It is told inventory's concurrency too. */
+export const known: Contender = (place) => ({
+  ...ours(place),
+  onStock: [Backpressure({ concurrency: place.shape.concurrency })],
 });

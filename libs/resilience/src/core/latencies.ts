@@ -1,3 +1,8 @@
+/** The upper of two in the middle. With no values it is `Infinity`, which nothing exceeds. */
+export function median(values: readonly number[]): number {
+  return values.toSorted((a, b) => a - b)[values.length >> 1] ?? Infinity;
+}
+
 /** The last few durations of something. */
 export class Latencies {
   private readonly recent: number[] = [];

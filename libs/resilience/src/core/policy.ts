@@ -19,8 +19,8 @@ export interface PolicyIdentity {
   readonly place: string;
 }
 
-/** `elsewhere` is an attempt on another server, which needs no pause. */
-export type Repeat = 'again' | 'elsewhere';
+/** Only `again` needs a pause. `elsewhere` is an attempt at another URL. */
+export type Repeat = 'again' | 'at once' | 'elsewhere';
 
 export interface RetryAdviser {
   /** Whether the dependency is one of the app's own services, whose word on retries counts. */

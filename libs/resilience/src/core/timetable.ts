@@ -49,6 +49,10 @@ export class Timetable<Item> {
     if (dueAt < Infinity) this.bookings.set(item, this.book(item, dueAt));
   }
 
+  has(item: Item): boolean {
+    return this.bookings.has(item);
+  }
+
   delete(item: Item): void {
     this.cancel(this.bookings.get(item));
   }

@@ -37,6 +37,8 @@ export interface ResilienceOptions extends HttpOptions {
   upstreams?: Record<string, UpstreamOptions>;
   /** The budget of every request, from when its body has been read. Default: none. */
   deadline?: Duration;
+  /** Whether a route admits only as many requests as can meet its deadline. Default: `true`. */
+  admission?: Flag;
   /**
    * Whose word on a request's time left and priority is believed: addresses and ranges, or a
    * function of the request or of a message and its context. Default: nobody's.

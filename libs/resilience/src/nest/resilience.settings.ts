@@ -4,6 +4,7 @@ import { overloadSchema } from '../policies/overload/overload.settings.js';
 import {
   accepting,
   duration,
+  flag,
   optionsObject,
   orOff,
   parseOptions,
@@ -50,6 +51,7 @@ const schema = () =>
       ),
       ...(Object.fromEntries(POLICY_KINDS.map(({ key }) => [key, namedPolicies])) as object),
       deadline: v.optional(orOff(duration())),
+      admission: v.optional(flag, true),
       trustCallers: v.optional(orOff(trustCallersSchema)),
       jobContext: v.optional(jobContext),
       maxKeys: v.optional(wholeNumber(1), DEFAULT_MAX_KEYS),

@@ -7,6 +7,7 @@ import type { Snapshot } from './snapshot.js';
 const refusal = metricsOf(({ policy, code }: RefusalCount) => ({ policy, code }));
 const job = metricsOf(({ queue }: Snapshot['jobs'][number]) => ({ queue }));
 const failure = metricsOf(({ source }: Snapshot['failures'][number]) => ({ source }));
+const route = metricsOf(({ route }: Snapshot['admissions'][number]) => ({ route }));
 const store = metricsOf(({ store }: StoreStatus) => ({ store }));
 const { gauge } = metricsOf<Snapshot>(() => ({}));
 
@@ -22,6 +23,16 @@ const JOB_METRICS = [
 
 const FAILURE_METRICS = [
   failure.counter('background_failures_total', 'Failures that no caller saw.', (f) => f.count),
+];
+
+const ADMISSION_METRICS = [
+  route.gauge(
+    'admission_limit',
+    'Requests that a route lets run at once, or 0 for all.',
+    (r) => r.limit,
+  ),
+  route.gauge('admission_running', 'Requests that a route has under way.', (r) => r.running),
+  route.gauge('admission_waiting', 'Requests that wait to be admitted.', (r) => r.waiting),
 ];
 
 const STORE_METRICS = [
@@ -57,6 +68,7 @@ export function metricsFor(kinds: readonly PolicyKind[]): Metric<Snapshot>[] {
     ...kinds.flatMap(({ key, metrics }) => over(metrics, ({ policies }) => policies[key] ?? [])),
     ...over(JOB_METRICS, ({ jobs }) => jobs),
     ...over(FAILURE_METRICS, ({ failures }) => failures),
+    ...over(ADMISSION_METRICS, ({ admissions }) => admissions),
     ...over(STORE_METRICS, ({ stores }) => stores),
     ...over(INSTANCE_METRICS, (snapshot) => [snapshot]),
   ];

@@ -3,6 +3,7 @@ import type { QueueStats } from '../policies/backpressure/queue.js';
 import type { CircuitStats } from '../policies/circuit-breaker/circuit-counters.js';
 import type { OverloadStats } from '../policies/overload/overload-gate.js';
 import type { EventLoopLoad } from '../core/event-loop-monitor.js';
+import type { AdmissionStats } from '../policies/admission/route-admission.js';
 import type { RateLimitStats } from '../policies/rate-limit/rate-limit-policy.js';
 import type { RetryStats } from '../policies/retry/retry-policy.js';
 import type { StoreStatus } from '../redis/redis-connection.js';
@@ -23,6 +24,7 @@ export interface Snapshot {
   readonly retries: readonly RetryStats[];
   readonly queues: readonly QueueStats[];
   readonly upstreams: readonly UpstreamStats[];
+  readonly admissions: readonly AdmissionStats[];
   readonly stores: readonly StoreStatus[];
   readonly overload: OverloadStats | undefined;
   readonly eventLoop: EventLoopLoad;

@@ -1,9 +1,10 @@
+import { median } from '../core/latencies.js';
 import type { Replica } from './replica.js';
 
-const SLOW_FACTOR = 2;
+const SLOW_FACTOR = 4;
 /** A difference that nobody would feel is no reason to lose a replica. */
 const SLOW_MARGIN_MS = 25;
-const MORE_FAILURES = 3;
+const MORE_FAILURES = 4;
 
 export type Balance = 'least-busy' | 'in-order';
 
@@ -22,18 +23,16 @@ export function choose(
   return idlest[Math.floor(random() * idlest.length)];
 }
 
-/** Whether a replica is much slower than its peers in service, or fails more. The last has no peers. */
+/**
+ * Whether a replica at its best is much slower than its peers at their worst, or fails much more.
+ * The others may have no room for its share, so chance must not do this. The last has no peers.
+ */
 export function isOutlier(replica: Replica, peers: readonly Replica[], now: number): boolean {
   const known = peers.filter(({ hasRecord }) => hasRecord);
-  const usualFailures = median(known.map(({ recentFailures }) => recentFailures));
-  const usualMs = median(known.flatMap((peer) => peer.expectedMs(now) ?? []));
+  const usualFailures = median(known.map(({ pastFailures }) => pastFailures));
+  const usualMs = median(known.flatMap((peer) => peer.longestMs(now) ?? []));
   return (
     replica.recentFailures >= 2 * usualFailures + MORE_FAILURES ||
     replica.leastMs > Math.max(SLOW_FACTOR * usualMs, usualMs + SLOW_MARGIN_MS)
   );
-}
-
-/** With no values it is `Infinity`, which nothing exceeds. */
-function median(values: number[]): number {
-  return values.sort((a, b) => a - b)[Math.floor(values.length / 2)] ?? Infinity;
 }

@@ -1,4 +1,5 @@
 import { digest } from '../core/digest.js';
+import { median } from '../core/latencies.js';
 
 /** One URL's totals since it was listed. */
 export interface ReplicaStats {
@@ -45,6 +46,7 @@ export class Replica {
   /** The requests under way, the oldest first. */
   readonly running = new Set<{ readonly startedAt: number }>();
   refusedAt = -Infinity;
+  succeededAt = -Infinity;
   /** Those of its last few answers, the latest last. */
   private latencies: number[] = [];
   /** Until when each request that was given up may still be taking up room there. */
@@ -65,14 +67,14 @@ export class Replica {
 
   /** The median. It is 0 until there is an answer. */
   get latencyMs(): number {
-    return this.latencies.toSorted((a, b) => a - b)[this.latencies.length >> 1] ?? 0;
+    return this.latencies.length > 0 ? median(this.latencies) : 0;
   }
 
-  /** What a request can be expected to take there now. Unset if nothing shows that. */
-  expectedMs(now: number): number | undefined {
+  /** The longest that a request has lately taken there. Unset if nothing shows that. */
+  longestMs(now: number): number | undefined {
     const [oldest] = this.running;
     if (!oldest && this.latencies.length === 0) return undefined;
-    return Math.max(this.latencyMs, this.latencies.at(-1) ?? 0, now - (oldest?.startedAt ?? now));
+    return Math.max(...this.latencies, now - (oldest?.startedAt ?? now));
   }
 
   /** The least that its last few answers took, so that one slow answer is no sign. */
@@ -82,7 +84,13 @@ export class Replica {
       : Math.min(...this.latencies.slice(-FEWEST_SAMPLES));
   }
 
+  /** Among its last few requests. */
   get recentFailures(): number {
+    return this.recent.slice(-SAMPLES).filter(Boolean).length;
+  }
+
+  /** Among several times as many, so that a lucky spell does not pass for health. */
+  get pastFailures(): number {
     return this.recent.filter(Boolean).length;
   }
 
@@ -96,6 +104,7 @@ export class Replica {
 
   record(outcome: ReplicaOutcome, latencyMs: number, now: number): void {
     if (outcome !== 'overtaken') this.totals[outcome]++;
+    if (outcome === 'successes') this.succeededAt = now;
     if (outcome === 'refusals') {
       this.refusedAt = now;
       return;
@@ -105,7 +114,7 @@ export class Replica {
       this.abandoned.shift();
     if ((outcome === 'successes' || wasSlow) && this.latencies.push(latencyMs) > SAMPLES)
       this.latencies.shift();
-    if (this.recent.push(outcome === 'failures') > SAMPLES) this.recent.shift();
+    if (this.recent.push(outcome === 'failures') > 4 * SAMPLES) this.recent.shift();
   }
 
   isEjected(now: number): boolean {

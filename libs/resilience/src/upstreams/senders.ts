@@ -11,6 +11,13 @@ const MOST_REDIRECTS = 10;
 const REDIRECTS = [301, 302, 303, 307, 308];
 const HARMLESS_HEADER = /^(accept(-\w+)?|content-(type|length|encoding)|range|user-agent)$/;
 
+let undici: typeof import('undici') | undefined;
+
+/** It takes a while, so an app with no upstream is spared it. */
+export async function loadUndici(): Promise<typeof import('undici')> {
+  return (undici ??= await import('undici'));
+}
+
 /** The request that a redirect asks for, if it is one that can be made. */
 function redirected(from: Outgoing, status: number, location: unknown): Outgoing | undefined {
   if (!REDIRECTS.includes(status) || typeof location !== 'string') return undefined;
@@ -72,10 +79,9 @@ export function fetchSender(init: RequestInit, { dispatcher }: UpstreamSettings)
 /** Sends by undici's `request`, and reads the answer as JSON. */
 export function jsonSender(upstream: string, settings: UpstreamSettings): Sender {
   const { dispatcher, maxBodySize } = settings;
-  let undici: typeof import('undici') | undefined;
 
   return async (first, signal, listener) => {
-    const { request } = (undici ??= await import('undici'));
+    const { request } = undici ?? (await loadUndici());
     const send = ({ url, method, headers, body }: Outgoing) =>
       request(url, {
         method,

@@ -6,6 +6,7 @@ import { CallTimeoutError, isRefusal } from '../core/errors.js';
 import { DEFAULT_CLASSIFIER } from '../core/failures/classifier.js';
 import { findInCauses } from '../core/failures/clients.js';
 import { isRefusalAnswer, statusOf } from '../core/failures/refusal-answer.js';
+import { retryAfterMs } from '../core/failures/retry-after.js';
 import { by, metricsOf } from '../core/metric.js';
 import {
   ORDER,
@@ -20,13 +21,16 @@ import {
 import { circuitBreaker } from '../policies/circuit-breaker/circuit-breaker.kind.js';
 import type { CircuitPolicy } from '../policies/circuit-breaker/circuit-policy.js';
 import { choose, isOutlier } from './balancer.js';
+import { Connections } from './connections.js';
 import { ReplicaList } from './replica-list.js';
 import type { Replica, ReplicaOutcome, ReplicaStats, UpstreamStats } from './replica.js';
+import { loadUndici } from './senders.js';
 import { UpstreamRequest } from './upstream-request.js';
 import { upstreamSchema, type UpstreamSettings } from './upstream.options.js';
 
 /** Under overload every replica is slow by turns, and the loss of one would make it worse. */
 const NO_EJECTION_AFTER_REFUSAL_MS = 2000;
+const ANSWERING_FOR_MS = 1000;
 const NEVER_CONNECTED =
   /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|E(HOST|NET)UNREACH|UND_ERR_CONNECT_TIMEOUT)$/;
 
@@ -37,6 +41,7 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
   circuit: CircuitPolicy | undefined;
   /** The policies that its requests pass through. */
   uses: readonly PolicyUse[] = [];
+  private readonly connections: Connections;
 
   constructor(
     readonly identity: PolicyIdentity,
@@ -44,6 +49,9 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
     private readonly environment: Environment,
   ) {
     this.replicas = new ReplicaList(identity, settings.url, environment);
+    this.connections = new Connections(environment.clock, (origin) =>
+      this.replicas.all.some((replica) => replica.origin === origin),
+    );
   }
 
   get believesAnswers(): boolean {
@@ -52,7 +60,12 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
 
   /** undici takes a while to load, which must not come out of the first request's deadline. */
   start(): Promise<unknown> {
-    return import('undici');
+    this.connections.watch();
+    return loadUndici();
+  }
+
+  close(): void {
+    this.connections.unwatch();
   }
 
   async run(call: Call, next: Next): Promise<unknown> {
@@ -77,6 +90,7 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
     } finally {
       replica.running.delete(attempt);
       if (outcome) this.learn(replica, outcome, clock.now() - attempt.startedAt);
+      if (this.connections.closing) await this.connections.closing;
     }
   }
 
@@ -92,7 +106,11 @@ export class UpstreamPolicy implements Policy<UpstreamSettings, UpstreamStats>, 
     }
     const hasOther =
       !request.pinnedTo && this.admitting().some((other) => !request.tried.includes(other));
-    return hasOther ? 'elsewhere' : 'again';
+    if (hasOther) return 'elsewhere';
+    // While it answers others, the next attempt may well reach a better pod behind the same URL.
+    const succeededAt = request.tried.at(-1)?.succeededAt ?? -Infinity;
+    const isAnswering = this.environment.clock.now() < succeededAt + ANSWERING_FOR_MS;
+    return isAnswering && !isRefusalAnswer(failure) && !retryAfterMs(failure) ? 'at once' : 'again';
   }
 
   stats(): UpstreamStats {
@@ -212,6 +230,7 @@ export const upstream: PolicyKind<UpstreamPolicy> = {
     uses.map(({ policy }) => {
       policy.uses = method.uses;
       policy.circuit = usesOf(circuitBreaker, method.uses)[0]?.policy;
+      if (policy.circuit) policy.circuit.guardsService = true;
       return { order: ORDER.balancer, run: (call, next) => policy.run(call, next) };
     }),
 };

@@ -28,6 +28,8 @@ export interface CallRequest {
 export interface Receiver {
   /** Whether the caller has been given a value. */
   readonly hasOutput: boolean;
+  /** Whether the caller reads the call as a generator. */
+  readonly isGenerator: boolean;
   /** Set when the method has given something other than a stream. */
   gavePromise: boolean;
   /** A stream that the method has given already, and that stands in for its next run. */
@@ -58,8 +60,8 @@ export class TimeLimit extends Cancellation {
 export interface RequestProgress {
   /** How many protected calls the request has had answered. */
   answered: number;
-  /** Drawn once, from 0 to 1, so that a throttle holds back all of its parallel calls or none. */
-  readonly lot: number;
+  /** Whether it has passed admission, here or further up, so that no later service asks again. */
+  readonly isAdmitted: boolean;
 }
 
 /** What is left of a deadline. Both are `Infinity` once it no longer applies. */

@@ -20,7 +20,7 @@ export class Deadline extends Timeout implements TimeBudget {
     outer: Call,
     private readonly environment: Environment,
     budgetMs: number,
-    name = DEADLINE,
+    readonly name = DEADLINE,
   ) {
     const { clock, events } = environment;
     const timedOut = (): CallTimeoutError => {

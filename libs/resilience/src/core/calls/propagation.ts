@@ -17,6 +17,7 @@ export interface CallerContext {
   readonly isAdvisory: boolean;
   readonly priority: PriorityLevel | undefined;
   readonly answered: number;
+  readonly isAdmitted?: boolean;
 }
 
 const LONGEST_HEADER = 256;
@@ -31,6 +32,7 @@ export function writeContext({ timeLeftMs, deadline, priority, progress }: Call)
   } else if (deadline && deadline.remainingMs < Infinity) {
     items.push(`left=${Math.floor(deadline.remainingMs)}`, 'advisory');
   }
+  if (progress?.isAdmitted) items.push('admitted');
   return items.join(', ');
 }
 
@@ -45,6 +47,7 @@ export function readContext(header: unknown): CallerContext | undefined {
   const priority = readWord(items.get('priority'), PRIORITIES);
   return {
     leftMs: readWholeNumber(items.get('left'), 0),
+    isAdmitted: items.has('admitted'),
     isAdvisory: items.has('advisory'),
     // Nothing sheds a critical call, so only a service itself can name one.
     priority: priority === 'critical' ? 'high' : priority,

@@ -40,6 +40,10 @@ export class Reading implements Receiver {
     this.call = source.create(this);
   }
 
+  get isGenerator(): boolean {
+    return this.sink?.isGenerator === true;
+  }
+
   /** Starts the call for a caller who awaits it. A stream is handed over while the call goes on. */
   promise(): Promise<unknown> {
     return new Promise((resolve, reject) => {
@@ -60,9 +64,7 @@ export class Reading implements Receiver {
       call.cancel(new DOMException('The reader went away', 'AbortError'));
       await finished.promise;
     });
-    // A subscriber can leave at any time, but a generator's reader is stuck in `next()`.
-    const reader = sink.isGenerator ? this.source.outer() : undefined;
-    const stopFollowing = reader?.isCancelled === false ? call.follow(reader) : ignore;
+    const stopFollowing = this.isGenerator ? followRelay(call, this.source.outer()) : ignore;
     this.accept?.(sink);
     this.read(this.ended ?? this.source.start(call), sink)
       .finally(() => {
@@ -148,4 +150,15 @@ export class Reading implements Receiver {
     if (!this.streamEnd) this.call.throwIfCancelled();
     return this.streamEnd?.returned;
   }
+}
+
+/**
+ * A call that passes a generator's values on is stuck in `next()` when its own reader leaves. One
+ * that only collects them may be doing so for other requests too, so there it goes on.
+ */
+function followRelay(call: Call, reader: Call | undefined): () => void {
+  if (!reader || reader.isCancelled) return ignore;
+  return reader.onCancel((reason) => {
+    if (reader.receiver?.isGenerator || reader.request?.hasResponded) call.cancel(reason);
+  });
 }

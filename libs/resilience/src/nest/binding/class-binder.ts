@@ -1,10 +1,18 @@
 import type { Type } from '@nestjs/common';
+import * as v from 'valibot';
 import type { Method } from '../../core/calls/method-runner.js';
 import { composePipelines } from '../../core/calls/pipeline.js';
 import type { ProtectedCall } from '../../core/calls/protected-call.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
 import type { Environment } from '../../core/environment.js';
-import { duration, oneOf, orOff, parseOptions } from '../../core/option-schemas.js';
+import {
+  duration,
+  flag,
+  oneOf,
+  optionsObject,
+  orOff,
+  parseOptions,
+} from '../../core/option-schemas.js';
 import type { PolicyCatalogs } from '../../core/policy-catalog.js';
 import type { ProtectedMethod } from '../../core/policy.js';
 import { PRIORITIES } from '../../core/priority.js';
@@ -14,7 +22,7 @@ import { sitesAt, watcherOf } from '../decorators/method-site.js';
 import { signalIndexAt, type Declaration, type MethodSite } from '../decorators/policy-host.js';
 import { accessOf, isEventStream, transportsOf, takesHttpObjects } from '../internals/metadata.js';
 import { markHandler } from '../transports/handler-plan.js';
-import { Admission } from '../transports/http/admission.js';
+import { Precheck } from '../transports/http/precheck.js';
 import { isOperational } from '../transports/http/operational-route.js';
 import { unattendedOf } from '../transports/unattended.js';
 import { returnsAt, signatureOf } from './method-signature.js';
@@ -23,10 +31,12 @@ import { nearest, resolveUses, type DeclaredUse, type Levels } from './policy-re
 export interface BoundMethod extends ProtectedMethod {
   /** A health or metrics route. */
   readonly operational: boolean;
+  /** The `admission` of its `@Deadline`, if that states one. */
+  readonly admits: boolean | undefined;
   /** Whether anything of ours runs around the method itself. */
   isWrapped: boolean;
   /** Set on a route whose policies are on. */
-  admission?: Admission;
+  precheck?: Precheck;
 }
 
 /** What one application does with the methods of one class. */
@@ -53,6 +63,7 @@ interface Target {
 }
 
 const prioritySchema = oneOf(PRIORITIES);
+const deadlineOptions = optionsObject({ admission: v.optional(flag) });
 
 /** Composes the policies of a class's methods. */
 export function bindClass(owner: Type<object>, services: BindingServices): BoundClass {
@@ -143,6 +154,8 @@ function bindMethod(
     priority: priority && parseOptions(prioritySchema, priority.args[0], priority.place),
     deadlineMs:
       deadline && (parseOptions(orOff(duration()), deadline.args[0], deadline.place) ?? Infinity),
+    admits:
+      deadline && parseOptions(deadlineOptions, deadline.args[1] ?? {}, deadline.place).admission,
     singleton: () => services.singletonOf(owner),
     isWrapped: false,
   };
@@ -155,9 +168,9 @@ function bindMethod(
     uses: uses.filter((use) => siteOf(use) === site),
   }));
   if (exposed && isRoute && !environment.settings.policiesOff) {
-    method.admission = new Admission(method, isEventStream(exposed), environment);
+    method.precheck = new Precheck(method, isEventStream(exposed), environment);
   }
-  const calls = composePipelines(method, layers, environment, method.admission?.adapt);
+  const calls = composePipelines(method, layers, environment, method.precheck?.adapt);
   for (const [index, site] of sites.entries()) {
     const call = calls[index];
     if (call) bound.calls.set(site, call);

@@ -81,7 +81,10 @@ class Connections {
       else this.sockets.add(socket.once('close', () => this.sockets.delete(socket)));
     });
     server.prependListener('request', (request, response) => {
-      const { draining, work } = this.environment;
+      const { draining, lifecycle, work } = this.environment;
+      // A balancer moves only new connections to other instances.
+      if (lifecycle.phase !== 'serving' && request.httpVersionMajor === 1)
+        response.setHeader('connection', 'close');
       if (!draining.isCancelled) whenOver(request, response, work.begin());
     });
   };

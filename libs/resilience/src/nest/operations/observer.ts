@@ -55,7 +55,7 @@ export class Observer implements OnApplicationBootstrap, OnApplicationShutdown {
   }
 
   read(): Snapshot {
-    const { environment, catalogs, overload } = this.runtime;
+    const { environment, catalogs, overload, plans } = this.runtime;
     const statsOf = <P extends Policy>(kind: PolicyKind<P>) =>
       catalogs
         .of(kind)
@@ -75,6 +75,7 @@ export class Observer implements OnApplicationBootstrap, OnApplicationShutdown {
       circuits: statsOf(circuitBreaker),
       retries: statsOf(retry),
       upstreams: statsOf(upstream),
+      admissions: plans.admissionStats(),
       stores: environment.service(RedisStores).all.map((store) => store.status()),
       overload: overload?.stats(),
       eventLoop: this.eventLoop.recent(),

@@ -1,4 +1,5 @@
 import type { IncomingHttpHeaders } from 'node:http';
+import { Logger } from '@nestjs/common';
 import * as v from 'valibot';
 import { readContext, type CallerContext } from '../../core/calls/propagation.js';
 import { ResilienceConfigError } from '../../core/config-error.js';
@@ -41,6 +42,7 @@ export const trustCallersSchema = v.pipe(
 /** Believes what the app's own services say of a request, and nobody else. */
 export class Callers {
   private readonly passes: (claim: unknown) => boolean;
+  private hasWarned = false;
 
   constructor(
     private readonly trust: CallerTrust | undefined,
@@ -71,6 +73,16 @@ export class Callers {
     if (!trust || claim.header === undefined) return undefined;
     const address = trust.inRange && this.clientAddress.caller(claim.peer, claim.headers ?? {});
     const isTrusted = trust.inRange ? !!address && trust.inRange(address, 0) : this.passes(claim);
+    if (address === undefined && trust.inRange?.(claim.peer ?? '', 0)) this.warnOfProxy();
     return isTrusted ? readContext(claim.header) : undefined;
+  }
+
+  private warnOfProxy(): void {
+    if (this.hasWarned) return;
+    this.hasWarned = true;
+    new Logger('Resilience').warn(
+      'A caller within trustCallers is also a proxy by trustProxy, so its deadline and priority were ignored. ' +
+        "Give trustProxy the proxies' own addresses, or give trustCallers a function that checks a secret",
+    );
   }
 }

@@ -8,6 +8,8 @@ import { isStream } from '../../core/calls/streams.js';
 import type { Environment } from '../../core/environment.js';
 import { isRefusal } from '../../core/errors.js';
 import { release } from '../../core/failures/release.js';
+import type { Run } from '../../core/learnt-limit.js';
+import type { RouteAdmission } from '../../policies/admission/route-admission.js';
 import type { HandlerPlan, HandlerState } from './handler-plan.js';
 
 /** Runs a handler inside the call of its request, from which every call in it inherits. */
@@ -22,7 +24,9 @@ export function callHandler(
   call.background = state.background;
   call.request = state;
   call.priority = caller?.priority;
-  call.progress = { answered: caller?.answered ?? 0, lot: Math.random() };
+  const admission = caller?.isAdmitted ? undefined : plan.admission;
+  const isAdmitted = !!(caller?.isAdmitted || admission);
+  call.progress = { answered: caller?.answered ?? 0, isAdmitted };
   const retries = caller && new SpentRetries(call);
 
   let hasEmitted = false;
@@ -43,7 +47,7 @@ export function callHandler(
   const answer =
     budgetMs === Infinity
       ? handle(call)
-      : within(new Deadline(call, environment, budgetMs, name), handle);
+      : within(new Deadline(call, environment, budgetMs, name), handle, admission);
 
   const answered = environment.work.begin();
   return answer.pipe(
@@ -85,27 +89,42 @@ function handleIn(
 }
 
 /** Past the deadline the handler is still followed, since its context lasts as long as it does. */
-function within(deadline: Deadline, handle: (call: Call) => Observable<unknown>) {
+function within(
+  deadline: Deadline,
+  handle: (call: Call) => Observable<unknown>,
+  admission: RouteAdmission | undefined,
+) {
   return new Observable((subscriber) => {
     let handling: Subscription | undefined;
     let isLate = false;
-    const follow = (call: Call) =>
-      new Promise((resolve, reject) => {
+    /** A request has its place until its first value, its failure or its deadline. */
+    let place: Run | undefined;
+    const leave = (hasSucceeded?: boolean): void => {
+      if (place) admission?.leave(place, deadline.name === DEADLINE ? hasSucceeded : undefined);
+      place = undefined;
+    };
+    const follow = async (call: Call): Promise<void> => {
+      const entered = admission?.enter(call);
+      place = entered instanceof Promise ? await entered : entered;
+      if (subscriber.closed) return;
+      await new Promise<void>((resolve, reject) => {
         const next = (value: unknown): void => {
+          leave(true);
           call.gave(value);
           subscriber.next(value);
           if (isLate) release(value);
           if (isLate && call.isCancelled) handling?.unsubscribe();
         };
         handling = handle(call).subscribe({ next, error: reject });
-        handling.add(() => {
-          resolve(undefined);
-        });
+        handling.add(resolve);
       });
-    deadline.run(follow).then(subscriber.complete.bind(subscriber), (error: unknown) => {
+    };
+    const fail = (error: unknown): void => {
       isLate = true;
+      leave(false);
       subscriber.error(error);
-    });
+    };
+    void deadline.run(follow).then(subscriber.complete.bind(subscriber), fail).finally(leave);
     return () => {
       if (!isLate) handling?.unsubscribe();
     };

@@ -75,9 +75,9 @@ export class HandlerLimits {
   /** Waits for the slot of a route that takes it ahead of its call. Throws a refusal. */
   async reserve(context: ExecutionContext): Promise<void> {
     const plan = this.planOf(context);
-    if (!plan?.admission?.reserves || context.getType() !== 'http') return;
+    if (!plan?.precheck?.reserves || context.getType() !== 'http') return;
     const state = this.requestOf(context, plan);
-    await plan.admission
+    await plan.precheck
       .reserve(state, plan.deadlineMs)
       .catch((error: unknown) => this.refuse(state, error));
   }

@@ -7,6 +7,7 @@ import type { AnswerMark, CallerContext } from '../../core/calls/propagation.js'
 import type { Cancellation } from '../../core/cancellation.js';
 import type { MaybePromise } from '../../core/maybe-promise.js';
 import type { PriorityLevel } from '../../core/priority.js';
+import type { RouteAdmission } from '../../policies/admission/route-admission.js';
 import type { Refusal } from '../../policies/rate-limit/rules/refusal.js';
 import type { Rule, Subject } from '../../policies/rate-limit/rules/rule.js';
 import {
@@ -15,7 +16,7 @@ import {
   type Point,
 } from '../../policies/rate-limit/rules/staged-rules.js';
 import type { Transport } from '../internals/metadata.js';
-import type { Admission } from './http/admission.js';
+import type { Precheck } from './http/precheck.js';
 
 /** A handler of one class. It is the same object in every application. */
 export interface HandlerRef {
@@ -53,7 +54,9 @@ export interface HandlerPlan {
   readonly answersAccepted: boolean;
   /** Whether its calls are stored, and so may run in another process. */
   readonly isDurable: boolean;
-  readonly admission: Admission | undefined;
+  /** Set on a route with a deadline, unless it is to admit everything. */
+  readonly admission?: RouteAdmission | undefined;
+  readonly precheck: Precheck | undefined;
   /** Whether the handler has the response, and may write to it. */
   readonly takesResponse: boolean;
   /** Whether it must, since Nest drops what it returns. */
@@ -79,7 +82,7 @@ export function unroutedPlan(rules: readonly Rule[]): HandlerPlan {
     needsContext: false,
     answersAccepted: false,
     isDurable: false,
-    admission: undefined,
+    precheck: undefined,
     takesResponse: false,
     answersByHand: false,
     isSse: false,

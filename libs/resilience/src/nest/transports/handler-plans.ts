@@ -1,6 +1,7 @@
 import { ResilienceConfigError } from '../../core/config-error.js';
 import { usesOf, type PolicyUse } from '../../core/policy.js';
 import { backpressure } from '../../jobs/backpressure.kind.js';
+import { RouteAdmission, type AdmissionStats } from '../../policies/admission/route-admission.js';
 import { rateLimit, rulesOf } from '../../policies/rate-limit/rate-limit.kind.js';
 import type { Rule } from '../../policies/rate-limit/rules/rule.js';
 import {
@@ -21,7 +22,7 @@ export class HandlerPlans {
 
   constructor(
     private readonly binder: Binder,
-    private readonly settings: Pick<ResilienceSettings, 'deadline' | 'trustCallers'>,
+    private readonly settings: Pick<ResilienceSettings, 'deadline' | 'admission' | 'trustCallers'>,
   ) {}
 
   /** With no handler, the plan of a path that Nest does not route. */
@@ -35,6 +36,10 @@ export class HandlerPlans {
     this.plans.set(method, plan);
     return plan;
   };
+
+  admissionStats(): AdmissionStats[] {
+    return [...this.plans.values()].flatMap(({ admission }) => admission?.stats() ?? []);
+  }
 
   private get isOn(): boolean {
     return !this.binder.environment.settings.policiesOff;
@@ -60,6 +65,11 @@ export class HandlerPlans {
     const { deadline, trustCallers } = this.isOn && !operational ? this.settings : {};
     const usualMs = method.unattended ? undefined : deadline;
     const deadlineMs = (this.isOn ? method.deadlineMs : undefined) ?? usualMs ?? Infinity;
+    const isGated = isRoute && !operational && priority !== 'critical' && deadlineMs < Infinity;
+    const admission =
+      isGated && (method.admits ?? this.settings.admission)
+        ? new RouteAdmission(method.name, deadlineMs, priority, this.binder.environment)
+        : undefined;
     return {
       handler,
       name: method.name,
@@ -72,7 +82,8 @@ export class HandlerPlans {
       deadlineMs,
       needsContext: isWrapped || deadlineMs < Infinity || trustCallers !== undefined,
       isDurable: Boolean(queue?.policy.settings.durable),
-      admission: method.admission,
+      admission,
+      precheck: method.precheck,
       takesResponse: ownsResponse,
       answersByHand: isRoute && answersByHand(handler.owner, handler.key),
       isSse,

@@ -187,7 +187,7 @@ export class Transports {
     // The gate only foresees the route, so this guard decides any early rule that it has missed.
     if (rules.all.length > afterGuards) precedeGlobalGuards(config, this.firstGuard);
     if (afterGuards > 0) bindEnhancer(route, 'last', 'guard', this.lastGuard);
-    if (plan.admission?.reserves) bindEnhancer(route, 'last', 'guard', new SlotGuard(this.limits));
+    if (plan.precheck?.reserves) bindEnhancer(route, 'last', 'guard', new SlotGuard(this.limits));
     if (
       plan.needsContext ||
       plan.isFeed ||

@@ -75,9 +75,11 @@ export function delayOf(
   throw new ResilienceConfigError(method.name, cause);
 }
 
-/** How far a call's request has got. Without a deadline, nothing says that it is in a hurry. */
+/** How far a call's request has got, if that has a deadline and nothing limits it where it entered. */
 function stepOf({ deadline, progress }: Call): number | undefined {
-  return deadline && Math.min(progress?.answered ?? 0, LAST_STEP);
+  return deadline && !progress?.isAdmitted
+    ? Math.min(progress?.answered ?? 0, LAST_STEP)
+    : undefined;
 }
 
 function toConcurrency(value: unknown, method: ProtectedMethod): number {

@@ -70,6 +70,8 @@ export class QueueEntry implements Waiter<QueueEntry> {
   startedAt = 0;
   /** How many ran when it started. */
   inFlight = 0;
+  /** The time that its request had left when it came. */
+  readonly budgetMs: number;
   /** Set on a job's run that ended only to be tried again, and so counts as nothing. */
   isPutBack = false;
   /** Set on a job's next run while the later jobs of its key must wait for it. */
@@ -100,6 +102,12 @@ export class QueueEntry implements Waiter<QueueEntry> {
   ) {
     this.outerHolds = call.holds;
     this.lineage = [method];
+    this.budgetMs = Math.max(1, call.deadline?.remainingMs ?? Infinity);
+  }
+
+  /** Admission judges by how long its requests take, so a queue must not hide that by passing them over. */
+  get isAdmitted(): boolean {
+    return this.call.progress?.isAdmitted === true;
   }
 
   /** Whether it waited for longer than it has run. */

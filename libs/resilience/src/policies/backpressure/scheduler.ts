@@ -9,7 +9,7 @@ import {
 import { LinkedList } from '../../core/linked-list.js';
 import type { PolicyIdentity } from '../../core/policy.js';
 import type { PriorityLevel } from '../../core/priority.js';
-import { AdaptiveLimit } from './adaptive/adaptive-limit.js';
+import { AdaptiveConcurrency } from './adaptive/adaptive-concurrency.js';
 import type { QueueSettings } from './backpressure.settings.js';
 import { drainTimeMs } from './drain-rate.js';
 import { abandonedWorkEnded, outcomeOfError, QueueCounters, type RunOutcome } from './outcome.js';
@@ -51,7 +51,7 @@ export class Scheduler {
   }
 
   get concurrency(): number {
-    return this.settings.concurrencyOf ? 0 : (this.slots.adaptive?.limit ?? this.pools.limit);
+    return this.settings.concurrencyOf ? 0 : this.pools.unkeyed.limit;
   }
 
   /** A paused queue's waiters would never run out. */
@@ -65,9 +65,11 @@ export class Scheduler {
     if (!pool) throw this.refuse('queue_full');
     entry.pool = pool;
     const now = (entry.arrivedAt = this.environment.clock.now());
-    this.limits.arrived(entry);
-    // The call may have brought a higher limit for its key.
-    if (entry.placement.concurrency !== undefined) this.fill(pool, now);
+    const { adaptive } = this.slots;
+    adaptive?.arrived(entry.budgetMs, now);
+    if (adaptive) pool.limit = adaptive.limitAt(now);
+    // The call may have brought a higher limit.
+    if (adaptive ?? entry.placement.concurrency) this.fill(pool, now);
     const code = delayMs > 0 ? this.admitForLater(entry, delayMs) : this.route(entry, now);
     if (!code) return;
     this.leave(entry);
@@ -244,7 +246,10 @@ export class Scheduler {
   private setLimit(): void {
     const { concurrency, concurrencyOf } = this.settings;
     const { slots, pools } = this;
-    if (concurrency === 'adaptive') pools.setLimit((slots.adaptive ??= new AdaptiveLimit()).limit);
+    if (concurrency === 'adaptive')
+      pools.setLimit(
+        (slots.adaptive ??= new AdaptiveConcurrency()).limitAt(this.environment.clock.now()),
+      );
     else {
       slots.adaptive = undefined;
       if (!concurrencyOf) pools.setLimit(concurrency);
@@ -301,9 +306,8 @@ export class Scheduler {
   protected seat(entry: QueueEntry, now: number, inFront: boolean): void {
     const { pool, job, unattended, placement } = entry;
     const wouldNotLeave = unattended || job !== undefined || placement.priority === 'critical';
-    entry.inOrder = wouldNotLeave || this.keepsOrder(pool);
+    entry.inOrder = wouldNotLeave || entry.isAdmitted || this.keepsOrder(pool);
     this.pools.roomOf(pool).add(entry, now, inFront);
-    if (this.limits.isBehindStaleWrites(entry, now)) pool.room?.noteOverdue(placement, now);
     this.waiters.add(entry, 'slot');
     this.watchDeadline(entry, now);
     job?.admitted();

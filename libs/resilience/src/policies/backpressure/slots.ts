@@ -1,4 +1,4 @@
-import type { AdaptiveLimit } from './adaptive/adaptive-limit.js';
+import type { AdaptiveConcurrency } from './adaptive/adaptive-concurrency.js';
 import { DrainRate } from './drain-rate.js';
 import type { RunOutcome } from './outcome.js';
 import type { QueueEntry } from './queue-entry.js';
@@ -7,7 +7,7 @@ import type { QueueEntry } from './queue-entry.js';
 export class Slots {
   running = 0;
   lastStartAt = -Infinity;
-  adaptive: AdaptiveLimit | undefined;
+  adaptive: AdaptiveConcurrency | undefined;
   readonly drainRate = new DrainRate();
 
   /** Gives the entry its lender's slot if it has a lender, or else one of the pool's. */
@@ -62,12 +62,11 @@ export class Slots {
 
   /** Learns from a run whose work has really ended. */
   measure(entry: QueueEntry, outcome: RunOutcome, now: number): void {
-    const { call, pool, startedAt, inFlight } = entry;
-    const runMs = now - startedAt;
-    this.drainRate.record(runMs);
+    const { call, pool, startedAt } = entry;
+    this.drainRate.record(now - startedAt);
     if (!this.adaptive) return;
     const isLate = outcome === 'timedOut' || (call.isCancelled && !entry.hasMostlyWaited(now));
-    this.adaptive.record(isLate ? 'late' : outcome, runMs, inFlight);
-    pool.limit = this.adaptive.limit;
+    this.adaptive.record(entry, isLate ? 'late' : outcome, now, this.running);
+    pool.limit = this.adaptive.limitAt(now);
   }
 }

@@ -18,6 +18,7 @@ export interface AttemptHost extends BreakerHost {
   readonly classifier: Classifier;
   readonly onLatency: ((ms: number) => void) | undefined;
   countsAsFailure(error: unknown): boolean;
+  hasFailedBefore(call: Call, circuit: Circuit): boolean;
   timeoutError(): CallTimeoutError;
 }
 
@@ -175,7 +176,7 @@ export class Attempt implements StreamWatcher, TimeoutOwner {
     const now = host.clock.now();
     const latencyMs = (this.answeredAt ?? now) - this.startedAt;
     const failed = outcome === 'failure';
-    const isRepeat = failed && !this.claimFailure();
+    const isRepeat = failed && (!this.claimFailure() || host.hasFailedBefore(this.call, circuit));
     this.outer = undefined;
     if (!isRepeat) {
       host.counters.record(outcome, latencyMs, subject);

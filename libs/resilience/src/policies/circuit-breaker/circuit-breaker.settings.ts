@@ -46,8 +46,11 @@ const definition = optionsObject({
   critical: v.optional(flag, false),
 });
 
-/** Unless `resetTimeout` is stated, the time open begins here and doubles with each failed probe. */
-const GROWING_RESET = { firstMs: 1000, longestMs: 30_000 };
+/** Unless `resetTimeout` is stated, the time open grows with each failed probe, up to this. */
+const LONGEST_RESET_MS = 30_000;
+const METHOD_RESET = { firstMs: 1000, growth: 2 };
+/** Refusing for a whole service is dear, so it is found well again within a hundredth of its outage. */
+const SERVICE_RESET = { firstMs: 100, growth: 1.01 };
 
 const placeOfUse = optionsObject({ fallback });
 
@@ -64,10 +67,13 @@ export const circuitSchema = v.pipe(
 export type CircuitSettings = v.InferOutput<typeof circuitSchema>;
 
 /** The time open after so many probes in a row have failed. */
-export function resetMsOf({ resetTimeout }: CircuitSettings, failedProbes = 0): number {
-  return (
-    resetTimeout ?? Math.min(GROWING_RESET.firstMs * 2 ** failedProbes, GROWING_RESET.longestMs)
-  );
+export function resetMsOf(
+  { resetTimeout }: CircuitSettings,
+  failedProbes = 0,
+  isService = false,
+): number {
+  const { firstMs, growth } = isService ? SERVICE_RESET : METHOD_RESET;
+  return resetTimeout ?? Math.min(firstMs * growth ** failedProbes, LONGEST_RESET_MS);
 }
 
 export function longestResetMs(settings: CircuitSettings): number {

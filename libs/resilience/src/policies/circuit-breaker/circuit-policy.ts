@@ -22,7 +22,8 @@ const THROTTLED_FOR_MS = 1000;
 
 /** A call that the dependency should be the one to refuse, or that nobody would send again. */
 function isPressing({ priority, progress, patient }: Call): boolean {
-  return priority === 'critical' || priority === 'high' || !!progress?.answered || !!patient;
+  const isUnderWay = !!progress?.answered || !!progress?.isAdmitted;
+  return priority === 'critical' || priority === 'high' || isUnderWay || !!patient;
 }
 
 /** One definition of a breaker: its circuits and its totals. */
@@ -35,8 +36,10 @@ export class CircuitPolicy
   readonly group: CircuitGroup;
   readonly line: CircuitLine;
   readonly classifier: Classifier;
+  guardsService = false;
   /** Hears each latency that goes into the histogram. */
   onLatency: ((ms: number) => void) | undefined;
+  private readonly failedCalls = new WeakMap<object, Circuit[]>();
 
   constructor(
     readonly identity: PolicyIdentity,
@@ -79,12 +82,7 @@ export class CircuitPolicy
     }
     const outer = call.holds?.find(circuit, Attempt);
     const now = this.clock.now();
-    if (
-      circuit.isClosed &&
-      circuit.recent.holdsBack(now, call.progress?.lot) &&
-      !outer &&
-      !isPressing(call)
-    ) {
+    if (circuit.isClosed && circuit.recent.holdsBack(now) && !outer && !isPressing(call)) {
       throw this.refuse(circuit, THROTTLED_FOR_MS);
     }
     const admission = circuit.admit(now, outer?.isProbing);
@@ -137,6 +135,14 @@ export class CircuitPolicy
   wait(waitMs: number, call: Call): Promise<unknown> {
     call.trace?.waited(this.name, waitMs);
     return this.environment.pauses.wait(waitMs, call);
+  }
+
+  /** A service hears of one failure for each call, however often that is tried. */
+  hasFailedBefore({ args }: Call, circuit: Circuit): boolean {
+    if (!this.guardsService || !circuit.isClosed) return false;
+    const circuits = this.failedCalls.get(args) ?? [];
+    this.failedCalls.set(args, [...circuits, circuit]);
+    return circuits.includes(circuit);
   }
 
   timeoutError(): CallTimeoutError {

@@ -3,6 +3,7 @@ import type { CircuitEvent, CircuitState } from '../../core/events.js';
 import { isRefusalAnswer, statusOf } from '../../core/failures/refusal-answer.js';
 import { retryAfterMs } from '../../core/failures/retry-after.js';
 import { longestResetMs, resetMsOf, type CircuitSettings } from './circuit-breaker.settings.js';
+import { FailureOdds } from './failure-odds.js';
 import {
   OpossumBreaker,
   type BreakerHost,
@@ -63,6 +64,8 @@ export type Cause = Pick<CircuitEvent, 'reason' | 'probeLatencyMs'> & { failures
 
 /** What all the circuits of one policy have in common. */
 export interface CircuitHost extends BreakerHost {
+  /** Whether each circuit stands for a whole service, with many routes and perhaps many pods. */
+  readonly guardsService?: boolean;
   announce(change: Omit<CircuitEvent, 'type' | 'policy'>): void;
 }
 
@@ -82,7 +85,9 @@ export function probePatienceMs(settings: CircuitSettings): number {
 }
 
 /** Only a refusal's `Retry-After` says when the dependency will be well. A 504's is a guess. */
-function namedPauseMs(failure: unknown): number {
+function namedPauseMs(failure: unknown, { guardsService }: CircuitHost): number {
+  // A 503 cannot name less than a second, so that too is a guess.
+  if (guardsService && statusOf(failure) === 503 && retryAfterMs(failure) <= 1000) return 0;
   return statusOf(failure) === undefined || isRefusalAnswer(failure) ? retryAfterMs(failure) : 0;
 }
 
@@ -102,6 +107,7 @@ export class Circuit implements StateOwner {
   protected phase: Phase = closed();
   private resetTimer: Timer | undefined;
   private failedProbes = 0;
+  private readonly odds = new FailureOdds();
 
   constructor(
     protected readonly host: CircuitHost,
@@ -206,6 +212,8 @@ export class Circuit implements StateOwner {
     const isSlow = latencyMs > (this.host.settings.slowCall?.after ?? Infinity);
     this.running--;
     if (!failed) this.recent.succeeded(latencyMs, now);
+    if (this.host.guardsService && !failed) this.odds.succeeded(now);
+    else if (this.host.guardsService && this.isClosed) this.odds.failed();
     // A result from before the circuit closed must not be weighed with the new ones.
     if (this.isClosed && !this.isIn(phase)) return undefined;
     if (isSlow) this.breaker.countSlowCall();
@@ -228,7 +236,7 @@ export class Circuit implements StateOwner {
   ): void {
     if (!this.isIn(phase)) return;
     const { failed, subject, latencyMs } = result;
-    const pauseMs = failed ? namedPauseMs(subject) : 0;
+    const pauseMs = failed ? namedPauseMs(subject, this.host) : 0;
     if (phase.state === 'closed') {
       if (failed) phase.pauseMs = pauseMs;
       // After a named pause, a success shows that it is over.
@@ -309,10 +317,11 @@ export class Circuit implements StateOwner {
       this.trip({ reason, failures: Math.max(inARow, failures) }, pauseMs);
     };
     phase.isTroubled = failures + slow > 0;
+    const isDown = this.odds.isOutage(inARow, this.host.clock.now());
 
-    if (inARow >= (settings.consecutiveFailures ?? Infinity)) {
+    if (isDown && inARow >= (settings.consecutiveFailures ?? Infinity)) {
       trip('consecutive-failures', phase.pauseMs);
-    } else if (byFailureRate && reaches(failures, settings.errorThresholdPercentage)) {
+    } else if (isDown && byFailureRate && reaches(failures, settings.errorThresholdPercentage)) {
       trip('failure-rate', phase.pauseMs);
     } else if (reaches(slow, settings.slowCall?.thresholdPercentage)) {
       trip('slow-calls');
@@ -322,11 +331,11 @@ export class Circuit implements StateOwner {
   /** The jitter only shortens, so a caller who waits `resetTimeout` always finds it over. */
   private trip(cause: Cause, pauseMs = 0): void {
     const failedProbes = this.isClosed ? 0 : this.failedProbes + 1;
+    const { settings, guardsService } = this.host;
     if (pauseMs > 0) this.open(pauseMs, cause, true);
-    else
-      this.open(
-        resetMsOf(this.host.settings, failedProbes) * (1 - RESET_JITTER * Math.random()),
-        cause,
-      );
+    else {
+      const resetMs = resetMsOf(settings, failedProbes, guardsService);
+      this.open(resetMs * (1 - RESET_JITTER * Math.random()), cause);
+    }
   }
 }

@@ -41,12 +41,12 @@ export class RecentAnswers {
   }
 
   /** Counts a call that is offered, and says whether it is one too many. */
-  holdsBack(now: number, lot = Math.random()): boolean {
+  holdsBack(now: number): boolean {
     const { throttle } = this;
     if (!throttle) return false;
     throttle.advance(now);
     throttle.add(OFFERED);
-    return lot * throttle.total(OFFERED) > SURPLUS * throttle.total(SERVED) + FLOOR;
+    return Math.random() * throttle.total(OFFERED) > SURPLUS * throttle.total(SERVED) + FLOOR;
   }
 
   /** Whether a call has outlasted the recent successes, with none meanwhile. */

@@ -5,7 +5,6 @@ import { watchStreams } from '../../core/calls/stream-arguments.js';
 import type { Environment } from '../../core/environment.js';
 import { isRefusal } from '../../core/errors.js';
 import { FailedResultError } from '../../core/failures/failed-result.js';
-import { isRefusalAnswer } from '../../core/failures/refusal-answer.js';
 import { release } from '../../core/failures/release.js';
 import { retryAfterMs } from '../../core/failures/retry-after.js';
 import type { Policy, PolicyIdentity, Repeat } from '../../core/policy.js';
@@ -50,7 +49,6 @@ export class RetryPolicy implements Policy<RetrySettings, RetryStats> {
 
     for (let attempt = 1; ; attempt++) {
       const inner = new SpentRetries(call);
-      const answered = call.progress?.answered;
       let failure: unknown;
       let giveUp: () => unknown;
       try {
@@ -67,12 +65,8 @@ export class RetryPolicy implements Policy<RetrySettings, RetryStats> {
 
       const isSpent = inner.areSpent || rules.saysSpent(failure);
       const repeat = canRepeat() && rules.repeatAfter(call, failure, attempt, isSpent);
-      // A refusal here sent the dependency nothing. One from there is not final if a call beside this
-      // one has been answered since, for the request now stands further up in line.
-      const hasMovedUp = call.progress?.answered !== answered && isRefusalAnswer(failure);
-      const isFree = repeat === 'elsewhere' && (isRefusal(failure) || hasMovedUp);
       // The failed attempt may go on to use a stream during the pause.
-      if (!repeat || !(await this.pause(call, attempt, failure, repeat, isFree)) || !canRepeat()) {
+      if (!repeat || !(await this.pause(call, attempt, failure, repeat)) || !canRepeat()) {
         if (isSpent || (repeat && attempt > 1)) inner.report();
         return giveUp();
       }
@@ -98,15 +92,16 @@ export class RetryPolicy implements Policy<RetrySettings, RetryStats> {
     attempt: number,
     error: unknown,
     repeat: Repeat,
-    isFree: boolean,
   ): Promise<boolean> {
     const { clock, pauses } = this.environment;
     const { attempts, backoff } = this.settings;
     if (attempt >= attempts) return false;
-    const backoffMs = repeat === 'elsewhere' ? 0 : pauseAfter(backoff, attempt, error, this.report);
-    const delayMs = repeat === 'elsewhere' ? 0 : Math.max(backoffMs, retryAfterMs(error));
+    const backoffMs = repeat !== 'again' ? 0 : pauseAfter(backoff, attempt, error, this.report);
+    const delayMs = repeat !== 'again' ? 0 : Math.max(backoffMs, retryAfterMs(error));
     const hasTime = delayMs < call.timeLeftMs && pauses.fits(delayMs);
     if (delayMs > Math.max(backoffMs, backoff.max) || !hasTime) return false;
+    // Our own refusal sent the dependency nothing.
+    const isFree = repeat === 'elsewhere' && isRefusal(error);
     if (!isFree && this.budget?.trySpend(clock.now()) === false) {
       this.totals.budgetExhausted++;
       return false;

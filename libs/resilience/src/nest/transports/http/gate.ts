@@ -143,8 +143,8 @@ export class Gate {
   }
 
   /** A small body costs little to read, so its request meets the app's guards and filters first. */
-  private refusesUpload({ admission }: HandlerPlan, request: Request, response: Response): boolean {
-    const error = isUpload(request) ? admission?.refusal() : undefined;
+  private refusesUpload({ precheck }: HandlerPlan, request: Request, response: Response): boolean {
+    const error = isUpload(request) ? precheck?.refusal() : undefined;
     if (error) this.refuse(error, request, response);
     return error !== undefined;
   }

@@ -3,7 +3,7 @@ export const SEARCH_STEP = 2;
 /** After this many clear results the same way, the capacity is far off and the steps get longer. */
 const RESULTS_BEFORE_STRIDE = 3;
 const STRIDE = 1.5;
-const HIGHEST_LIMIT = 1000;
+export const HIGHEST_LIMIT = 1000;
 
 // Gain is the relative change in throughput over that in the limit: 1 below capacity, 0 above it.
 const WORTHWHILE_GAIN = 0.4;

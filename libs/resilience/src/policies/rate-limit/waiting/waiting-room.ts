@@ -1,9 +1,8 @@
 import { performance } from 'node:perf_hooks';
 import { SystemClock, type Clock } from '../../../core/clock.js';
-import { RateLimitedError } from '../../../core/errors.js';
 import type { Pauses } from '../../../core/pauses.js';
 import type { Charge, QuotaStore } from '../charge.js';
-import { limitText, refusalOf } from '../rules/refusal.js';
+import { refusalOf, toError } from '../rules/refusal.js';
 import type { Subject } from '../rules/rule.js';
 import { WaitLine } from './wait-line.js';
 import { Waiter } from './waiter.js';
@@ -85,9 +84,11 @@ export class WaitingRoom {
     const waitMs = Math.max(0, waiter.dueAt - this.store.clock.now());
     if (!this.pauses.fits(waitMs)) end?.({ reason: this.shuttingDown() });
     else if (!waiter.accepts(waitMs)) {
-      const charge = refusalOf(waiter.charges)?.charge ?? waiter.first;
-      const { publicName } = charge.policy.identity;
-      end?.({ reason: new RateLimitedError(publicName, waitMs, limitText(charge)) });
+      const refusal = refusalOf(waiter.charges) ?? {
+        charge: waiter.first,
+        storeUnavailable: false,
+      };
+      end?.({ reason: toError(refusal) });
     }
   }
 

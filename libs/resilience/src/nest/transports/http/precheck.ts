@@ -47,7 +47,7 @@ class Reservation {
  * Asks a route's circuit and queue before its handler is called, where that would be too late: by
  * then an upload has been read, and Nest has answered an event stream with 200.
  */
-export class Admission {
+export class Precheck {
   private readonly reservations = new WeakMap<object, Reservation>();
   private queueStage: Stage | undefined;
 
