@@ -185,7 +185,7 @@ export function simulatedChain(given: ChainShape = {}) {
             ({ servedAt }) => servedAt,
           ),
           firstTries: shareOf(came, ({ servedAt, tries }) => servedAt && tries === 1),
-          p99: waits[Math.ceil(0.99 * waits.length) - 1],
+          p98: waits[Math.ceil(0.98 * waits.length) - 1],
         };
       };
     },

@@ -119,13 +119,13 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     expect((await urgent).status).toBe(200);
   });
 
-  it.each<[string, string, ResilienceOptions?, string?, string?]>([
-    ['a critical route', '/critical'],
-    ['a route that has turned it off', '/open'],
-    ['a module that has turned it off', '/usual', { admission: false }],
-    ['a request that was admitted further up', '/usual', {}, undefined, 'admitted'],
-    ["a route that has missed only its callers' deadlines", '/usual', {}, 'left=990'],
-  ])('%s is never held back', async (_name, path, options, before, after) => {
+  it.each<{ name: string; path?: string; options?: ResilienceOptions; before?; after? }>([
+    { name: 'a critical route', path: '/critical' },
+    { name: 'a route that has turned it off', path: '/open' },
+    { name: 'a module that has turned it off', options: { admission: false } },
+    { name: 'a request that was admitted further up', after: 'admitted' },
+    { name: "a route that has missed only its callers' deadlines", before: 'left=990' },
+  ])('$name is never held back', async ({ path = '/usual', options, before, after }) => {
     const { send, untilRunning, overload } = await boot(options);
     await overload(path, before);
     send(path, 20, after);

@@ -30,7 +30,7 @@ async function boot(
       (error) => error.upstreamStatus ?? error.code,
     );
   };
-  return { clock, sockets, replica, call, circuit: app.get(CircuitRegistry).get('dep') };
+  return { clock, sockets, replica, call, circuit: () => app.get(CircuitRegistry).get('dep') };
 }
 
 it("a route that always fails refuses nobody else, and each call's attempts count once", async () => {
@@ -44,7 +44,7 @@ it("a route that always fails refuses nobody else, and each call's attempts coun
     ...Array.from({ length: 400 }, () => (random() < 0.3 ? '/bad' : '/')),
   ];
   for (const path of paths) expect(await call(path)).toBe(path === '/' ? 200 : 500);
-  expect(circuit.stats().failures).toBe(paths.filter((path) => path === '/bad').length);
+  expect(circuit().stats().failures).toBe(paths.filter((path) => path === '/bad').length);
 });
 
 describe.each([
@@ -91,7 +91,7 @@ it.each([500, 503])(
     });
     for (let n = 0; n < 100; n++) await call();
     isDown = true;
-    for (let n = 0; n < 70 && circuit.state === 'closed'; n++) await call();
+    for (let n = 0; n < 70 && circuit().state === 'closed'; n++) await call();
     expect(replica.requests.length - 100).toBeLessThan(status === 500 ? 15 : 60);
     const before = replica.requests.length;
     for (let n = 0; n < 100; n++) await call();

@@ -8,11 +8,12 @@ import {
   CircuitBreaker,
   CircuitRegistry,
   RateLimit,
-  RateLimiter,
   ResilienceEvents,
   ResilienceModule,
   type ResilienceOptions,
 } from 'nestjs-breakwater';
+import { Runtime } from '../../../libs/resilience/src/nest/runtime.js';
+import { rateLimit } from '../../../libs/resilience/src/policies/rate-limit/rate-limit.kind.js';
 import { freePort } from '../../support/free-port.js';
 import { eventually, sleep } from '../../support/wait.js';
 import { startKafka } from './kafka-server.js';
@@ -164,7 +165,8 @@ it.concurrent(
       resilience: { redis: `redis://127.0.0.1:${await freePort()}`, prefix: 'test' },
     });
     await emit(1);
-    await soon(() => expect(app.get(RateLimiter).stats()[0].waiting).toBe(1));
+    const [limit] = app.get(Runtime).catalogs.of(rateLimit).all();
+    await soon(() => expect(limit.stats().waiting).toBe(1));
     await outlastSession();
     expect({ handled, upsets }).toEqual({ handled: [], upsets: [] });
   },

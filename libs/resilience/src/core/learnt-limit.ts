@@ -120,7 +120,9 @@ export class LearntLimit {
     if (samples.length < SAMPLES.fewest || now - quickAt < SLOW_FOR * budgetMs) return false;
     const latest = samples.slice(-SAMPLES.fewest);
     const isAllSlow = latest.every(({ endedAt }) => endedAt > quickAt);
-    return isAllSlow && median(latest.map(({ time }) => time)) >= ALMOST_LATE;
+    // A queue further down gives a call up as soon as it cannot be in time.
+    const times = latest.map(({ time, hasSucceeded }) => (hasSucceeded ? time : 1));
+    return isAllSlow && median(times) >= ALMOST_LATE;
   }
 
   /** Whether arrivals have so outpaced the answers that the newest runs will be late. */
