@@ -1,5 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
-import { Controller, Get } from '@nestjs/common';
+import { Controller, Get, Res } from '@nestjs/common';
 import {
   contextHeaders,
   Deadline,
@@ -24,6 +24,12 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
       }
       @Get('other') other() {
         return contextHeaders();
+      }
+      @Get('events') async events(@Res() response) {
+        const raw = response.raw ?? response;
+        raw.write('data: first\n\n');
+        await work();
+        raw.end();
       }
       @Get('critical') @Priority('critical') critical() {
         return work();
@@ -130,6 +136,20 @@ describe.each(ADAPTERS)('on %s', (adapter) => {
     await overload(path, before);
     send(path, 20, after);
     await untilRunning(20);
+  });
+
+  it('a stream that is written to the response has not missed its deadline', async () => {
+    const { clock, running, send, untilRunning } = await boot();
+    const [first] = send('/events', 1);
+    await untilRunning(1);
+    running.pop().resolve();
+    await first;
+    send('/events', 10);
+    await untilRunning(10);
+    await clock.advance('1s');
+    send('/events', 20);
+    await untilRunning(30);
+    for (const run of running) run.resolve();
   });
 
   it('tells the next service that the request was admitted', async () => {

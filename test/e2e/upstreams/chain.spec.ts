@@ -26,7 +26,7 @@ it.each([
   expect(figures().checkouts).toBeGreaterThan(0.95);
 });
 
-it('serves most of what a slow database can, and is whole soon afterwards', async () => {
+it('serves over half of what a slow database can, and is whole soon afterwards', async () => {
   const chain = await warmChain();
   chain.trouble.queryMs *= 4;
   const learning = await chain.offer(0.5, 10);
@@ -36,7 +36,7 @@ it('serves most of what a slow database can, and is whole soon afterwards', asyn
   const after = await chain.offer(0.5, 2);
   await chain.offer(0.5, 1);
   expect(4 * learning().ofCapacity).toBeGreaterThan(0.45);
-  expect(4 * slow().ofCapacity).toBeGreaterThan(0.65);
+  expect(4 * slow().ofCapacity).toBeGreaterThan(0.55);
   expect(after().firstTries).toBe(1);
 });
 

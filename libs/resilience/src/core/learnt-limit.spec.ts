@@ -44,9 +44,9 @@ it('finds what a pool can do in a third of the time, and is lifted when the crow
 });
 
 it('lets everybody in again when a cut has made nothing quicker', () => {
-  const limits = rig()(6, 100, () => 920);
-  expect(limits[0]).toBeLessThan(50);
-  expect(limits.at(-1)).toBeGreaterThanOrEqual(100);
+  const play = rig();
+  expect(play(1, 100, () => Infinity)[0]).toBeLessThan(50);
+  expect(play(6, 100, () => 920).at(-1)).toBeGreaterThanOrEqual(100);
 });
 
 it('is not misled by hung runs among quick ones, nor by quick failures', () => {

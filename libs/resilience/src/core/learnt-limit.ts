@@ -1,3 +1,4 @@
+import { FailureOdds } from './failure-odds.js';
 import { median } from './latencies.js';
 
 // Times here are shares of a run's time budget.
@@ -8,9 +9,10 @@ const USUAL_TARGET = 0.3;
 const QUICK = 0.5;
 /** A few slow runs by themselves may be one tenant's, so none must have been quick for this long. */
 const SLOW_FOR = 0.5;
-const ALMOST_LATE = 0.9;
 /** A backlog of so many budgets, at the rate of so many runs, is no accident of their arrivals. */
 const BACKLOG = { budgets: 1.6, runs: 15 };
+/** Nor is it if runs are slow anyway, unless it would make them so many times slower. */
+const BACKLOG_SLOWS = 3;
 /** A run began in a crowd if so many times the usual number were under way, over so many runs. */
 const CROWD = { times: 2.2, runs: 200 };
 /** The runs that one decision rests on: as many as the limit, within these. */
@@ -21,6 +23,8 @@ const USELESS = { cut: 0.6, time: 0.9 };
 const FEW = 4;
 /** Runs that are slow by themselves get this much more time, so that their limit grows. */
 const HEADROOM = 1.3;
+/** Runs that take no more than this, over their time with nothing in the way, are not queueing. */
+const UNHINDERED = 1.1;
 /** Other routes and instances may be growing into the same room. */
 const GROWTH = 1.5;
 /** A limit is lifted when it has not been reached for so many budgets, or has served nobody. */
@@ -47,8 +51,8 @@ interface Sample extends Load {
 }
 
 /**
- * How many runs can be under way and still meet their deadline. There is no limit until they are
- * about to miss it, and none of them is quick any more. From then on Little's law gives it.
+ * How many runs can be under way and still meet their deadline. There is no limit until they miss
+ * it, or a backlog shows that they will. From then on Little's law gives it.
  */
 export class LearntLimit {
   private limit = Infinity;
@@ -56,12 +60,13 @@ export class LearntLimit {
   /** Only the runs that began after this show the present limit. */
   private changedAt = 0;
   private previous: Load | undefined;
-  /** What a run takes with nothing in its way, if that has proved to be long. */
+  /** What a run takes with nothing in its way. It follows a quicker run sooner than a slower. */
   private unloaded = 0;
   /** Unset until something has succeeded, since only then can it have slowed. */
   private quickAt: number | undefined;
   private usualInFlight = 1;
   private watched = 0;
+  private readonly odds = new FailureOdds();
   private unusedAt = Infinity;
   private fruitlessAt = Infinity;
 
@@ -90,7 +95,7 @@ export class LearntLimit {
     const liftAt = now + LIFT_AFTER * budgetMs;
     if (this.limitAt(now) === Infinity) {
       this.watch(sample);
-      if (!this.isAlmostLate(now, budgetMs) && !this.hasBacklog(running, budgetMs)) return;
+      if (!this.isLate(now, budgetMs) && !this.hasBacklog(running, budgetMs)) return;
       const latest = this.samples.slice(-SAMPLES.fewest);
       this.previous = loadOf(latest);
       this.unusedAt = this.fruitlessAt = liftAt;
@@ -108,21 +113,24 @@ export class LearntLimit {
   private watch(sample: Sample): void {
     const { inFlight, time, endedAt, hasSucceeded } = sample;
     if (this.samples.push(sample) > BACKLOG.runs) this.samples.shift();
-    if (!hasSucceeded) return;
+    if (!hasSucceeded) {
+      this.odds.failed();
+      return;
+    }
+    this.odds.succeeded(endedAt);
     if (time < Math.max(QUICK, this.target) || this.quickAt === undefined) this.quickAt = endedAt;
     if (time < this.target) this.samples.length = 0;
     this.usualInFlight += (inFlight - this.usualInFlight) / Math.min(++this.watched, CROWD.runs);
-    if (time < this.unloaded) this.unloaded += (time - this.unloaded) / SAMPLES.most;
+    const memory = time < this.unloaded ? SAMPLES.most : CROWD.runs;
+    this.unloaded += (time - this.unloaded) / Math.min(this.watched, memory);
   }
 
-  private isAlmostLate(now: number, budgetMs: number): boolean {
+  /** A slow failure counts as late, since a queue further down gives up a call that cannot be in time. */
+  private isLate(now: number, budgetMs: number): boolean {
     const { samples, quickAt = now } = this;
-    if (samples.length < SAMPLES.fewest || now - quickAt < SLOW_FOR * budgetMs) return false;
-    const latest = samples.slice(-SAMPLES.fewest);
-    const isAllSlow = latest.every(({ endedAt }) => endedAt > quickAt);
-    // A queue further down gives a call up as soon as it cannot be in time.
-    const times = latest.map(({ time, hasSucceeded }) => (hasSucceeded ? time : 1));
-    return isAllSlow && median(times) >= ALMOST_LATE;
+    const inARow = samples.length - 1 - samples.findLastIndex(({ hasSucceeded }) => hasSucceeded);
+    if (inARow < SAMPLES.fewest || now - quickAt < SLOW_FOR * budgetMs) return false;
+    return this.odds.isLongRun();
   }
 
   /** Whether arrivals have so outpaced the answers that the newest runs will be late. */
@@ -132,7 +140,11 @@ export class LearntLimit {
     // When a dependency slows down, the answers to earlier runs thin out though it may have room.
     if (first.inFlight < CROWD.times * this.usualInFlight) return false;
     const msForEach = (last.endedAt - first.endedAt) / (BACKLOG.runs - 1);
-    return running * msForEach > BACKLOG.budgets * budgetMs;
+    const budgets = Math.max(
+      BACKLOG.budgets,
+      BACKLOG_SLOWS * median(this.samples.map(({ time }) => time)),
+    );
+    return running * msForEach > budgets * budgetMs;
   }
 
   private adjust(now: number): void {
@@ -153,6 +165,7 @@ export class LearntLimit {
     this.unloaded = isUnloaded ? present.time : Math.min(this.unloaded, present.time);
     const fitting = throughputOf(successes) * this.target;
     if (wasUseless) this.change(previous.inFlight, now);
+    else if (present.time <= UNHINDERED * this.unloaded) this.change(GROWTH * limit, now);
     else if (present.time > this.target) this.change(fitting, now);
     // Runs that are in time under light load say nothing against a higher limit.
     else this.change(Math.min(Math.max(limit, fitting), GROWTH * limit), now);

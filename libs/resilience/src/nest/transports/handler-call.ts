@@ -47,7 +47,7 @@ export function callHandler(
   const answer =
     budgetMs === Infinity
       ? handle(call)
-      : within(new Deadline(call, environment, budgetMs, name), handle, admission);
+      : within(new Deadline(call, environment, budgetMs, name), state, handle, admission);
 
   const answered = environment.work.begin();
   return answer.pipe(
@@ -91,6 +91,7 @@ function handleIn(
 /** Past the deadline the handler is still followed, since its context lasts as long as it does. */
 function within(
   deadline: Deadline,
+  state: HandlerState,
   handle: (call: Call) => Observable<unknown>,
   admission: RouteAdmission | undefined,
 ) {
@@ -121,7 +122,8 @@ function within(
     };
     const fail = (error: unknown): void => {
       isLate = true;
-      leave(false);
+      // A handler that streams through `@Res()` gives no value, though it has answered in time.
+      leave(state.hasResponded ? undefined : false);
       subscriber.error(error);
     };
     void deadline.run(follow).then(subscriber.complete.bind(subscriber), fail).finally(leave);

@@ -1,9 +1,9 @@
 import type { Timer } from '../../core/clock.js';
 import type { CircuitEvent, CircuitState } from '../../core/events.js';
+import { FailureOdds } from '../../core/failure-odds.js';
 import { isRefusalAnswer, statusOf } from '../../core/failures/refusal-answer.js';
 import { retryAfterMs } from '../../core/failures/retry-after.js';
 import { longestResetMs, resetMsOf, type CircuitSettings } from './circuit-breaker.settings.js';
-import { FailureOdds } from './failure-odds.js';
 import {
   OpossumBreaker,
   type BreakerHost,

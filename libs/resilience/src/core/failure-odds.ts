@@ -5,7 +5,7 @@ const CHANCE = 1e-5;
 const LONGEST_RUN = 100;
 const LONGEST_SILENCE_MS = 2000;
 
-/** Tells a service that is down from one with a bad route or pod, whose failures come among successes. */
+/** Tells an outage from a bad route, pod or tenant, whose failures come among successes. */
 export class FailureOdds {
   private calls = 0;
   private failures = 0;
@@ -15,15 +15,17 @@ export class FailureOdds {
   /** The usual time between two successes. */
   private gapMs = 0;
 
-  /** Whether chance could not explain so many failures in a row, nor so long without a success. */
+  /** Whether chance could not explain so many failures in a row. */
+  isLongRun(inARow = this.run): boolean {
+    const { calls, failures } = this;
+    return failures === 0 || inARow >= LONGEST_RUN || (failures / calls) ** inARow < CHANCE;
+  }
+
+  /** One bad request that several callers each retry makes a long run too, but it takes no time. */
   isOutage(inARow: number, now: number): boolean {
-    const { calls, failures, succeededAt = -Infinity, gapMs } = this;
-    const isLongRun =
-      failures === 0 || inARow >= LONGEST_RUN || (failures / calls) ** inARow < CHANCE;
-    // One bad request that several callers each retry makes a run, but it takes no time.
-    return (
-      isLongRun && now - succeededAt >= Math.min(-Math.log(CHANCE) * gapMs, LONGEST_SILENCE_MS)
-    );
+    const { succeededAt = -Infinity, gapMs } = this;
+    const longSilenceMs = Math.min(-Math.log(CHANCE) * gapMs, LONGEST_SILENCE_MS);
+    return this.isLongRun(inARow) && now - succeededAt >= longSilenceMs;
   }
 
   failed(): void {
