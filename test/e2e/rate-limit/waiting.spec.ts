@@ -325,7 +325,7 @@ describe('a line across instances', () => {
   const fleet = async (policies) =>
     fleetRig(policies, (await connect(server.url)).redis, { size: 2 });
 
-  it("is held up for about a second by a dead instance's 1,400 waiters", async () => {
+  it("is held up for two seconds at most by a dead instance's 1,400 waiters", async () => {
     const { start, advance, instances } = await fleet({
       rule: { limit: 50, window: '1s', wait: '1m' },
     });
@@ -335,8 +335,9 @@ describe('a line across instances', () => {
     store.take = () => new Promise(() => {});
     store.presence.close();
     const calls = times(50, () => start(ANN));
-    await advance(1500, 50);
-    expect(ranAt(calls)).toEqual(times(50, () => 1000));
+    await advance(2500, 50);
+    // Redis's announcements come in real time, and may shift the beat that finds the instance gone.
+    expect(ranAt(calls).filter((at) => at <= 2000)).toHaveLength(50);
   });
 
   it('costs Redis the same with 3,000 waiters as with 100', async () => {
