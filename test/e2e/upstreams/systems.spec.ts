@@ -16,6 +16,8 @@ const FLOORS = {
   65: 95,
   66: 97,
   69: 85,
+  2081: 96,
+  2138: 80,
 };
 
 it.each(Object.entries(FLOORS))(

@@ -25,6 +25,8 @@ const FEW = 4;
 const HEADROOM = 1.3;
 /** Runs that take no more than this, over their time with nothing in the way, are not queueing. */
 const UNHINDERED = 1.1;
+/** One miss among such runs may be bad luck. */
+const OWN_MISSES = 2;
 /** Other routes and instances may be growing into the same room. */
 const GROWTH = 1.5;
 /** A limit is lifted when it has not been reached for so many budgets, or has served nobody. */
@@ -46,6 +48,7 @@ interface Load {
 }
 
 interface Sample extends Load {
+  readonly startedAt: number;
   readonly endedAt: number;
   readonly hasSucceeded: boolean;
 }
@@ -79,10 +82,7 @@ export class LearntLimit {
 
   limitAt(now: number): number {
     if (now > this.fruitlessAt) this.quickAt = undefined;
-    if (now > Math.min(this.unusedAt, this.fruitlessAt)) {
-      this.unusedAt = this.fruitlessAt = Infinity;
-      this.change(Infinity, now);
-    }
+    if (now > Math.min(this.unusedAt, this.fruitlessAt)) this.lift(now);
     return this.limit;
   }
 
@@ -91,7 +91,14 @@ export class LearntLimit {
     const { startedAt, inFlight, budgetMs, rivals = 0 } = run;
     const time = (now - startedAt) / budgetMs;
     if (!hasSucceeded && time < QUICK) return;
-    const sample = { inFlight, crowd: inFlight + rivals, time, endedAt: now, hasSucceeded };
+    const sample = {
+      startedAt,
+      inFlight,
+      crowd: inFlight + rivals,
+      time,
+      endedAt: now,
+      hasSucceeded,
+    };
     const liftAt = now + LIFT_AFTER * budgetMs;
     if (this.limitAt(now) === Infinity) {
       this.watch(sample);
@@ -106,7 +113,29 @@ export class LearntLimit {
     if (hasSucceeded) this.fruitlessAt = liftAt;
     if (startedAt < this.changedAt) return;
     const wanted = Math.min(Math.max(this.limit, SAMPLES.fewest), SAMPLES.most);
-    if (this.samples.push(sample) >= wanted) this.adjust(now);
+    if (this.samples.push(sample) < wanted) return;
+    if (this.areMissesTheirOwn()) this.lift(now);
+    else this.adjust(now);
+  }
+
+  /** A queue would have held up the runs that succeeded too, unless those came after it had cleared. */
+  private areMissesTheirOwn(): boolean {
+    const successes = this.samples.filter(({ hasSucceeded }) => hasSucceeded);
+    const [first] = successes;
+    if (!first || median(successes.map(({ time }) => time)) > UNHINDERED * this.unloaded)
+      return false;
+    const misses = this.samples.filter(
+      (run) => !run.hasSucceeded && run.startedAt > first.startedAt,
+    );
+    return misses.length >= OWN_MISSES;
+  }
+
+  /** What it has seen under the limit counts as usual, or the same runs would soon set it again. */
+  private lift(now: number): void {
+    const { samples } = this;
+    this.unusedAt = this.fruitlessAt = Infinity;
+    this.change(Infinity, now);
+    for (const sample of samples) this.watch(sample);
   }
 
   /** Keeps the latest runs since one was within the target. */

@@ -60,6 +60,8 @@ export class TimeLimit extends Cancellation {
 export interface RequestProgress {
   /** How many protected calls the request has had answered. */
   answered: number;
+  /** The time that its retries have spent pausing. */
+  pausedMs: number;
   /** Whether it has passed admission, here or further up, so that no later service asks again. */
   readonly isAdmitted: boolean;
 }

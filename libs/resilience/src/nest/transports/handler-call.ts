@@ -26,7 +26,7 @@ export function callHandler(
   call.priority = caller?.priority;
   const admission = caller?.isAdmitted ? undefined : plan.admission;
   const isAdmitted = !!(caller?.isAdmitted || admission);
-  call.progress = { answered: caller?.answered ?? 0, isAdmitted };
+  call.progress = { answered: caller?.answered ?? 0, pausedMs: 0, isAdmitted };
   const retries = caller && new SpentRetries(call);
 
   let hasEmitted = false;
@@ -100,11 +100,14 @@ function within(
     let isLate = false;
     /** A request has its place until its first value, its failure or its deadline. */
     let place: Run | undefined;
+    let progress: Call['progress'];
     const leave = (hasSucceeded?: boolean): void => {
-      if (place) admission?.leave(place, deadline.name === DEADLINE ? hasSucceeded : undefined);
+      const outcome = deadline.name === DEADLINE ? hasSucceeded : undefined;
+      if (place) admission?.leave(place, outcome, progress?.pausedMs);
       place = undefined;
     };
     const follow = async (call: Call): Promise<void> => {
+      progress = call.progress;
       const entered = admission?.enter(call);
       place = entered instanceof Promise ? await entered : entered;
       if (subscriber.closed) return;

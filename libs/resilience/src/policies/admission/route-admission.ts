@@ -89,11 +89,13 @@ export class RouteAdmission {
   }
 
   /** With no outcome, nothing is learnt from the run. */
-  leave(run: Run, hasSucceeded: boolean | undefined): void {
+  leave(run: Run, hasSucceeded: boolean | undefined, pausedMs = 0): void {
     const now = this.environment.clock.now();
     this.running--;
     this.all.count(this.rank, -1);
-    if (hasSucceeded !== undefined) this.learnt.record(run, hasSucceeded, now, this.running);
+    // Quick failures with pauses between them show a dependency that is down, and not a slow one.
+    const timed = hasSucceeded ? run : { ...run, startedAt: run.startedAt + pausedMs };
+    if (hasSucceeded !== undefined) this.learnt.record(timed, hasSucceeded, now, this.running);
     this.fill(now);
   }
 

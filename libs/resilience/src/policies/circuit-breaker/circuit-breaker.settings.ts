@@ -49,8 +49,8 @@ const definition = optionsObject({
 /** Unless `resetTimeout` is stated, the time open grows with each failed probe, up to this. */
 const LONGEST_RESET_MS = 30_000;
 const METHOD_RESET = { firstMs: 1000, growth: 2 };
-/** Refusing for a whole service is dear, so it is found well again within a hundredth of its outage. */
-const SERVICE_RESET = { firstMs: 100, growth: 1.01 };
+/** Refusing for a whole service is dear, so it is found well again within half a percent of its outage. */
+const SERVICE_RESET = { firstMs: 100, growth: 1.005 };
 
 const placeOfUse = optionsObject({ fallback });
 

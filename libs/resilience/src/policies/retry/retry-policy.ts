@@ -107,6 +107,7 @@ export class RetryPolicy implements Policy<RetrySettings, RetryStats> {
       return false;
     }
     this.announce({ attempt, error, delayMs }, call);
+    if (call.progress) call.progress.pausedMs += delayMs;
     const isDue = repeat !== 'again' || (await pauses.wait(delayMs, call.work));
     if (call.isCancelled) release(error);
     call.throwIfCancelled();
