@@ -33,7 +33,8 @@ const commands = {
       max: shape.concurrency,
       connectionTimeoutMillis,
     });
-    const slots = bulkhead(shape.concurrency + 2, 2 * shape.concurrency);
+    // Checkouts pass it by, and a longer queue would make the others late.
+    const slots = bulkhead(shape.concurrency, shape.concurrency / 2);
     const order = async (): Promise<unknown> => {
       for (let call = 0; call < shape.calls; call++)
         await pool.query(`select pg_sleep(${shape.queryMs / 1000})`);
