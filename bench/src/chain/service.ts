@@ -54,7 +54,7 @@ const HangUp = createParamDecorator((_data, context): AbortSignal => {
 
 function connectToDatabase(port: number): () => Promise<unknown> {
   const socket = connect({ port, host: '127.0.0.1', noDelay: true });
-  const answers = new EventEmitter();
+  const answers = new EventEmitter().setMaxListeners(0);
   createInterface(socket).on('line', (query) => answers.emit(query));
   let queries = 0;
   return () => {
